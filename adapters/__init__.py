@@ -1,0 +1,1 @@
+"""Model providers. Each is imported only when a spec names it."""

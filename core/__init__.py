@@ -1,0 +1,1 @@
+"""Nightforge improves an AI agent overnight, one tested edit at a time."""

@@ -1,0 +1,1 @@
+"""The gate: decides from noisy runs whether an edit really helps."""

@@ -1,0 +1,1 @@
+"""Grading: code checks, and a model as judge for the rest."""

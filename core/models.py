@@ -1,0 +1,61 @@
+"""What is sent to a model and what comes back, whoever provides it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Request:
+    system: str
+    messages: tuple[Message, ...]
+    max_tokens: int | None = None
+    """None leaves the limit to the caller, which always sets one before a provider sees the request."""
+    temperature: float | None = None
+    """None is the provider's default, which for a local model is 0."""
+    schema: Mapping[str, Any] | None = None
+    """A JSON schema that the reply must follow."""
+    stop: tuple[str, ...] = ()
+    prefill: str = ""
+    """How the reply starts; its text includes this. Hosted models do not take a prefill and ignore it."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    """All input tokens, those read from or written to the prompt cache included."""
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    usage: Usage | None = field(default_factory=Usage)
+    """None when the server reported none."""
+    truncated: bool = False
+
+
+class Model(Protocol):
+    """One model at one provider.
+
+    `complete` makes a single attempt. It raises `Transient` when another try may help, `CallFailed` when
+    this request cannot be answered, and `BadInput` or `Unfinished` when no request can.
+    """
+
+    async def complete(self, request: Request) -> Reply: ...
+
+    async def close(self) -> None: ...
+
+
+Ask = Callable[[Request], Awaitable[Reply]]
+"""A model behind the meter, with retries."""

@@ -1,0 +1,1 @@
+"""Prices, and the meter that every model call passes."""

@@ -1,0 +1,1 @@
+"""Proposers: each reads a briefing and answers with one edit."""

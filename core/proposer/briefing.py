@@ -1,0 +1,63 @@
+"""All that a proposer may know. Nothing of a held-out case is in it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from pydantic import BaseModel
+
+from nightforge.spec.edit import Edit
+
+
+class Failing(BaseModel):
+    """A group of assertions worded alike."""
+
+    ids: list[str]
+    text: str
+    weight: float
+    pass_rate: float
+    check: str = ""
+    """The code check that all of them make, such as `contains "refund"`, if they share one."""
+
+
+class Tried(BaseModel):
+    """An earlier edit and what came of it."""
+
+    section: str
+    op: str
+    find: str
+    text: str
+    decision: Literal["commit", "reject", "error"]
+    reason: str
+
+
+class FailedRun(BaseModel):
+    """A failing training run, shown only when the owner asks for richer feedback."""
+
+    prompt: str
+    output: str
+    failed: list[str]
+    """Each failed assertion's text; with `traces`, the grader's reason follows it."""
+
+
+class Briefing(BaseModel):
+    spec: dict[str, str]
+    """Each section's text, by its name in capitals."""
+    editable: list[str]
+    """The sections that an edit may name. One that the spec lacks is created by `add`."""
+    mode: Literal["exploit", "explore"] = "exploit"
+    failing: list[Failing]
+    """Most lost weight first."""
+    passing: list[str] = []
+    """What the commonest assertions that already pass ask for."""
+    tried: list[Tried] = []
+    """Oldest first."""
+    hints: list[str] = []
+    models: list[str] = []
+    """The models that `default_model` may move to, cheapest first."""
+    runs: list[FailedRun] = []
+
+
+Proposer = Callable[[Briefing], Awaitable[Edit]]
+"""Raises `BadEdit` when it has no usable edit."""

@@ -1,0 +1,1 @@
+"""An agent's spec: reading it, editing it, and what an edit may not do."""

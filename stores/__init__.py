@@ -1,0 +1,1 @@
+"""What a project keeps: git for specs, DuckDB for history."""
