@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,8 @@ class PackedLinear(torch.nn.Module):
 
     def __init__(self, linear: Any) -> None:
         super().__init__()
-        bias = None if linear.bias is None else linear.bias.detach().float()
-        self._packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.detach().float(), bias)
+        self.bias = None if linear.bias is None else linear.bias.detach().float()
+        self._packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.detach().float(), self.bias)
 
     @property
     def weight(self) -> torch.Tensor:
@@ -49,6 +50,8 @@ def load(name: str) -> tuple[PreTrainedModel, TokenizersBackend]:
     model = _pretrained(AutoModelForCausalLM, name, dtype="auto")
     if gpu := torch.accelerator.current_accelerator(check_available=True):
         return model.to(gpu), tokenizer
+    # Under a mask, transformers would copy grouped keys and values at every step, which CPU kernels do not need.
+    os.environ.setdefault("TRANSFORMERS_SDPA_FORCE_GQA", "1")
     if can_pack():
         _pack(model)
     return model.float(), tokenizer

@@ -1,0 +1,65 @@
+"""The form of every small step: one instruction, a few worked turns, and a reply that is started for the model."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Coroutine, Iterable, Sequence
+from typing import Any, TypeVar
+
+from nightforge.models import Ask, Message, Request
+from nightforge.proposer.briefing import Briefing
+
+T = TypeVar("T")
+Turns = Sequence[tuple[str, str]]
+LINE_TOKENS = 48
+JOB_CHARACTERS = 240
+
+
+def chat(worked: Turns, question: str) -> tuple[Message, ...]:
+    turns = (turn for asked, said in worked for turn in (Message("user", asked), Message("assistant", said)))
+    return (*turns, Message("user", question))
+
+
+async def one_line(
+    ask: Ask, instruction: str, worked: Turns, question: str, start: str = "", temperature: float | None = None
+) -> str:
+    """The reply's first line, or nothing when it was cut off. A hosted model may not have begun with `start`."""
+    reply = await ask(Request(instruction, chat(worked, question), LINE_TOKENS, temperature, prefill=start))
+    line, more, _ = without_thinking(reply.text).partition("\n")
+    return "" if reply.truncated and not more else line.strip()
+
+
+async def together(steps: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run steps at once, so that a local model batches them. When one raises, none is left running."""
+    tasks = [asyncio.create_task(step) for step in steps]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def without_thinking(text: str) -> str:
+    return re.sub(r"<think>.*?(</think>|$)", "", text, flags=re.DOTALL).strip()
+
+
+def job(briefing: Briefing) -> str:
+    """The first sentence of the system prompt. Shown more, a small model obeys it instead of the step."""
+    lines = (line for line in briefing.spec.get("SYSTEM_PROMPT", "").splitlines() if not line.startswith("#"))
+    return re.split(r"(?<=[.!?])\s", " ".join(" ".join(lines).split()))[0][:JOB_CHARACTERS]
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold())
+
+
+def stems(text: str) -> set[str]:
+    return {word[:4] for word in words(text) if len(word) > 2}
+
+
+def repeats(text: str, source: str, length: int) -> bool:
+    """Whether the two have this many words in a row in common."""
+    ours, theirs = words(text), f" {' '.join(words(source))} "
+    return any(f" {' '.join(ours[at : at + length])} " in theirs for at in range(len(ours) - length + 1))
