@@ -32,3 +32,18 @@ class Transient(CallFailed):
 
 class BadEdit(NightforgeError):
     """A proposal that cannot be used. It costs no evaluation."""
+
+
+class Stop(NightforgeError):
+    """No more calls may be made: a cap or the deadline is reached, or somebody asked for a stop."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Interrupted(Unfinished):
+    """Ctrl-C, SIGTERM, or a cancel in the Prefect UI."""
+
+    def __init__(self, how: str = "interrupted") -> None:
+        super().__init__(f"The run was {how}. Finished work is kept: the same command resumes it.")

@@ -49,8 +49,10 @@ class Briefing(BaseModel):
     mode: Literal["exploit", "explore"] = "exploit"
     failing: list[Failing]
     """Most lost weight first."""
-    passing: list[str] = []
-    """What the commonest assertions that already pass ask for."""
+    holding: list[Failing] = []
+    """The commonest groups that have not been seen to fail."""
+    cases: int = 0
+    """How many training cases there are."""
     tried: list[Tried] = []
     """Oldest first."""
     hints: list[str] = []

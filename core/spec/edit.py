@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+
+from nightforge.files import digest
+from nightforge.spec.layout import section_name
 
 
 class Edit(BaseModel):
-    """`add` appends `text`. `replace` swaps `find` for `text`, or the whole section without `find`. `delete` drops `find`."""
+    """`add` appends `text`; `delete` drops `find`; `replace` swaps `find`, or else the whole section, for `text`."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
@@ -20,8 +23,25 @@ class Edit(BaseModel):
     targets: tuple[str, ...] = ()
     """Ids of the assertions that the edit aims at."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, values: Any) -> Any:
+        return {k: v for k, v in values.items() if v is not None} if isinstance(values, dict) else values
+
+    @field_validator("section")
+    @classmethod
+    def _in_capitals(cls, name: str) -> str:
+        return section_name(name)
+
     @property
     def summary(self) -> str:
         """The edit in one short line."""
-        words = " ".join((self.text or self.find).split()).removeprefix("- ")
+        words = " ".join((self.text or self.find).split()).removeprefix("- ").removeprefix("### ")
         return f"{self.op} in {self.section}: {words if len(words) <= 80 else words[:77] + '...'}"
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for edits that differ only in case, spacing or a bullet."""
+        return digest(
+            self.section, self.op, *(part.casefold().lstrip("-* ").split() for part in (self.find, self.text))
+        )

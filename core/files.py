@@ -1,0 +1,60 @@
+"""Reading the user's files, and writing ours so that a crash leaves the old or the new, never half."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+
+from nightforge.errors import BadInput
+
+MEGABYTE = 1_000_000
+
+
+def shown(path: Path) -> str:
+    """A path as a message names it: relative when it is under the working folder."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(f"{shown(path)}: {error.strerror}. Check the path, or create the file.") from None
+    if len(data) > limit:
+        raise BadInput(f"{shown(path)} is larger than the limit of {limit // MEGABYTE} MB. Split or shorten it.")
+    return data
+
+
+def read_text(path: Path, limit: int = MEGABYTE) -> str:
+    """The text exactly as saved, with its line ends and byte-order mark."""
+    try:
+        return read_bytes(path, limit).decode()
+    except UnicodeDecodeError as error:
+        raise not_utf8(path, error) from None
+
+
+def not_utf8(path: Path, error: UnicodeDecodeError) -> BadInput:
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return BadInput(f"{shown(path)}, line {line}: the text is not UTF-8. Save the file with the UTF-8 encoding.")
+
+
+def write_atomically(path: Path, data: bytes, scratch: Path | None = None) -> None:
+    """Replace a file in one step. The draft is written in `scratch`, so that a crash leaves none beside it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = (scratch or path.parent) / f".{path.name}.draft"
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    if path.exists():
+        shutil.copymode(path, draft)
+    draft.replace(path)
+
+
+def digest(*parts: object) -> str:
+    """A key for content."""
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]

@@ -1,0 +1,159 @@
+"""Assertions that code decides. They cost nothing."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import runpy
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+Test = Callable[[str], bool]
+REGEX_SECONDS = 2.0
+_MISSING = object()
+
+
+def build(kind: str, value: Any, folder: Path) -> Test:
+    """The test for a type and value. Raises ValueError when the value does not suit the type."""
+    if kind == "python":
+        return _python(_text(value), folder)
+    return _BUILDERS[kind](value)
+
+
+def describe(kind: str, value: Any, negate: bool) -> str:
+    """A check in one line, such as `not contains "sorry"`."""
+    return f"{'not ' * negate}{kind} {json.dumps(value, ensure_ascii=False, sort_keys=True)}"
+
+
+def passes(check: str, output: str) -> bool:
+    """Whether an output passes a check as `describe` writes it. Python checks belong to their suite, and pass."""
+    kind, _, value = check.removeprefix("not ").partition(" ")
+    return kind not in _BUILDERS or _BUILDERS[kind](json.loads(value or "null"))(output) != check.startswith("not ")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool | int | float):
+        return json.dumps(value)
+    if not isinstance(value, str) or not value:
+        raise ValueError(f"needs a text as its value, got {value!r}")
+    return value
+
+
+def _texts(value: Any) -> list[str]:
+    if not isinstance(value, list) or not value:
+        raise ValueError(f"needs a list of texts as its value, got {value!r}")
+    return [_text(item) for item in value]
+
+
+def _on(read: Callable[[Any], Any], compare: Callable[[str, Any], bool]) -> Callable[[Any], Test]:
+    def builder(value: Any) -> Test:
+        wanted = read(value)
+        return lambda output: compare(output, wanted)
+
+    return builder
+
+
+def _regex(value: Any) -> Test:
+    import regex
+
+    try:
+        pattern = regex.compile(_text(value))
+    except regex.error as error:
+        raise ValueError(f"has a pattern that does not compile: {error}") from None
+    return lambda output: pattern.search(output, timeout=REGEX_SECONDS) is not None
+
+
+def _json(output: str) -> Any:
+    def refuse(constant: str) -> None:
+        raise ValueError(constant)
+
+    try:
+        return json.loads(output, parse_constant=refuse)
+    except (ValueError, RecursionError):
+        return _MISSING
+
+
+@cache
+def _schema_test(schema_text: str) -> Test:
+    import jsonschema
+    import referencing
+
+    schema = json.loads(schema_text)
+    kind = jsonschema.validators.validator_for(schema)
+    try:
+        kind.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"has a schema that is not valid: {error.message}") from None
+    validator = kind(schema, registry=referencing.Registry())  # an empty registry fetches no remote $ref
+    return lambda output: (data := _json(output)) is not _MISSING and validator.is_valid(data)
+
+
+def _json_schema(value: Any) -> Test:
+    if not isinstance(value, dict):
+        raise ValueError(f"needs a JSON schema as its value, got {value!r}")
+    return _schema_test(json.dumps(value))
+
+
+def _json_field(value: Any) -> Test:
+    """`"a.b"` or `{"path": "a.b"}` with `equals` or `one_of`; without `path`, each key is a path and its value."""
+    if isinstance(value, str):
+        value = {"path": value}
+    if not isinstance(value, dict) or not value:
+        raise ValueError(f'needs a value such as {{"path": "a.b", "equals": 1}}, got {value!r}')
+    if "path" not in value:
+        tests = [_json_field({"path": path, "equals": wanted}) for path, wanted in value.items()]
+        return lambda output: all(test(output) for test in tests)
+    allowed = [value["equals"]] if "equals" in value else value.get("one_of")
+    if value.keys() - {"path", "equals", "one_of"} or not isinstance(allowed, list | None):
+        raise ValueError(f"takes `path` with `equals` or a list `one_of`, got {value!r}")
+    steps = _text(value["path"]).split(".")
+
+    def test(output: str) -> bool:
+        node = _json(output)
+        for step in steps:
+            fields = {str(n): item for n, item in enumerate(node)} if isinstance(node, list) else node
+            node = fields.get(step, _MISSING) if isinstance(fields, dict) else _MISSING
+        if allowed is None:
+            return node is not _MISSING
+        return any(node == one and isinstance(node, bool) == isinstance(one, bool) for one in allowed)
+
+    return test
+
+
+@cache
+def _module(path: Path, modified: int) -> dict[str, Any]:
+    return runpy.run_path(str(path))
+
+
+def _python(source: str, folder: Path) -> Test:
+    """An expression over `output`, or `file.py:function` beside the suite. It is the owner's own code."""
+    try:
+        if named := re.fullmatch(r"(.+\.py):(\w+)", source):
+            path = folder / named[1]
+            function = _module(path, path.stat().st_mtime_ns)[named[2]]
+            return lambda output: bool(function(output))
+        code = compile(source.strip(), "<assertion>", "eval")
+    except Exception as error:
+        raise ValueError(f"has code that does not load: {error!r}") from None
+    return lambda output: bool(eval(code, {"output": output, "json": json, "math": math, "re": re}))
+
+
+_BUILDERS: dict[str, Callable[[Any], Test]] = {
+    "equals": _on(_text, lambda output, text: output.strip() == text.strip()),
+    "iequals": _on(_text, lambda output, text: output.strip().casefold() == text.strip().casefold()),
+    "contains": _on(_text, lambda output, text: text in output),
+    "icontains": _on(_text, lambda output, text: text.casefold() in output.casefold()),
+    "contains_all": _on(_texts, lambda output, texts: all(text in output for text in texts)),
+    "contains_any": _on(_texts, lambda output, texts: any(text in output for text in texts)),
+    "starts_with": _on(_text, lambda output, text: output.lstrip().startswith(text)),
+    "ends_with": _on(_text, lambda output, text: output.rstrip().endswith(text)),
+    "one_of": _on(_texts, lambda output, texts: output.strip() in texts),
+    "regex": _regex,
+    "is_json": lambda _: lambda output: _json(output) is not _MISSING,
+    "json_schema": _json_schema,
+    "json_field": _json_field,
+}
+TYPES = (*_BUILDERS, "python")

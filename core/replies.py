@@ -1,0 +1,37 @@
+"""Reading a model's structured reply."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from pydantic_core import from_json
+
+from nightforge.errors import CallFailed
+from nightforge.models import Reply
+
+
+def without_thinking(text: str) -> str:
+    """A reply without the `<think>` block that reasoning models on compatible servers put first."""
+    return text.partition("</think>")[2].lstrip() if text.lstrip().startswith("<think>") else text
+
+
+def read_object(reply: Reply) -> dict[str, Any]:
+    """The JSON object that is the whole reply, or its only fenced block. One quoted amid prose does not count."""
+    if reply.truncated:
+        raise CallFailed("the reply was cut off at its token limit")
+    text = without_thinking(reply.text).strip()
+    if not text.startswith("{") and len(parts := re.split(r"^```(?:json)?[ \t]*$", text, flags=re.MULTILINE)) == 3:
+        text = parts[1]
+    try:
+        value = from_json(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise CallFailed(f"the reply is not a JSON object: {text[:80]!r}")
+    return value
+
+
+def object_schema(**properties: Any) -> dict[str, Any]:
+    """A schema in the strict form that every provider's structured output accepts."""
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

@@ -1,0 +1,27 @@
+"""An evaluation as JUnit XML, with one test case for each run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from nightforge.results import Evaluation
+from nightforge.suite import Case
+from nightforge.text import one_line, printable
+
+
+def render(result: Evaluation, cases: Iterable[Case]) -> bytes:
+    statements = {assertion.id: assertion.statement for case in cases for assertion in case.assertions}
+    suite = Element("testsuite", name=result.agent_id, tests=str(len(result.cases)), errors=str(result.errors))
+    for run in result.cases:
+        name = one_line(f"case {run.id}" + (f", repeat {run.repeat + 1}" if run.repeat else ""))
+        test = SubElement(suite, "testcase", classname=result.agent_id, name=name, time=f"{run.seconds:.3f}")
+        if run.problem:
+            SubElement(test, "error", message=one_line(run.problem))
+        elif failed := [f"{statements[v.id]} ({v.reason})" for v in run.assertions if not v.passed]:
+            SubElement(test, "failure", message=one_line(failed[0])).text = printable("\n".join(failed))
+        SubElement(test, "system-out").text = printable(run.output or "")
+    suite.set("failures", str(len(suite.findall("testcase/failure"))))
+    root = Element("testsuites")
+    root.append(suite)
+    return bytes(tostring(root, encoding="utf-8", xml_declaration=True))

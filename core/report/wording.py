@@ -1,0 +1,64 @@
+"""How a night and its iterations are put into words, wherever they are shown."""
+
+from __future__ import annotations
+
+from nightforge.results import Evaluation, Iteration, NightResult
+from nightforge.text import count, dollars, one_line
+
+STOPS = {
+    "perfect_score": "every assertion passed",
+    "budget": "the budget was spent",
+    "max_calls": "the call cap was reached",
+    "max_iterations": "the iteration limit was reached",
+    "plateau": "nothing more helped",
+    "until": "its time was up",
+}
+
+
+def headline(night: NightResult) -> str:
+    if not (audit := night.held_out):
+        return "Held-out gain: not measured."
+    if not night.commits:
+        return f"Held-out gain: none. The unchanged spec scores {audit.after:.1f} on {count(audit.cases, 'case')}."
+    low, high = audit.interval
+    return (
+        f"Held-out gain: {audit.after - audit.before:+.1f} points (95% interval {low:+.1f} to {high:+.1f}), "
+        f"from {audit.before:.1f} to {audit.after:.1f} on {count(audit.cases, 'case')}."
+    )
+
+
+def summary(night: NightResult) -> list[str]:
+    """The held-out gain, the training estimate, the bill, and what the owner should know."""
+    training = (
+        f"Training score, an estimate: {night.score_before:.1f} to {night.score_after:.1f}."
+        if night.score_before is not None
+        else None
+    )
+    work = (
+        f"{count(night.commits, 'edit')} kept in {count(night.iterations, 'iteration')}; {count(night.calls, 'call')}, "
+        f"cost {dollars(night.cost_usd)}. The night ended because {STOPS.get(night.stop_reason, night.stop_reason)}."
+    )
+    return [headline(night), *filter(None, [training]), work, *night.notes]
+
+
+def evidence(step: Iteration) -> str:
+    if step.gain is None or not step.runs:
+        return step.reason
+    return f"{step.reason} (about {step.gain:+.1f} points, {count(step.runs, 'run')})"
+
+
+def step_line(step: Iteration) -> str:
+    decision = f"commit {step.commit[:7]}" if step.commit else step.decision
+    parts = [f"#{step.iteration} {decision}", step.edit.summary if step.edit else "", evidence(step)]
+    return one_line(" | ".join(filter(None, parts)), 400)
+
+
+def score_line(result: Evaluation) -> str:
+    score = (
+        "no score"
+        if result.interval is None
+        else f"{result.score:.1f} (95% interval {result.interval[0]:.1f} to {result.interval[1]:.1f})"
+    )
+    extras = [f"{number} {what}" for number, what in ((result.cached, "cached"), (result.errors, "errored")) if number]
+    runs = count(len(result.cases), "run") + (f" ({', '.join(extras)})" if extras else "")
+    return f"{result.agent_id}: {score} from {runs}; {count(result.calls, 'call')}, cost {dollars(result.cost_usd)}"

@@ -1,0 +1,154 @@
+"""What evaluations, iterations and nights find. Their fields are the command line's JSON."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from nightforge.spec.edit import Edit
+
+Interval = tuple[float, float]
+Outcome = Literal["improved", "unconfirmed", "unchanged", "inconclusive", "undone"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Verdict(BaseModel):
+    id: str
+    passed: bool | None
+    """None when the run or the grader failed. That is neither a pass nor a fail."""
+    reason: str = ""
+
+
+class Run(BaseModel):
+    """One run of one case and, once graded, its verdicts."""
+
+    id: int | str
+    repeat: int = 0
+    output: str | None = None
+    error: str | None = None
+    cost_usd: float | None = 0.0
+    seconds: float = 0.0
+    assertions: list[Verdict] = []
+
+    @property
+    def passed(self) -> tuple[bool, ...] | None:
+        """Each assertion's verdict, or None when any is missing."""
+        verdicts = tuple(verdict.passed for verdict in self.assertions if verdict.passed is not None)
+        return verdicts if verdicts and len(verdicts) == len(self.assertions) else None
+
+    @property
+    def problem(self) -> str | None:
+        return self.error or next((verdict.reason for verdict in self.assertions if verdict.passed is None), None)
+
+
+class Evaluation(BaseModel):
+    agent_id: str
+    score: float | None
+    interval: Interval | None
+    calls: int
+    cost_usd: float | None
+    errors: int
+    """Runs that failed, or that could not be graded in full."""
+    cached: int
+    """Runs taken from earlier evaluations."""
+    cases: list[Run]
+
+
+class Sample(BaseModel):
+    """One training case, answered before and after an edit."""
+
+    prompt: str
+    before: str
+    after: str
+
+
+class Iteration(BaseModel):
+    agent_id: str
+    iteration: int
+    night_id: str
+    made_at: datetime = Field(default_factory=now)
+    decision: Literal["commit", "reject", "error"]
+    reason: str
+    edit: Edit | None = None
+    diff: str = ""
+    commit: str | None = None
+    fate: Literal["reverted", "discarded"] | None = None
+    """What became of a commit later, by `revert`, the audit or `reject`."""
+    score: float | None = None
+    """The training estimate after the decision."""
+    gain: float | None = None
+    odds: float | None = None
+    odds_needed: float | None = None
+    runs: int = 0
+    calls: int = 0
+    cost_usd: float | None = 0.0
+    samples: list[Sample] = []
+    tested_on: str | None = None
+    """Names the spec and suite, when the test ran to its end."""
+    flow_run_id: str | None = None
+
+
+class Audit(BaseModel):
+    """The night's first and last spec on the held-out cases."""
+
+    before: float
+    after: float
+    interval: Interval
+    """Of the gain, at 95%."""
+    cases: int
+    cases_needed: int | None = None
+
+
+class Point(BaseModel):
+    """One spec of a night, by what it scores, costs and takes."""
+
+    iteration: int
+    commit: str | None
+    score: float
+    cost_per_run: float | None
+    seconds_per_run: float
+    size: int
+
+
+class StillFailing(BaseModel):
+    text: str
+    cases: int
+    pass_rate: float
+
+
+class NightResult(BaseModel):
+    agent_id: str
+    night_id: str
+    outcome: Outcome
+    stop_reason: str
+    iterations: int
+    commits: int
+    score_before: float | None
+    """Like `score_after`, an estimate on the training cases."""
+    score_after: float | None
+    held_out: Audit | None
+    calls: int
+    cost_usd: float | None
+    branch: str | None
+    """Where the commits wait for `approve`, when they are not on the current branch."""
+    unproven_branch: str | None = None
+    notes: list[str] = []
+    pareto: list[Point] = []
+    failing: list[StillFailing] = []
+
+
+def pareto_front(points: list[Point]) -> list[Point]:
+    """The points that no other beats or equals on all of score, cost and latency."""
+
+    def merits(point: Point) -> tuple[float, float, float]:
+        return point.score, -(point.cost_per_run or 0.0), -point.seconds_per_run
+
+    def beats(one: Point, other: Point) -> bool:
+        return merits(one) != merits(other) and all(a >= b for a, b in zip(merits(one), merits(other), strict=True))
+
+    return [point for point in points if not any(beats(other, point) for other in points)]

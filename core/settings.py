@@ -1,0 +1,112 @@
+"""The options of an evaluation, a night and a fleet. The command line, flows and deployments all read them here."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import Field, dataclass, field, fields
+from datetime import datetime, timedelta
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from zoneinfo import ZoneInfo
+
+from nightforge.errors import BadInput
+
+F = TypeVar("F", bound=Callable[..., Any])
+_CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)")
+
+
+def option(default: Any, help: str, least: float | None = None, most: float = math.inf) -> Any:
+    return field(default=default, metadata={"help": help, "least": least, "most": most})
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallSettings:
+    concurrency: int = option(16, "Most model calls in flight at once.", 1, 1000)
+    timeout: float = option(300.0, "Seconds to wait for one call to a server or a proposer command.", 0.01)
+    patience: float = option(30.0, "Seconds of back-off before a failing call is given up.", 0)
+    judge: str | None = option(None, "The judge's model. Default: the suite's grader_model, else the agent's model.")
+    judge_each: bool = option(False, "Make one judge call per assertion instead of one per output.")
+
+    def __post_init__(self) -> None:
+        hints = get_type_hints(type(self))
+        for setting in fields(self):
+            value, least, most = getattr(self, setting.name), setting.metadata["least"], setting.metadata["most"]
+            flag = "--" + setting.name.replace("_", "-")
+            if least is not None and value is not None and not (least <= value <= most and math.isfinite(value)):
+                bounds = f"{least} or more" if most == math.inf else f"from {least} to {most}"
+                raise BadInput(f"{flag} must be {bounds}, got {value}")
+            if get_origin(hint := hints[setting.name]) is Literal and value not in get_args(hint):
+                raise BadInput(f"{flag} must be one of {', '.join(get_args(hint))}, got {value!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSettings(CallSettings):
+    held_out: bool = option(False, "Score the held-out cases instead of the training cases.")
+    repeats: int = option(1, "Runs of each case.", 1, 1000)
+    no_cache: bool = option(False, "Run and judge everything afresh.")
+    budget: float | None = option(None, "Hard cap in US dollars.", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NightSettings(CallSettings):
+    max_iterations: int = option(50, "Most edits to try.", 1)
+    budget: float = option(15.0, "Hard cap in US dollars.", 0)
+    plateau: int = option(5, "Explore after this many rejections in a row, stop after four times as many; 0 is off.", 0)
+    max_calls: int | None = option(None, "Hard cap on agent, judge and proposer calls together.", 1)
+    until: str | None = option(None, "Finish by this time of day, such as 06:00.")
+    timezone: str | None = option(None, "Time zone of --until and of a schedule, such as Europe/Paris. Default: local.")
+    proposer: str | None = option(None, "The proposer's model. Default: the agent's model.")
+    proposer_style: Literal["auto", "whole", "steps"] = option(
+        "auto", "Ask for a whole edit at once, or in small steps. auto takes steps for local models."
+    )
+    proposer_command: str | None = option(None, "A command that reads a briefing and prints one edit.")
+    feedback: Literal["blind", "outputs", "traces"] = option(
+        "blind", "What the proposer sees beyond pass rates: failing training outputs, or those and the reasons."
+    )
+    review: bool = option(False, "Commit to the branch nightforge/<agent_id>, for approve or reject.")
+    seed: int | None = option(None, "Seed for the choice of cases. Default: a new one each night.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.proposer and self.proposer_command:
+            raise BadInput("Give --proposer or --proposer-command, not both.")
+        self.deadline(datetime.now().timestamp())
+
+    def deadline(self, start: float) -> float | None:
+        """The first moment after `start` at which the clock shows `until`."""
+        try:
+            now = datetime.fromtimestamp(start, ZoneInfo(self.timezone) if self.timezone else None)
+        except (KeyError, ValueError, OSError):
+            raise BadInput(f"--timezone must be a name such as Europe/Paris, got {self.timezone!r}") from None
+        if self.until is None:
+            return None
+        if not (clock := _CLOCK.fullmatch(self.until.strip())):
+            raise BadInput(f"--until must be a time of day such as 06:00, got {self.until!r}")
+        then = now.replace(hour=int(clock[1]), minute=int(clock[2]), second=0, microsecond=0)
+        return (then if then > now else then + timedelta(days=1)).timestamp()
+
+
+def spread(
+    settings: type[CallSettings],
+    annotate: Callable[[Any, Field[Any]], Any] = lambda hint, _: hint,
+    without: Iterable[str] = (),
+) -> Callable[[F], F]:
+    """Show a function's `**options` as the fields of a settings class, to whoever reads its signature."""
+
+    def decorate(function: F) -> F:
+        hints, signature = get_type_hints(settings), inspect.signature(function, eval_str=True)
+        parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        parameters += [
+            inspect.Parameter(
+                f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=annotate(hints[f.name], f)
+            )
+            for f in sorted(fields(settings), key=lambda f: f.name in CallSettings.__dataclass_fields__)
+            if f.name not in without
+        ]
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        function.__annotations__ = {p.name: p.annotation for p in parameters} | {"return": signature.return_annotation}
+        return function
+
+    return decorate

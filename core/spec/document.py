@@ -1,0 +1,155 @@
+"""AGENT.md as a value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from nightforge.errors import BadInput
+from nightforge.files import digest, read_text, shown
+from nightforge.models import Message, Request
+from nightforge.spec import layout
+from nightforge.spec.config import PROVIDERS, Config, ModelConfig
+from nightforge.spec.examples import parse_examples
+from nightforge.spec.layout import EXAMPLES, FRAMEWORK_CONFIG, MODEL_CONFIG, SYSTEM_PROMPT
+from nightforge.validation import explain, load_mapping
+
+M = TypeVar("M", bound=BaseModel)
+CODE_FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
+
+
+class Spec:
+    """The text of an AGENT.md and of its `source` file, and what they mean. Never changed in place."""
+
+    def __init__(self, path: Path, text: str, source_text: str | None = None) -> None:
+        self.path, self.text, self._where = path, text, shown(path)
+        front, self._body = layout.front_matter(text)
+        if front is None:
+            raise BadInput(f"{self._where}, line 1: no front matter. Put agent_id and framework between two --- lines.")
+        self._front = front
+        self.front_matter = load_mapping(front.of(text), self._where, front.line(text))
+        self.spans = layout.find_sections(text, self._where)
+        self.sections = {name: _plain(layout.without_comments(span.of(text))) for name, span in self.spans.items()}
+        self.locked = {name for name, span in self.spans.items() if layout.LOCKED.search(span.of(text))}
+        self.yaml = {name: self._yaml(name) for name in layout.CONFIGS}
+        self.config = self._valid(Config, self.front_matter | self.yaml[FRAMEWORK_CONFIG], "front matter")
+        self.model_config = self._valid(ModelConfig, self.yaml[MODEL_CONFIG], f"[{MODEL_CONFIG}]")
+        try:
+            self.examples = parse_examples(self.sections.get(EXAMPLES, ""))
+        except ValueError as error:
+            raise BadInput(f"{self._where}, [{EXAMPLES}]: {error}") from None
+        self.source_path = (path.parent / self.config.source).resolve() if self.config.source else None
+        self.source_text = source_text
+        if self.source_path:
+            self._take_source(read_text(self.source_path) if source_text is None else source_text)
+        self.system = "\n\n".join(filter(None, map(self.sections.get, layout.PROSE)))
+        self._turns = [m for e in self.examples for m in (Message("user", e.input), Message("assistant", e.output))]
+        self.digest = digest(self.model, self.config.base_url, self.request(""))
+        """Equal for specs that behave alike, whatever their comments and counters say."""
+
+    @classmethod
+    def load(cls, folder: Path) -> Spec:
+        path = (folder / "AGENT.md").resolve()
+        return cls(path, read_text(path))
+
+    @property
+    def agent_id(self) -> str:
+        return self.config.agent_id
+
+    @property
+    def provider(self) -> str:
+        return PROVIDERS[self.config.framework]
+
+    @property
+    def pinned_model(self) -> str | None:
+        """`openai_model`, which wins over every other setting for its framework."""
+        return self.config.openai_model if self.config.framework == "openai-sdk" else None
+
+    @property
+    def model(self) -> str | None:
+        return self.pinned_model or self.model_config.default_model or self.config.model
+
+    @property
+    def listed_models(self) -> list[str]:
+        """The models that the owner named for this agent."""
+        by_task = [v for k, v in (self.model_config.model_extra or {}).items() if "model" in k and isinstance(v, str)]
+        return list(dict.fromkeys(filter(None, [self.model, *self.config.allowed_models, *by_task])))
+
+    @property
+    def size(self) -> int:
+        """Characters sent with every prompt."""
+        return len(self.system) + sum(len(turn.text) for turn in self._turns)
+
+    @property
+    def files(self) -> dict[Path, str]:
+        source = {self.source_path: self.source_text} if self.source_path and self.source_text is not None else {}
+        return {self.path: self.text, **source}
+
+    @property
+    def warnings(self) -> list[str]:
+        found = []
+        if not self.spans and not self.source_path and self.text[self._body :].strip():
+            found.append(f"{self._where}: text outside a section is not sent. Put it under `## [{SYSTEM_PROMPT}]`.")
+        if self.sections.get(EXAMPLES) and not self.examples:
+            found.append(f"{self._where}: [{EXAMPLES}] has no `Input:` and `Output:` lines, so none of it is sent.")
+        return found
+
+    def request(self, prompt: str) -> Request:
+        """What the agent's model is sent."""
+        messages = (*self._turns, Message("user", prompt))
+        return Request(self.system, messages, self.model_config.max_tokens, self.model_config.temperature)
+
+    def stamped(self, score: float, iteration: int, day: date) -> Spec:
+        """This spec with the counters that the loop maintains brought up to date."""
+        front = self._front.of(self.text)
+        values = {
+            "version": _next_version(front),
+            "current_score": f"{score:.1f}",
+            "loop_iterations": str(iteration),
+            "last_improved": day.isoformat(),
+        }
+        for key, value in values.items():
+            front = layout.set_key(front, key, value, layout.newline(self.text))
+        return Spec(self.path, self._front.swap(self.text, front), self.source_text)
+
+    def _take_source(self, text: str) -> None:
+        if self.sections.get(SYSTEM_PROMPT):
+            raise BadInput(f"{self._where}: `source` and [{SYSTEM_PROMPT}] both give the prompt. Remove one.")
+        self.source_text = text
+        self.sections[SYSTEM_PROMPT] = _plain(text[layout.front_matter(text)[1] :])
+        if layout.LOCKED.search(text):
+            self.locked.add(SYSTEM_PROMPT)
+
+    def _yaml(self, name: str) -> dict[str, Any]:
+        if name not in self.spans:
+            return {}
+        text = self.spans[name].of(self.text)
+        for note in reversed(list(layout.comments(text))):  # blanked, not dropped, so that line numbers hold
+            text = note.swap(text, "\n" * note.of(text).count("\n"))
+        text = re.sub(r"^---\s*$", "", CODE_FENCE.sub("", text), flags=re.MULTILINE)
+        return load_mapping(text, self._where, self.spans[name].line(self.text))
+
+    def _valid(self, model: type[M], values: Mapping[str, Any], place: str) -> M:
+        try:
+            return model.model_validate(values)
+        except ValidationError as error:
+            if error.errors()[0]["loc"][0] in self.yaml[FRAMEWORK_CONFIG] and model is Config:
+                place = f"[{FRAMEWORK_CONFIG}]"
+            raise BadInput(f"{self._where}, {place}: {explain(error)}") from None
+
+
+def _plain(text: str) -> str:
+    return text.replace("\r\n", "\n").strip()
+
+
+def _next_version(front: str) -> str:
+    """The version as written, with its last number raised: 1.9 becomes 1.10."""
+    written = re.search(
+        r"^version[ \t]*:[ \t]*[\"']?([^\s\"'#]*?)(\d+)([^\s\"'#\d]*)(?![^\s\"'#])", front, re.MULTILINE
+    )
+    return f"{written[1]}{int(written[2]) + 1}{written[3]}" if written else "1"

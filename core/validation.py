@@ -1,0 +1,50 @@
+"""Turning what a parser or pydantic found into a message that says where, what and what to do."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from nightforge.errors import BadInput
+
+MAX_NESTING = 50
+
+
+def explain(error: ValidationError) -> str:
+    """The first fault, such as `weight must be above 0, got -1`."""
+    fault = error.errors()[0]
+    key = ".".join(str(part) for part in fault["loc"])
+    if fault["type"] == "missing":
+        return f"{key} is missing. Add it."
+    if fault["type"] == "value_error":
+        return f"{key} {fault['ctx']['error']}".strip()
+    rule = re.sub(r"^\w+ should", "must", fault["msg"]).replace("greater than or equal to", "at least")
+    rule = re.sub(r"valid dictionary.*", "set of keys and values", rule.replace("greater than", "above"))
+    return f"{key or 'this'} {rule}, got {reprlib.repr(fault['input'])}"
+
+
+def load_yaml(text: str, where: str, first_line: int = 1) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_NESTING
+    try:
+        return yaml.load(text)
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = first_line + (mark.line if mark else 0)
+        problem = getattr(error, "problem", None) or str(error)
+        raise BadInput(
+            f"{where}, line {line}: not valid YAML ({problem}). "
+            "Indent with spaces, and quote values that hold ':' or '#'."
+        ) from None
+
+
+def load_mapping(text: str, where: str, first_line: int = 1) -> dict[str, Any]:
+    loaded = load_yaml(text, where, first_line) or {}
+    if not isinstance(loaded, dict):
+        raise BadInput(f"{where}, line {first_line}: expected lines of `key: value`, with a space after the colon.")
+    return {str(key).strip().lower(): value for key, value in loaded.items() if value is not None}
