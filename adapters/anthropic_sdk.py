@@ -1,0 +1,65 @@
+"""Anthropic's Messages API."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import anthropic
+
+from nightforge.adapters import faults
+from nightforge.adapters.target import Target
+from nightforge.models import Reply, Request, Usage
+
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+
+
+class AnthropicModel:
+    def __init__(self, target: Target, key: str | None, timeout: float) -> None:
+        self._target = target
+        # A placeholder keeps the SDK from finding a key by itself and sending it to a spec's own address.
+        self._client = anthropic.AsyncAnthropic(
+            api_key=key or "none", base_url=target.base_url, timeout=timeout, max_retries=0
+        )
+
+    async def complete(self, request: Request) -> Reply:
+        try:
+            # The plain post skips the typed method's per-field transforms, which halve the rate of a large run.
+            message: Any = await self._client.post("/v1/messages", body=self._body(request), cast_to=object)
+            text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
+            cut_off = message.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
+            return Reply(text, _usage(message.get("usage")), cut_off)
+        except anthropic.APIStatusError as error:
+            key_name = self._target.key_name or "api_key_env"
+            response = error.response
+            raise faults.from_status(
+                str(self._target), key_name, error.status_code, response.headers, response.text
+            ) from None
+        except anthropic.APIConnectionError as error:
+            raise faults.from_transport(str(self._target), error) from None
+        except (KeyError, TypeError, ValueError):
+            raise faults.malformed(str(self._target)) from None
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        """The cache mark goes at the end of what all cases share. The API takes no temperature."""
+        messages: list[dict[str, Any]] = [{"role": m.role, "content": m.text} for m in request.messages]
+        body: dict[str, Any] = {"model": self._target.name, "max_tokens": request.max_tokens, "messages": messages}
+        if request.system:
+            body["system"] = [{"type": "text", "text": request.system, **_CACHED}]
+        if len(messages) > 1:
+            messages[-2]["content"] = [{"type": "text", "text": messages[-2]["content"], **_CACHED}]
+        if request.schema:
+            body["output_config"] = {"format": {"type": "json_schema", "schema": request.schema}}
+        if stops := [stop for stop in request.stop if stop.strip()]:  # white space alone is refused
+            body["stop_sequences"] = stops
+        return body
+
+
+def _usage(usage: dict[str, Any] | None) -> Usage | None:
+    """Anthropic's `input_tokens` leaves out the cached ones."""
+    if not usage:
+        return None
+    read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
+    return Usage(usage["input_tokens"] + read + written, usage["output_tokens"], read, written)

@@ -1,0 +1,190 @@
+"""The one path of every call: a slot, the meter, the ledger, and retries."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import time
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any, TypeVar
+
+from nightforge.adapters.target import Target
+from nightforge.environment import Environment
+from nightforge.errors import CallFailed, NightforgeError, Stop, Transient, Unfinished
+from nightforge.models import Ask, Model, Reply, Request
+from nightforge.money.meter import Meter
+from nightforge.money.prices import worst_case
+from nightforge.results import now
+from nightforge.settings import CallSettings
+from nightforge.stores.journal import Journal
+
+T = TypeVar("T")
+TOKEN_LIMITS = (1024, 8192)
+"""Where no limit is set, calls start with the first, which reserves little, and move on once a reply is cut off."""
+LEAST_ATTEMPTS, MOST_UNANSWERED = 3, 3
+FIRST_DELAY, LONGEST_DELAY, LONGEST_RETRY_AFTER = 0.25, 30.0, 600.0
+OUTAGE_CALLS, OUTAGE_ATTEMPTS = 3, 12
+"""This many calls given up in a row are an outage; so are this many failed attempts in a row that use up a cap."""
+_quiet_until: dict[str, float] = defaultdict(float)
+"""A rate limit belongs to the provider, so every night in this process waits it out together."""
+
+
+@dataclass(frozen=True)
+class Service:
+    """Something that is called and paid for."""
+
+    name: str
+    provider: str
+
+
+@dataclass(frozen=True)
+class Charge:
+    cost_usd: float | None
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: Reply
+    cost_usd: float | None
+    seconds: float
+
+
+class Caller:
+    def __init__(self, meter: Meter, journal: Journal, environment: Environment, settings: CallSettings) -> None:
+        self.meter, self._journal, self._environment, self._settings = meter, journal, environment, settings
+        self.dearest_reservation = 0.0
+        self._slots = asyncio.Semaphore(settings.concurrency)
+        self._models: dict[Target, Model] = {}
+        self._needs_room: set[tuple[Target, str]] = set()
+        self._failed_attempts: Counter[Service] = Counter()
+        self._failed_calls: Counter[Service] = Counter()
+        self._fatal: NightforgeError | None = None
+
+    def model(self, target: Target) -> Model:
+        if target not in self._models:
+            self._models[target] = target.open(self._environment, self._settings.timeout)
+        return self._models[target]
+
+    async def close(self) -> None:
+        for model in self._models.values():
+            await model.close()
+
+    def halt(self, error: NightforgeError) -> NightforgeError:
+        """Make every call that has not been sent yet raise this."""
+        self._fatal = error
+        return error
+
+    def asker(self, target: Target, role: str) -> Ask:
+        async def ask(request: Request) -> Reply:
+            return (await self.complete(target, role, request)).reply
+
+        return ask
+
+    async def complete(self, target: Target, role: str, request: Request) -> Answer:
+        if request.max_tokens or target.provider == "local":
+            return await self._complete(
+                target, role, replace(request, max_tokens=request.max_tokens or TOKEN_LIMITS[0])
+            )
+        for limit in TOKEN_LIMITS[(target, role) in self._needs_room :]:
+            answer = await self._complete(target, role, replace(request, max_tokens=limit))
+            if not answer.reply.truncated:
+                return answer
+            self._needs_room.add((target, role))
+        remedy = " Set max_tokens in MODEL_CONFIG." if role == "agent" else ""
+        raise CallFailed(f"{target} was cut off at {TOKEN_LIMITS[-1]} tokens.{remedy}")
+
+    async def _complete(self, target: Target, role: str, request: Request) -> Answer:
+        model, tariff = self.model(target), target.tariff
+        worst = worst_case(tariff, request) if tariff else None
+
+        async def attempt() -> tuple[Answer, Charge]:
+            start = time.monotonic()
+            reply = await model.complete(request)
+            cost = tariff(reply.usage) if tariff and reply.usage else worst
+            return Answer(reply, cost, time.monotonic() - start), Charge(
+                cost, asdict(reply.usage) if reply.usage else {}
+            )
+
+        return await self.call(Service(str(target), f"{target.provider} {target.base_url}"), role, worst, attempt)
+
+    async def call(
+        self, service: Service, role: str, worst: float | None, attempt: Callable[[], Awaitable[tuple[T, Charge]]]
+    ) -> T:
+        """Make a call, with retries. `worst` is the most that one attempt can cost, or None if that is unknown."""
+        async with self._slots:
+            attempts, unanswered, waited = 0, 0, 0.0
+            while True:
+                await self._wait(_quiet_until[service.provider] - time.monotonic())
+                try:
+                    result = await self._metered(service, role, worst, attempt)
+                except Transient as error:
+                    attempts, unanswered = attempts + 1, unanswered + error.maybe_billed
+                    self._failed_attempts[service] += 1
+                    patient = attempts < LEAST_ATTEMPTS or waited < self._settings.patience
+                    if not patient or unanswered >= MOST_UNANSWERED or (error.retry_after or 0) > LONGEST_RETRY_AFTER:
+                        raise self._given_up(service, error, attempts) from None
+                    delay = min(FIRST_DELAY * 2 ** min(attempts - 1, 10), LONGEST_DELAY) * random.uniform(0.75, 1)
+                    if error.retry_after:
+                        resume = time.monotonic() + error.retry_after
+                        _quiet_until[service.provider] = max(_quiet_until[service.provider], resume)
+                    waited += max(delay, error.retry_after or 0)
+                    await self._wait(delay)
+                else:
+                    self._failed_attempts[service] = self._failed_calls[service] = 0
+                    return result
+
+    async def _metered(
+        self, service: Service, role: str, worst: float | None, attempt: Callable[[], Awaitable[tuple[T, Charge]]]
+    ) -> T:
+        await self._reserve(service, worst or 0.0)
+        # Until it is settled, a call stands in the ledger at its worst case: a crash cannot hide what was spent.
+        row = {"id": uuid.uuid4().hex, "role": role, "model": service.name, "made_at": now()}
+        status, charge, start = "unsent", Charge(0.0, {}), time.monotonic()
+        try:
+            if self._fatal:
+                raise self._fatal
+            self._journal.add("calls", row | {"status": "lost", "cost_usd": worst})
+            if worst:
+                await self._journal.sync()
+            status, charge = "lost", Charge(worst, {})
+            result, charge = await attempt()
+            status = "done"
+            return result
+        except NightforgeError as error:
+            if not (isinstance(error, Transient) and error.maybe_billed):
+                status, charge = "refused", Charge(0.0, {})
+            if not isinstance(error, CallFailed):
+                self.halt(error)
+            raise
+        finally:
+            self.meter.settle(worst or 0.0, charge.cost_usd)
+            outcome = {"status": status, "cost_usd": charge.cost_usd, "seconds": time.monotonic() - start}
+            self._journal.add("calls", row | outcome | charge.details)
+
+    async def _reserve(self, service: Service, worst: float) -> None:
+        if self._fatal:
+            raise self._fatal
+        self.dearest_reservation = max(self.dearest_reservation, worst)
+        try:
+            await self.meter.reserve(worst)
+        except Stop as stop:
+            if stop.reason in ("budget", "max_calls") and self._failed_attempts[service] >= OUTAGE_ATTEMPTS:
+                raise Unfinished(f"{service.name} kept failing until the {stop.reason} cap was used up.") from None
+            raise
+
+    def _given_up(self, service: Service, error: Transient, attempts: int) -> NightforgeError:
+        self._failed_calls[service] += 1
+        if self._failed_calls[service] < OUTAGE_CALLS:
+            return CallFailed(f"{error} (gave up after {attempts} attempts)")
+        advice = "It keeps failing. Finished work is kept: run the same command again when it is back."
+        return self.halt(Unfinished(f"{error}\n{advice}"))
+
+    async def _wait(self, seconds: float) -> None:
+        """Sleep, but not past a stop."""
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0 and not self.meter.stop_reason and not self._fatal:
+            await asyncio.sleep(min(left, 0.25))

@@ -1,0 +1,70 @@
+"""Chat Completions: OpenAI, and compatible servers such as Ollama, vLLM and llama.cpp."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import openai
+
+from nightforge.adapters import faults
+from nightforge.adapters.target import Target
+from nightforge.models import Reply, Request, Usage
+
+_OPENAIS_OWN = re.compile(r"gpt-(?!oss)|o\d|chatgpt|ft:")
+
+
+class OpenAIModel:
+    def __init__(self, target: Target, key: str | None, timeout: float) -> None:
+        self._target = target
+        # A placeholder keeps the SDK from finding a key by itself and sending it to a spec's own address.
+        self._client = openai.AsyncOpenAI(
+            api_key=key or "none", base_url=target.base_url, timeout=timeout, max_retries=0
+        )
+
+    async def complete(self, request: Request) -> Reply:
+        try:
+            completion: Any = await self._client.post("/chat/completions", body=self._body(request), cast_to=object)
+            choice = completion["choices"][0]
+            text = choice["message"].get("content") or choice["message"].get("refusal") or ""
+            return Reply("" + text, _usage(completion.get("usage")), choice.get("finish_reason") == "length")
+        except openai.APIStatusError as error:
+            key_name = self._target.key_name or "api_key_env"
+            response = error.response
+            raise faults.from_status(
+                str(self._target), key_name, error.status_code, response.headers, response.text
+            ) from None
+        except openai.APIConnectionError as error:
+            raise faults.from_transport(str(self._target), error) from None
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise faults.malformed(str(self._target)) from None
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        """Prompt caching is automatic here, since what all cases share comes first."""
+        system = [{"role": "system", "content": request.system}] if request.system else []
+        messages = system + [{"role": message.role, "content": message.text} for message in request.messages]
+        # OpenAI's reasoning models refuse `max_tokens`; some compatible servers ignore its newer name.
+        own = not self._target.base_url or _OPENAIS_OWN.match(self._target.name)
+        body: dict[str, Any] = {"model": self._target.name, "messages": messages}
+        body["max_completion_tokens" if own else "max_tokens"] = request.max_tokens
+        if request.temperature is not None:
+            body["temperature"] = request.temperature
+        if request.schema:
+            body["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"name": "answer", "strict": True, "schema": request.schema},
+            }
+        if request.stop:
+            body["stop"] = list(request.stop[:4])
+        return body
+
+
+def _usage(usage: dict[str, Any] | None) -> Usage | None:
+    if not usage:
+        return None
+    details = usage.get("prompt_tokens_details") or {}
+    cached = (details.get(name) or 0 for name in ("cached_tokens", "cache_write_tokens"))
+    return Usage(usage["prompt_tokens"], usage["completion_tokens"], *cached)

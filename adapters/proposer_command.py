@@ -1,0 +1,52 @@
+"""`--proposer-command`: a briefing on stdin, one edit on stdout."""
+
+from __future__ import annotations
+
+from pydantic import BaseModel, Field, ValidationError
+
+from nightforge.adapters.caller import Caller, Charge, Service
+from nightforge.adapters.process import Finished, run_process
+from nightforge.errors import BadInput, CallFailed
+from nightforge.models import Reply
+from nightforge.proposer.briefing import Briefing
+from nightforge.replies import read_object
+from nightforge.spec.edit import Edit
+from nightforge.validation import explain
+
+_SERVICE = Service("the proposer command", "proposer command")
+_NOT_RUNNABLE = (126, 127)
+
+
+class _Bill(BaseModel):
+    cost_usd: float | None = Field(None, ge=0, allow_inf_nan=False)
+
+
+class CommandProposer:
+    """Its cost is known only afterwards, so each proposal reserves as much as the dearest so far."""
+
+    def __init__(self, command: str, caller: Caller, timeout: float) -> None:
+        self._command, self._caller, self._timeout = command, caller, timeout
+        self._dearest = 0.0
+
+    async def __call__(self, briefing: Briefing) -> Edit:
+        async def attempt() -> tuple[Finished, Charge]:
+            finished = await run_process(self._command, briefing.model_dump_json(), self._timeout)
+            if finished.status in _NOT_RUNNABLE:
+                raise BadInput(f"The proposer command {finished.complaint}. Check --proposer-command.")
+            return finished, Charge(self._cost(finished.stdout), {})
+
+        finished = await self._caller.call(_SERVICE, "proposer", self._dearest, attempt)
+        if finished.status:
+            raise CallFailed(f"the proposer command {finished.complaint}")
+        try:
+            return Edit.model_validate(read_object(Reply(finished.stdout)))
+        except ValidationError as error:
+            raise CallFailed(f"the proposer command printed no edit: {explain(error)}") from None
+
+    def _cost(self, stdout: str) -> float:
+        try:
+            cost = _Bill.model_validate(read_object(Reply(stdout))).cost_usd or 0.0
+        except (CallFailed, ValidationError):
+            cost = self._dearest
+        self._dearest = max(self._dearest, cost)
+        return cost

@@ -1,0 +1,138 @@
+"""What the owner does with the loop's commits afterwards: revert one, or approve or reject a review branch."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nightforge.errors import BadInput
+from nightforge.spec import layout
+from nightforge.spec.document import Spec
+from nightforge.stores.checkpoint import recover
+from nightforge.stores.history import History
+from nightforge.stores.messages import Accepted, message, standing_edits
+from nightforge.stores.project import locate
+from nightforge.stores.publisher import review_ref, short, unproven_ref
+from nightforge.stores.repo import Repo, text_on_disk
+
+
+def last_change(folder: Path, history: History) -> tuple[list[str], str]:
+    """The commits of the last night whose edits stand, oldest first, and their diff. Waiting ones count."""
+    spec, repo = Spec.load(folder), Repo(history.project)
+    waiting = standing_edits(repo, spec.agent_id, f"HEAD..{review_ref(spec.agent_id)}")
+    edits = waiting or standing_edits(repo, spec.agent_id)
+    commits = [edit.commit for edit in reversed(edits) if waiting or edit.night_id == edits[0].night_id]
+    if not commits:
+        return [], ""
+    options = ("--no-color", "--no-ext-diff", f"{commits[0]}^", commits[-1])
+    return commits, repo.run("diff", *options, "--", *map(repo.name, spec.files))
+
+
+def revert(folder: Path, iteration: int | None) -> tuple[Accepted, str]:
+    """Undo one accepted edit, by default the last, in a new commit. Later edits stay."""
+    with _changing(folder) as (spec, repo, history):
+        edits = [edit for edit in standing_edits(repo, spec.agent_id) if iteration in (None, edit.iteration)]
+        if not edits:
+            which = "no accepted edit" if iteration is None else f"no accepted edit from iteration {iteration}"
+            raise BadInput(f"{spec.agent_id} has {which} on this branch to revert. See: nightforge history")
+        edit, (branch, head) = edits[0], _here(repo)
+        repo.require_committed(spec.files)
+        files = {}
+        for path, text in spec.files.items():
+            after, before = (repo.read(commit, path) or "" for commit in (edit.commit, f"{edit.commit}^"))
+            if path == spec.path and after != text:  # the counters have moved on
+                after, before = (version[layout.front_matter(version)[1] :] for version in (after, before))
+            if (reverted := transplant(after, before, text)) is None:
+                raise BadInput(f"The lines of iteration {edit.iteration} have changed since. Edit {path.name} by hand.")
+            files[path] = reverted
+        Spec(spec.path, files[spec.path], files[spec.source_path] if spec.source_path else None)
+        body = f"This reverts the edit in commit {edit.commit}."
+        commit = repo.build(
+            [head], files, message(spec.agent_id, f"revert iteration {edit.iteration}", body, reverts=edit.iteration)
+        )
+        repo.land(branch, commit, head, files)
+        history.set_fate([edit.commit], "reverted")
+        return edit, commit
+
+
+def approve(folder: Path, unproven: bool) -> list[str]:
+    """Bring a side branch's commits, as they are, into the current branch. Returns them."""
+    with _changing(folder) as (spec, repo, _):
+        ref, tip, commits = _waiting(repo, spec.agent_id, unproven)
+        branch, head = _here(repo)
+        fork = repo.ask("merge-base", head, tip)
+        foreign = repo.run("rev-list", "--invert-grep", "--grep=^Nightforge-Agent: ", f"{head}..{tip}")
+        by_hand = f"Merge it yourself: git merge {short(ref)}"
+        if foreign or not fork:
+            raise BadInput(f"{short(ref)} also holds commits that are not Nightforge's. {by_hand}")
+        names = repo.run("diff", "--name-only", "-z", fork, tip).split("\0")
+        files = {}
+        for path in (repo.project.root / name for name in names if name):
+            repo.require_committed([path])
+            merged = transplant(repo.read(fork, path) or "", repo.read(tip, path) or "", text_on_disk(path) or "")
+            if merged is None:
+                raise BadInput(f"{path.name} has changed in the same lines as on {short(ref)}. {by_hand}")
+            files[path] = merged
+        approval = message(spec.agent_id, f"approve {short(ref)}", "The owner approved the night's commits.")
+        if commits:
+            repo.land(branch, tip if fork == head else repo.build([head, tip], files, approval), head, files)
+        repo.run("branch", "-D", short(ref))
+        return commits
+
+
+def reject(folder: Path, unproven: bool) -> list[str]:
+    """Drop a side branch. Its commits stay reachable under refs/nightforge/rejected/. Returns them."""
+    with _changing(folder) as (spec, repo, history):
+        ref, tip, commits = _waiting(repo, spec.agent_id, unproven)
+        repo.run("update-ref", f"refs/nightforge/rejected/{tip}", tip)
+        repo.run("branch", "-D", short(ref))
+        history.set_fate(commits, "discarded")
+        return commits
+
+
+def transplant(before: str, after: str, current: str) -> str | None:
+    """Make the change from `before` to `after` in `current`, or None if its lines are gone or ambiguous.
+
+    Git's merge refuses changes on neighbouring lines, and successive rules are always neighbours.
+    """
+    if current == before:
+        return after
+    old, new, lines = (text.splitlines(keepends=True) for text in (before, after, current))
+    kept = difflib.SequenceMatcher(None, old, lines, autojunk=False).get_matching_blocks()
+    now_at = {block.a + n: block.b + n for block in kept for n in range(block.size)}
+    for kind, start, end, new_start, new_end in reversed(
+        difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    ):
+        if kind == "equal":
+            continue
+        # An insertion follows the line before it or, failing that, precedes the line after.
+        at = now_at[start - 1] + 1 if start == end and start - 1 in now_at else now_at.get(start)
+        if at is None or any(now_at.get(n) != at + n - start for n in range(start, end)):
+            return None
+        lines[at : at + end - start] = new[new_start:new_end]
+    return "".join(lines)
+
+
+@contextmanager
+def _changing(folder: Path) -> Iterator[tuple[Spec, Repo, History]]:
+    _, project, agent_id = locate(folder)
+    repo = Repo(project)
+    with project.working_on(agent_id):
+        history = recover(project, agent_id)
+        with repo.writing():
+            yield Spec.load(folder), repo, history
+
+
+def _here(repo: Repo) -> tuple[str, str]:
+    return repo.require_branch(), repo.run("rev-parse", "HEAD").strip()
+
+
+def _waiting(repo: Repo, agent_id: str, unproven: bool) -> tuple[str, str, list[str]]:
+    ref = unproven_ref(agent_id) if unproven else review_ref(agent_id)
+    if not (tip := repo.tip(ref)):
+        raise BadInput(f"Nothing waits on {short(ref)}. A night puts its commits there with: nightforge run --review")
+    if repo.branch() == ref:
+        raise BadInput(f"{short(ref)} is checked out. Switch to your own branch first.")
+    return ref, tip, repo.run("rev-list", f"HEAD..{tip}").split()

@@ -1,0 +1,91 @@
+"""Short connections to the project's DuckDB file.
+
+DuckDB lets one process write or many read, never both. Every connection therefore waits for one file lock,
+and none is held across a model call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+from filelock import Timeout
+from pydantic_core import from_json, to_json
+
+from nightforge.errors import BadInput, Transient, Unfinished
+from nightforge.files import shown
+from nightforge.stores.migrations import MIGRATIONS
+from nightforge.stores.project import Project
+
+Row = dict[str, Any]
+Connection = duckdb.DuckDBPyConnection
+LOCK_SECONDS = 120
+_KEYED = ("nights", "iterations")
+_CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
+
+class Database:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.path = project.root / ".nightforge" / "history.duckdb"
+        self._migrated = False
+
+    @contextmanager
+    def connect(self) -> Iterator[Connection]:
+        try:
+            with self.project.lock("history").acquire(timeout=LOCK_SECONDS):
+                if not self.path.exists():
+                    self._create()
+                with duckdb.connect(self.path, config=_CONFIG) as connection:
+                    if not self._migrated:
+                        self._migrate(connection)
+                    yield connection
+        except (Timeout, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+            if isinstance(error, Timeout) or "lock" in str(error).lower().split():
+                raise Transient(f"{shown(self.path)} is open in another program. Close it there.") from None
+            raise Unfinished(f"{shown(self.path)}: {error}") from None
+
+    def select(self, query: str, *parameters: Any) -> list[Row]:
+        """A query's rows, with JSON columns decoded."""
+        if not self.path.exists():
+            return []
+        with self.connect() as connection:
+            rows = connection.execute(f"SELECT to_json(row) FROM ({query}) row", parameters).fetchall()
+        return [from_json(text) for (text,) in rows]
+
+    def execute(self, statement: str, *parameters: Any) -> None:
+        with self.connect() as connection:
+            connection.execute(statement, parameters)
+
+    def _create(self) -> None:
+        """Made aside and moved in: a crash during creation would leave a file that never opens."""
+        draft = self.path.with_suffix(".draft")
+        for leftover in self.path.parent.glob(f"{draft.name}*"):
+            leftover.unlink()
+        with duckdb.connect(draft, config=_CONFIG) as connection:
+            connection.execute("CREATE TABLE schema_version AS SELECT 0 AS version")
+            self._migrate(connection)
+        draft.replace(self.path)
+
+    def _migrate(self, connection: Connection) -> None:
+        ((version,),) = connection.execute("SELECT version FROM schema_version").fetchall()
+        if version > len(MIGRATIONS):
+            raise BadInput(
+                f"{shown(self.path)} was written by a newer Nightforge (schema {version}). Upgrade Nightforge."
+            )
+        for number, migration in enumerate(MIGRATIONS[version:], version + 1):
+            connection.execute(f"BEGIN; {migration}; UPDATE schema_version SET version = {number}; COMMIT")
+        self._migrated = True
+
+
+def insert(connection: Connection, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    """All rows travel as one JSON text, which is a hundred times faster than `executemany`."""
+    columns = connection.table(table)
+    shape = [{name: str(kind) for name, kind in zip(columns.columns, columns.types, strict=True)}]
+    verb = "INSERT OR REPLACE" if table in _KEYED else "INSERT"
+    connection.execute(
+        f"{verb} INTO {table} SELECT row.* FROM (SELECT unnest(from_json(?, ?)) row)",
+        [to_json(rows, inf_nan_mode="null").decode(), to_json(shape).decode()],
+    )

@@ -1,0 +1,110 @@
+"""The questions that the product asks of its history."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+from nightforge.results import Iteration, NightResult
+from nightforge.spec.edit import Edit
+from nightforge.stores.database import Database, Row, insert
+
+_AMONG = "IN (SELECT unnest(from_json(?, '[\"VARCHAR\"]')))"
+
+
+class NightRecord(BaseModel):
+    id: str
+    agent_id: str
+    status: str
+    """running, interrupted, abandoned or finished."""
+    started_at: datetime
+    ended_at: datetime | None = None
+    settings: dict[str, Any]
+    suite: str
+    first_spec: str
+    last_spec: str
+    spec_size: int
+    flow_run_id: str | None = None
+    result: NightResult | None = None
+
+
+@dataclass(frozen=True)
+class Spend:
+    calls: int = 0
+    known_cost: float = 0.0
+    unpriced: bool = False
+
+    @property
+    def cost_usd(self) -> float | None:
+        return None if self.unpriced else self.known_cost
+
+
+class History(Database):
+    def save(self, record: NightRecord | Iteration) -> None:
+        with self.connect() as connection:
+            insert(connection, "nights" if isinstance(record, NightRecord) else "iterations", [record.model_dump()])
+
+    def nights(self, agent_id: str) -> list[NightRecord]:
+        """Oldest first."""
+        rows = self.select("SELECT * FROM nights WHERE agent_id = ? ORDER BY started_at", agent_id)
+        return [NightRecord.model_validate(_in_utc(row)) for row in rows]
+
+    def iterations(self, agent_id: str, after: int = 0, night_id: str | None = None) -> list[Iteration]:
+        query = """SELECT * FROM iterations WHERE agent_id = ? AND iteration > ? AND night_id = coalesce(?, night_id)
+                   ORDER BY iteration"""
+        return [Iteration.model_validate(_in_utc(row)) for row in self.select(query, agent_id, after, night_id)]
+
+    def last_iteration(self, agent_id: str) -> int:
+        rows = self.select("SELECT max(iteration) AS last FROM iterations WHERE agent_id = ?", agent_id)
+        return int(rows[0]["last"] or 0) if rows else 0
+
+    def set_fate(self, commits: Collection[str], fate: str) -> None:
+        self.execute(f'UPDATE iterations SET fate = ? WHERE "commit" {_AMONG}', fate, json.dumps(list(commits)))
+
+    def proposal(self, night_id: str, iteration: int) -> Edit | None:
+        rows = self.select("SELECT edit FROM proposals WHERE night_id = ? AND iteration = ?", night_id, iteration)
+        return Edit.model_validate(rows[0]["edit"]) if rows else None
+
+    def spend(self, night_id: str, by: str = "night_id") -> dict[Any, Spend]:
+        """A night's calls and their cost, grouped by one column of the ledger."""
+        rows = self.select(
+            f"""SELECT {by} AS key, count(*) AS calls, coalesce(sum(cost_usd), 0) AS cost,
+                       bool_or(cost_usd IS NULL) AS unpriced FROM calls WHERE night_id = ? GROUP BY 1 ORDER BY 1""",
+            night_id,
+        )
+        return {row["key"]: Spend(row["calls"], row["cost"], row["unpriced"]) for row in rows}
+
+    def shares_then_and_now(self, night: NightRecord) -> list[tuple[float, float]]:
+        """For each case, the share of assertions that a night's first spec passed on earlier nights, and on it."""
+        rows = self.select(
+            """SELECT avg(passed::INT) FILTER (runs.night_id != $1) AS earlier,
+                      avg(passed::INT) FILTER (runs.night_id = $1) AS tonight
+               FROM runs JOIN verdicts ON run_key = key JOIN nights ON nights.id = runs.night_id
+               WHERE runs.agent_id = $2 AND spec = $3 AND suite = $4
+               GROUP BY case_id HAVING earlier IS NOT NULL AND tonight IS NOT NULL""",
+            *(night.id, night.agent_id, night.first_spec, night.suite),
+        )
+        return [(row["earlier"], row["tonight"]) for row in rows]
+
+    def reusable_runs(self, keys: Collection[str]) -> dict[str, Row]:
+        return self._latest("SELECT key, output, cost_usd, seconds, details FROM runs WHERE reusable AND key", keys)
+
+    def judgements(self, keys: Collection[str]) -> dict[str, Row]:
+        return self._latest("SELECT key, passed, reason FROM judgements WHERE key", keys)
+
+    def _latest(self, query: str, keys: Collection[str]) -> dict[str, Row]:
+        rows = self.select(f"{query} {_AMONG} ORDER BY made_at", json.dumps(list(keys))) if keys else []
+        return {row["key"]: row for row in rows}
+
+
+def _in_utc(row: Row) -> Row:
+    """Times are stored in UTC without a zone."""
+    return {
+        name: datetime.fromisoformat(value).replace(tzinfo=UTC) if value and name.endswith("_at") else value
+        for name, value in row.items()
+    }

@@ -1,0 +1,38 @@
+"""The history's schema. A released migration never changes: append a new one."""
+
+MIGRATIONS = (
+    """
+    CREATE TABLE nights (
+        id VARCHAR PRIMARY KEY, agent_id VARCHAR NOT NULL, status VARCHAR NOT NULL,
+        started_at TIMESTAMP, ended_at TIMESTAMP, settings JSON, suite VARCHAR,
+        first_spec VARCHAR, last_spec VARCHAR, spec_size INTEGER, flow_run_id VARCHAR, result JSON
+    );
+    CREATE TABLE iterations (
+        agent_id VARCHAR, iteration INTEGER, night_id VARCHAR NOT NULL, made_at TIMESTAMP,
+        decision VARCHAR NOT NULL, reason VARCHAR, edit JSON, diff VARCHAR, "commit" VARCHAR, fate VARCHAR,
+        score DOUBLE, gain DOUBLE, odds DOUBLE, odds_needed DOUBLE, runs INTEGER, calls INTEGER, cost_usd DOUBLE,
+        samples JSON, tested_on VARCHAR, flow_run_id VARCHAR,
+        PRIMARY KEY (agent_id, iteration)
+    );
+    CREATE TABLE proposals (agent_id VARCHAR, night_id VARCHAR, iteration INTEGER, edit JSON);
+    CREATE TABLE runs (
+        agent_id VARCHAR, night_id VARCHAR, iteration INTEGER, key VARCHAR, made_at TIMESTAMP, spec VARCHAR,
+        case_id VARCHAR, held_out BOOLEAN, repeat INTEGER, output VARCHAR, error VARCHAR,
+        cost_usd DOUBLE, seconds DOUBLE, reusable BOOLEAN, details JSON
+    );
+    CREATE TABLE verdicts (
+        agent_id VARCHAR, night_id VARCHAR, iteration INTEGER, run_key VARCHAR,
+        assertion_id VARCHAR, passed BOOLEAN, reason VARCHAR
+    );
+    CREATE TABLE judgements (
+        agent_id VARCHAR, night_id VARCHAR, iteration INTEGER, key VARCHAR, made_at TIMESTAMP,
+        passed BOOLEAN, reason VARCHAR
+    );
+    CREATE TABLE calls (
+        agent_id VARCHAR, night_id VARCHAR, iteration INTEGER, id VARCHAR, made_at TIMESTAMP,
+        role VARCHAR, model VARCHAR, status VARCHAR, cost_usd DOUBLE, seconds DOUBLE,
+        input_tokens BIGINT, output_tokens BIGINT, cache_read_tokens BIGINT, cache_write_tokens BIGINT
+    );
+    CREATE TABLE absorbed_journals (name VARCHAR);
+    """,
+)
