@@ -1,0 +1,102 @@
+"""What `nightforge doctor` looks at."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from nightforge.environment import scrub
+from nightforge.errors import BadInput, NightforgeError
+from nightforge.files import shown
+from nightforge.settings import NightSettings
+from nightforge.stores.history import History
+from nightforge.stores.prefect_server import QUIET_AND_COMPLETE, project_server
+from nightforge.stores.project import Project, agent_folders, find_agent
+from nightforge.stores.repo import Repo
+from nightforge.tasks.setup import Setup
+from nightforge.text import count
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Literal["ok", "note", "fault"]
+    subject: str
+    detail: str
+
+
+def examine(agent: str | None) -> Iterator[Finding]:
+    folders = [find_agent(agent)] if agent else agent_folders(Project.around(Path.cwd()).root)
+    project = Project.around(folders[0] if folders else Path.cwd())
+    yield _try("git", _git)
+    yield _try("Prefect", lambda: _prefect(project))
+    yield _try("history", lambda: _history(project))
+    if find_spec("torch") and find_spec("transformers"):
+        yield Finding("ok", "local models", "installed")
+    else:
+        yield Finding("note", "local models", 'not installed. In a clone of Nightforge, run: pip install ".[local]"')
+    if not folders:
+        yield Finding("note", "agents", "none here. Start one: nightforge init agents/NAME")
+    ids: dict[str, Path] = {}
+    for folder in folders:
+        yield from _agent(folder, ids)
+
+
+def _try(subject: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding("ok", subject, check())
+    except NightforgeError as error:
+        return Finding("fault", subject, str(error))
+
+
+def _git() -> str:
+    if not (path := shutil.which("git")):
+        raise BadInput("not on PATH. Install it, for example with: apt-get install git")
+    return path
+
+
+def _prefect(project: Project) -> str:
+    os.environ.update(QUIET_AND_COMPLETE | dict(os.environ))
+    from prefect.settings import get_current_settings
+
+    from nightforge.flows.connection import connected
+
+    if url := get_current_settings().api.url:
+        with connected(project):
+            return f"the configured server at {scrub(url)} answers"
+    address = project_server(project)
+    return f"this project's server is at {address.url}" if address else "each night starts a temporary server"
+
+
+def _history(project: Project) -> str:
+    rows = History(project).select("SELECT count(*) AS nights FROM nights")
+    return count(rows[0]["nights"] if rows else 0, "night")
+
+
+def _agent(folder: Path, ids: dict[str, Path]) -> Iterator[Finding]:
+    subject = shown(folder)
+    try:
+        setup = Setup(folder, NightSettings())
+        spec, suite = setup.spec, setup.suite
+    except NightforgeError as error:
+        yield Finding("fault", subject, str(error))
+        return
+
+    def models() -> str:
+        setup.check_night(NightSettings())
+        return f"{setup.target()}, {count(len(suite.training), 'training case')}, {len(suite.held_out)} held out"
+
+    def committed() -> str:
+        Repo(setup.project).require_committed(spec.files)
+        return "the spec is committed"
+
+    yield from (_try(subject, models), _try(subject, committed))
+    if (twin := ids.setdefault(spec.agent_id, folder)) != folder:
+        yield Finding("fault", subject, f"{shown(twin)} has the agent_id {spec.agent_id} too. Change one of them.")
+    if not suite.held_out:
+        yield Finding("note", subject, 'no case is held out, so no gain can be confirmed. Mark some "held_out": true.')
+    yield from (Finding("note", subject, warning) for warning in setup.warnings)

@@ -1,0 +1,3 @@
+from nightforge.apps.cli import main
+
+main()

@@ -1,0 +1,85 @@
+"""What all commands share: options, and where their text goes. Results go to stdout, everything else to stderr."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import Field
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import typer
+
+from nightforge.errors import NightforgeError
+from nightforge.settings import CallSettings, spread
+from nightforge.text import printable
+
+F = TypeVar("F", bound=Callable[..., Any])
+Agent = Annotated[str | None, typer.Option("--agent", help="A folder or an agent id. Default: the only agent.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def options_of(settings: type[CallSettings], without: Iterable[str] = ()) -> Callable[[F], F]:
+    def annotate(hint: Any, setting: Field[Any]) -> Any:
+        return Annotated[hint, typer.Option("--" + setting.name.replace("_", "-"), help=setting.metadata["help"])]
+
+    return spread(settings, annotate, without)
+
+
+def show(*lines: str) -> None:
+    print(printable("\n".join(lines)))
+
+
+def tell(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr)
+
+
+def answer(as_json: bool, document: object, *lines: str) -> None:
+    """Print a result as JSON or as these lines."""
+    if as_json:
+        from pydantic_core import to_json
+
+        print(to_json(document, inf_nan_mode="null", ensure_ascii=True).decode())
+    else:
+        show(*lines)
+
+
+def fail(error: NightforgeError) -> NoReturn:
+    tell(str(error))
+    if "--json" in sys.argv:
+        print(json.dumps({"error": str(error)}))
+    sys.exit(error.exit_code)
+
+
+@contextmanager
+def progress(first_status: str, name_agents: bool = False) -> Iterator[None]:
+    """Lines as they come. In a terminal, a live status for each agent stands below them."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console, statuses = Console(stderr=True, highlight=False, soft_wrap=True), dict[str, str]()
+    spinner = console.status(first_status)
+
+    class Display(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            agent_id = getattr(record, "agent_id", "")
+            line = printable(f"{agent_id}: {record.getMessage()}" if name_agents and agent_id else record.getMessage())
+            if record.levelno > logging.DEBUG:
+                console.print(Text(line, "green" if " commit " in line[: len(agent_id) + 20] else ""))
+            elif console.is_terminal:
+                statuses[agent_id] = line
+                spinner.update(Text("\n".join(statuses.values())))
+
+    logger, display = logging.getLogger("nightforge.progress"), Display()
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(display)
+    if console.is_terminal:
+        spinner.start()
+    try:
+        yield
+    finally:
+        spinner.stop()
+        logger.removeHandler(display)

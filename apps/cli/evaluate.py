@@ -1,0 +1,95 @@
+"""test, eval"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from nightforge.apps.cli.console import Agent, Json, answer, options_of, tell
+from nightforge.settings import CallSettings, EvalSettings
+from nightforge.text import one_line
+
+if TYPE_CHECKING:
+    from nightforge.results import Evaluation
+    from nightforge.tasks.evaluation import Evaluator
+
+app = typer.Typer()
+MOST_FAILURES = 20
+
+
+@app.command()
+@options_of(CallSettings, without=("concurrency", "judge", "judge_each"))
+def test(
+    agent: Agent = None,
+    text: Annotated[str | None, typer.Option(help="The prompt. Default: the first training case's.")] = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Send the agent one prompt and print its answer."""
+    import asyncio
+
+    from nightforge.tasks.evaluation import try_once
+    from nightforge.tasks.setup import Setup
+
+    setup = Setup(agent, CallSettings(**options))
+    tell(*setup.warnings)
+    run = asyncio.run(try_once(setup, text))
+    answer(as_json, run.model_dump(include={"output", "cost_usd", "seconds"}), run.output or "")
+
+
+@app.command("eval")
+@options_of(EvalSettings)
+def evaluate(
+    agent: Agent = None,
+    as_json: Json = False,
+    fail_under: Annotated[float | None, typer.Option(min=0, max=100, help="Exit with 1 below this score.")] = None,
+    junit: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a JUnit XML file.")] = None,
+    **options: Any,
+) -> None:
+    """Score the agent on its evals."""
+    import asyncio
+
+    from nightforge.report import wording
+    from nightforge.tasks.evaluation import Evaluator
+
+    evaluator = Evaluator(agent, EvalSettings(**options))
+    tell(*evaluator.setup.warnings)
+    result = asyncio.run(_with_status(evaluator) if sys.stderr.isatty() else evaluator.evaluate())
+    answer(as_json, result, *([] if as_json else _failures(evaluator, result)), wording.score_line(result))
+    if junit:
+        from nightforge.report.junit import render
+
+        junit.parent.mkdir(parents=True, exist_ok=True)
+        junit.write_bytes(render(result, evaluator.cases))
+    if result.errors:
+        problem = next(run.problem for run in result.cases if run.problem)
+        tell(f"{result.errors} of {len(result.cases)} runs errored and are left out of the score. The first: {problem}")
+        raise typer.Exit(3)
+    if fail_under is not None and (result.score or 0) < fail_under - 1e-9:
+        tell(f"The score is under {fail_under:g}.")
+        raise typer.Exit(1)
+
+
+async def _with_status(evaluator: Evaluator) -> Evaluation:
+    import asyncio
+
+    from rich.console import Console
+
+    work = asyncio.create_task(evaluator.evaluate())
+    with Console(stderr=True).status("evaluating") as spinner:
+        while (await asyncio.wait([work], timeout=0.2))[1]:
+            spinner.update(f"evaluating {len(evaluator.cases)} cases | {evaluator.meter.calls} calls")
+    return work.result()
+
+
+def _failures(evaluator: Evaluator, result: Evaluation) -> Iterator[str]:
+    statements = {assertion.id: assertion.statement for case in evaluator.cases for assertion in case.assertions}
+    failed = [(run, verdict) for run in result.cases for verdict in run.assertions if verdict.passed is False]
+    for run, verdict in failed[:MOST_FAILURES]:
+        yield one_line(f"FAIL case {run.id}: {statements[verdict.id]} ({verdict.reason})", 200)
+    if len(failed) > MOST_FAILURES:
+        yield f"... and {len(failed) - MOST_FAILURES} more; --json has them all."

@@ -1,0 +1,105 @@
+"""Which Prefect server a flow talks to: the one configured, else the project's, else a temporary one."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import Flow, get_client
+from prefect.context import FlowRunContext
+from prefect.events.worker import EventsWorker
+from prefect.exceptions import ObjectNotFound
+from prefect.logging.handlers import APILogWorker
+from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_current_settings, temporary_settings
+from pydantic_core import from_json, to_json
+
+from nightforge.environment import Environment, scrub
+from nightforge.errors import Unfinished
+from nightforge.stores.prefect_server import Server, new_password, project_server
+from nightforge.stores.project import Project
+from nightforge.tasks.steps import finished_task_runs
+
+P = ParamSpec("P")
+R = TypeVar("R")
+RECORDING_SECONDS = 120
+_starting = threading.Lock()
+
+
+class ConnectedFlow(Flow[P, R]):
+    """A flow that finds or starts its server, and keeps keys out of the parameters that Prefect stores."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if FlowRunContext.get():
+            return super().__call__(*args, **kwargs)
+        place = next(iter(args), None) or kwargs.get("agent") or kwargs.get("agents_root") or "."
+        project = Project.around(Path(place) if Path(place).exists() else Path.cwd())
+        Environment.load(project.root)
+        with connected(project):
+            return super().__call__(*args, **kwargs)
+
+    def with_options(self, **options: Any) -> Flow[P, R]:
+        changed = super().with_options(**options)
+        changed.__class__ = type(self)
+        return changed
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return dict(from_json(scrub(to_json(super().serialize_parameters(parameters)).decode())))
+
+
+def connected_flow(**options: Any) -> Callable[[Callable[P, R]], Flow[P, R]]:
+    return lambda function: ConnectedFlow(function, persist_result=False, **options)
+
+
+@contextmanager
+def connected(project: Project, temporary: bool = True) -> Iterator[None]:
+    if url := get_current_settings().api.url:
+        with get_client(sync_client=True) as client:
+            if problem := client.api_healthcheck():
+                raise Unfinished(
+                    f"The Prefect server at {scrub(url)} does not answer ({type(problem).__name__}). "
+                    "Start it, or unset PREFECT_API_URL to use a temporary one."
+                )
+        yield
+        return
+    address = project_server(project)
+    if not address and not temporary:
+        raise Unfinished("No Prefect server is running for this project. Start one: nightforge up")
+    with _starting:
+        server = None if address else _temporary_server()
+    settings = (server.address if server else address).client_settings  # type: ignore[union-attr]
+    with temporary_settings(
+        {PREFECT_API_URL: settings["PREFECT_API_URL"], PREFECT_API_AUTH_STRING: settings["PREFECT_API_AUTH_STRING"]}
+    ):
+        try:
+            yield
+        finally:
+            if server:
+                _wait_until_recorded()
+
+
+@cache
+def _temporary_server() -> Server:
+    """One for the whole process, since starting it takes seconds."""
+    server = Server(get_current_settings().home, 0, new_password(), temporary=True)
+    server.start()
+    atexit.register(server.stop)
+    atexit.register(EventsWorker.drain_all)
+    return server
+
+
+def _wait_until_recorded() -> None:
+    """Task runs reach the database late, and in order. A server that stopped now would lose the last of them."""
+    APILogWorker.drain_all()
+    last, end = finished_task_runs.get("last"), time.monotonic() + RECORDING_SECONDS
+    with get_client(sync_client=True) as client:
+        while last and time.monotonic() < end:
+            with suppress(ObjectNotFound):
+                if (state := client.read_task_run(last).state) and state.is_final():
+                    return
+            time.sleep(0.1)

@@ -1,0 +1,31 @@
+"""`evaluate_agent`: score a spec as it stands."""
+
+from pathlib import Path
+from typing import Any
+
+from nightforge.flows.connection import connected_flow
+from nightforge.flows.running import fleet_meter, raise_if_interrupted, run_to_end, this_run
+from nightforge.flows.view import name_run, say
+from nightforge.report import wording
+from nightforge.results import Evaluation
+from nightforge.settings import EvalSettings, spread
+from nightforge.tasks.evaluation import Evaluator
+from nightforge.tasks.steps import fan_out
+
+
+@connected_flow(name="evaluate-agent")
+@spread(EvalSettings)
+def evaluate_agent(agent: str | Path, **options: Any) -> Evaluation:
+    """Run an agent on its training or held-out cases, and grade every assertion."""
+    evaluator = Evaluator(agent, EvalSettings(**options), fleet_meter.get())
+    agent_id = evaluator.setup.spec.agent_id
+
+    async def evaluate() -> Evaluation:
+        await name_run(f"{agent_id} evaluation", agent_id)
+        result = await evaluator.evaluate(fan_out)
+        raise_if_interrupted(evaluator.meter)
+        for line in (*evaluator.setup.warnings, wording.score_line(result)):
+            say(agent_id, line)
+        return result
+
+    return run_to_end(evaluate, evaluator.meter, [this_run()])

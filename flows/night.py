@@ -1,0 +1,68 @@
+"""`improve_agent`: one night."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from nightforge.errors import NightforgeError
+from nightforge.flows.connection import connected_flow
+from nightforge.flows.iteration import Search
+from nightforge.flows.running import fleet_meter, raise_if_interrupted, run_to_end, this_run
+from nightforge.flows.view import NightView, publish
+from nightforge.money.meter import Meter
+from nightforge.report import markdown
+from nightforge.results import NightResult
+from nightforge.settings import NightSettings, spread
+from nightforge.stores.project import locate
+from nightforge.stores.reports import load_report
+from nightforge.tasks.audit import audit
+from nightforge.tasks.closing import close_night
+from nightforge.tasks.night import Night
+from nightforge.tasks.opening import open_night
+from nightforge.tasks.steps import fan_out
+
+
+@connected_flow(name="improve-agent")
+@spread(NightSettings)
+def improve_agent(agent: str | Path, **options: Any) -> NightResult:
+    """Try edits to an agent's spec, commit those that help, and audit the result on the held-out cases."""
+    settings = NightSettings(**options)
+    folder, project, agent_id = locate(agent)
+    meter, watched = Meter(settings.budget, settings.max_calls, fleet_meter.get()), [this_run()]
+    with project.working_on(agent_id):
+        opening = open_night(folder, settings)
+        opening.record.flow_run_id = str(this_run())
+        return run_to_end(lambda: _night(Night(opening, settings, meter), watched), meter, watched)
+
+
+async def _night(night: Night, watched: list[UUID]) -> NightResult:
+    view, state = NightView(night), night.state
+    search = Search(night, view, watched)
+    try:
+        night.begin()
+        await view.open()
+        if not state.stop_reason:
+            if state.score_before is None:
+                await search.baseline()
+            state.stop_reason = await search.iterate()
+            night.save()
+        if not state.audit and state.score_before is not None:
+            view.status("auditing on the held-out cases")
+            night.start_step(None)
+            state.audit = await audit(night, fan_out)
+            raise_if_interrupted(night.meter)
+            night.save()
+        result = await asyncio.to_thread(close_night, night)
+    except BaseException:
+        with suppress(NightforgeError, OSError):
+            night.history.save(night.opening.record.model_copy(update={"status": "interrupted"}))
+        raise
+    finally:
+        night.meter.set_aside(0.0, 0)
+        await night.harness.close()
+    report = load_report(night.history, night.agent_id, result.night_id)
+    await publish(markdown.render(report), "The night's report", key=f"{night.agent_id}-report")
+    await view.advance(100)
+    return result

@@ -1,0 +1,71 @@
+"""Running async work from a plain call, and stopping it cleanly on Ctrl-C, SIGTERM or a cancel in the UI."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any, TypeVar
+from uuid import UUID
+
+from prefect import get_client
+from prefect.context import AsyncClientContext, FlowRunContext
+
+from nightforge.errors import Interrupted
+from nightforge.money.meter import Meter
+
+T = TypeVar("T")
+GRACE_SECONDS, WATCH_SECONDS = 5.0, 2.0
+INTERRUPTED, CANCELLED = "interrupted", "cancelled"
+fleet_meter: contextvars.ContextVar[Meter | None] = contextvars.ContextVar("fleet_meter", default=None)
+
+
+def this_run() -> UUID:
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    return context.flow_run.id
+
+
+def run_to_end(work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, watched: list[UUID]) -> T:
+    """The work gets a thread and a loop of its own, so the caller may have a loop running, and signals land here."""
+    with ThreadPoolExecutor(1, "nightforge") as pool:
+        future = pool.submit(contextvars.copy_context().run, lambda: asyncio.run(_supervised(work, meter, watched)))
+        try:
+            wait([future])
+        except BaseException:
+            meter.stopped = meter.stopped or INTERRUPTED
+            raise
+        return future.result()
+
+
+def raise_if_interrupted(meter: Meter) -> None:
+    if meter.stop_reason in (INTERRUPTED, CANCELLED):
+        raise Interrupted(meter.stop_reason)
+
+
+async def _supervised(work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, watched: list[UUID]) -> T:
+    """After a stop no call starts. Those in flight get a moment to finish, since they are paid for."""
+    async with AsyncClientContext.get_or_create():
+        task = asyncio.create_task(work())
+        while not task.done() and meter.stop_reason not in (INTERRUPTED, CANCELLED):
+            await asyncio.wait([task], timeout=WATCH_SECONDS)
+            if not task.done() and await _cancel_asked(watched):
+                meter.stopped = CANCELLED
+        await asyncio.wait([task], timeout=GRACE_SECONDS)
+        if task.cancel():
+            await asyncio.wait([task])
+            raise Interrupted(meter.stop_reason or INTERRUPTED)
+        return task.result()
+
+
+async def _cancel_asked(runs: list[UUID]) -> bool:
+    """Prefect itself stops only the runs that a worker started."""
+    with suppress(Exception):  # a server that is away for a moment must not end the night
+        for run in list(runs):
+            if (state := (await get_client().read_flow_run(run)).state) and (
+                state.is_cancelling() or state.is_cancelled()
+            ):
+                return True
+    return False

@@ -1,0 +1,99 @@
+"""One iteration as it goes from a proposal to a recorded decision."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import date
+from itertools import islice
+
+from nightforge.environment import scrub
+from nightforge.gate.evidence import Evidence
+from nightforge.gate.gate import Trial
+from nightforge.results import Iteration, Sample
+from nightforge.spec.document import Spec
+from nightforge.spec.edit import Edit
+from nightforge.stores.messages import accepted_message
+from nightforge.tasks.harness import Job
+from nightforge.tasks.night import Night
+from nightforge.text import unified_diff
+
+MOST_SAMPLES, LONGEST_SAMPLE, MOST_UNPROVEN = 2, 2000, 20
+
+
+class Attempt:
+    def __init__(self, number: int, flow_run_id: str) -> None:
+        self.number, self._flow_run_id = number, flow_run_id
+        self.edit: Edit | None = None
+        self.candidate: Spec | None = None
+        self.trial: Trial | None = None
+        self.jobs: list[Job] = []
+        """The candidate's runs."""
+        self.refusal: str | None = None
+        self.failure: str | None = None
+        self.step: Iteration | None = None
+
+    def decide(self, night: Night) -> None:
+        """Conclude the test, then commit or only record. A retry repeats the writing, not the concluding."""
+        if self.step:
+            night.checkpoint.settle(night.harness.journal)
+        step = self.step = self.step or self._conclude(night)
+        if step.decision == "commit" and self.candidate and self.edit and step.score is not None:
+            spec = self.candidate.stamped(step.score, self.number, date.today())
+            if spec.text != night.spec.text:
+                night.commit(spec, accepted_message(step, self.edit), step)
+        else:
+            night.save(step)
+
+    def _conclude(self, night: Night) -> Iteration:
+        state, spend = night.state, night.step_spend()
+        evidence = night.gate.conclude(self.trial) if self.trial else None
+        made = [job for job in self.jobs if not job.stopped]
+        if made and all(job.run.passed is None for job in made):
+            self.failure = f"every run failed: {made[0].run.problem}"
+        accepted = bool(evidence and evidence.accepted)
+        cut_short = state.stop_reason and not accepted
+        reason = f"cut short by {state.stop_reason}" if cut_short else evidence.reason if evidence else ""
+        step = Iteration(
+            agent_id=night.agent_id,
+            iteration=self.number,
+            night_id=state.night_id,
+            decision="commit" if accepted else "error" if self.failure else "reject",
+            reason=scrub(self.failure or self.refusal or reason),
+            edit=self.edit,
+            score=night.gate.score(),
+            calls=spend.calls,
+            cost_usd=spend.cost_usd,
+            flow_run_id=self._flow_run_id,
+        )
+        if evidence:
+            self._add_evidence(night, step, evidence, finished=not cut_short and not self.failure)
+        state.iterations, state.last_number = state.iterations + 1, self.number
+        state.rejections = 0 if accepted else state.rejections + 1
+        night.count_failure(self.failure)
+        night.ideas.remember(step)
+        if accepted:
+            night.latest = {job.case.key: job for job in made if job.run.passed is not None}
+        return step
+
+    def _add_evidence(self, night: Night, step: Iteration, evidence: Evidence, finished: bool) -> None:
+        assert self.candidate and self.edit
+        step.gain, step.odds, step.odds_needed, step.runs = evidence.gain, evidence.odds, evidence.needed, evidence.runs
+        step.samples = list(islice(self._samples(night), MOST_SAMPLES))
+        name, before = night.opening.repo.name, night.spec.files
+        step.diff = scrub(
+            "".join(unified_diff(name(path), before[path], text) for path, text in self.candidate.files.items())
+        )
+        if finished:
+            step.tested_on = night.ideas.ground(night.spec)
+            night.state.tested += 1
+        if evidence.promising and len(night.state.unproven) < MOST_UNPROVEN:
+            night.state.unproven.append(self.edit)
+
+    def _samples(self, night: Night) -> Iterator[Sample]:
+        """Cases on which the candidate passed more than the current spec did."""
+        for job in {job.case.key: job for job in self.jobs}.values():
+            if (old := night.latest.get(job.case.key)) and sum(job.run.passed or ()) > sum(old.run.passed or ()):
+                prompt, before, after = (
+                    scrub(t or "")[:LONGEST_SAMPLE] for t in (job.case.prompt, old.run.output, job.run.output)
+                )
+                yield Sample(prompt=prompt, before=before, after=after)

@@ -1,0 +1,44 @@
+"""The audit: the night's first and last spec on the held-out cases, after every edit has been chosen."""
+
+from __future__ import annotations
+
+import random
+
+from nightforge.errors import Unfinished
+from nightforge.gate.intervals import cases_needed, gain_interval
+from nightforge.results import Audit
+from nightforge.tasks.evaluation import Work, case_weights
+from nightforge.tasks.night import Night
+
+
+async def audit(night: Night, work: Work) -> Audit | None:
+    """None when nothing is held out, or the caps leave no room for a single pair of runs."""
+    held_out, changed = night.setup.suite.held_out, night.spec.digest != night.first.digest
+    pairs = night.allowance.open_audit() // 2
+    cases = random.Random(night.state.seed).sample(held_out, min(len(held_out), pairs))
+    if not cases:
+        return None
+    repeats = 1 if night.gate.deterministic or not changed else min(night.allowance.repeats, pairs // len(cases))
+    before = await night.harness.plan(night.first, cases * repeats)
+    after = await night.harness.plan(night.spec, cases * repeats) if changed else before
+    # In pairs, so that a cap that ends the audit early leaves whole pairs.
+    jobs = [job for pair in zip(before, after, strict=True) for job in dict.fromkeys(pair)]
+    await work(night.harness, jobs)
+    old, new = case_weights(before), case_weights(after)
+    shares = [
+        (old[key][0] / old[key][1], new[key][0] / new[key][1], case.weight)
+        for case in cases
+        if (key := case.key) in old and key in new
+    ]
+    if not shares:
+        if problem := next((job.run.problem for job in jobs if job.run.problem and not job.stopped), None):
+            raise Unfinished(f"The held-out cases could not be scored: {problem}")
+        return None
+    total = sum(weight for _, _, weight in shares)
+    return Audit(
+        before=100 * sum(share * weight for share, _, weight in shares) / total,
+        after=100 * sum(share * weight for _, share, weight in shares) / total,
+        interval=gain_interval(shares) if changed else (0.0, 0.0),
+        cases=len(shares),
+        cases_needed=cases_needed(shares) if changed else None,
+    )

@@ -1,0 +1,123 @@
+"""Running cases and grading them, with everything recorded and nothing paid for twice. It needs no Prefect."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import TypeVar
+
+from nightforge.adapters.caller import Caller
+from nightforge.environment import scrub
+from nightforge.errors import CallFailed, Stop
+from nightforge.files import digest
+from nightforge.money.meter import Meter
+from nightforge.results import Run, now
+from nightforge.spec.document import Spec
+from nightforge.stores.database import Row
+from nightforge.stores.history import History
+from nightforge.stores.journal import Journal
+from nightforge.suite import Case
+from nightforge.tasks.grader import Grader
+from nightforge.tasks.setup import Setup
+
+T = TypeVar("T")
+
+
+class Job:
+    """One run to make. A plain class, so that Prefect does not walk through it."""
+
+    def __init__(self, spec: Spec, case: Case, repeat: int, key: str) -> None:
+        self.spec, self.case, self.key = spec, case, key
+        self.run = Run(id=case.id, repeat=repeat)
+        self.cached = False
+        self.stopped: str | None = None
+        """Why a call for it was not allowed. Such a run says nothing about the agent."""
+
+
+class Harness:
+    def __init__(self, setup: Setup, meter: Meter, night_id: str | None = None, reuse: bool = True) -> None:
+        self.setup, self.meter, self._reuse = setup, meter, reuse
+        self.history = History(setup.project)
+        self.journal = Journal(self.history, setup.spec.agent_id, night_id)
+        self.caller = Caller(meter, self.journal, setup.environment, setup.settings)
+        self._grader = Grader(setup, self.caller, self.history, self.journal, reuse)
+        self._repeats: Counter[tuple[str, str]] = Counter()
+
+    def start_step(self, iteration: int | None, reuse: bool) -> None:
+        """A night's runs belong to one step of it: they are reused only when that step is resumed."""
+        self.journal.stamp["iteration"], self._reuse = iteration, reuse
+        self._repeats.clear()
+        self._grader.forget()
+
+    async def plan(self, spec: Spec, cases: Iterable[Case]) -> list[Job]:
+        """A job for each case, filled in already where the history has that very run."""
+        scope, jobs = (self.journal.stamp, self.setup.agent(spec).identity, spec.digest), []
+        for case in cases:
+            repeat = self._repeats[spec.digest, case.key]
+            self._repeats[spec.digest, case.key] += 1
+            jobs.append(Job(spec, case, repeat, digest(scope, case.key, repeat)))
+        found = await asyncio.to_thread(self.history.reusable_runs, [job.key for job in jobs]) if self._reuse else {}
+        for job in jobs:
+            if row := found.get(job.key):
+                job.run.output, job.run.cost_usd, job.run.seconds = row["output"], row["cost_usd"], row["seconds"]
+                job.cached = True
+        return jobs
+
+    async def run(self, jobs: Sequence[Job]) -> None:
+        await together(self._run(job) for job in jobs if job.run.output is None)
+
+    async def grade(self, jobs: Sequence[Job]) -> None:
+        await self._grader.recall([(job.case, job.run) for job in jobs])
+        await together(map(self._grade, jobs))
+
+    async def close(self) -> None:
+        try:
+            await self.caller.close()
+        finally:
+            await asyncio.to_thread(self.journal.close)
+
+    async def _run(self, job: Job) -> None:
+        run, spec = job.run, job.spec
+        try:
+            answer = await self.caller.complete(self.setup.agent(spec), "agent", spec.request(job.case.prompt))
+            run.output, run.cost_usd, run.seconds, run.error = answer.reply.text, answer.cost_usd, answer.seconds, None
+        except CallFailed as error:
+            run.error = str(error)
+        except Stop as stop:
+            job.stopped, run.error = stop.reason, f"not run: {stop.reason}"
+            return
+        self.journal.add("runs", _row(job))
+
+    async def _grade(self, job: Job) -> None:
+        job.stopped = await self._grader.grade(job.case, job.run) or job.stopped
+        if not job.stopped:
+            rows = (
+                {"run_key": job.key, "assertion_id": v.id, "passed": v.passed, "reason": v.reason}
+                for v in job.run.assertions
+            )
+            self.journal.add("verdicts", *rows)
+        job.run.output = job.run.output and scrub(job.run.output)
+
+
+def _row(job: Job) -> Row:
+    """An output that held a key is stored masked, and so cannot be graded again."""
+    run, output = job.run, job.run.output and scrub(job.run.output)
+    return run.model_dump(include={"repeat", "error", "cost_usd", "seconds"}) | {
+        "key": job.key,
+        "made_at": now(),
+        "spec": job.spec.digest,
+        "case_id": str(run.id),
+        "held_out": job.case.held_out,
+        "output": output,
+        "reusable": output is not None and output == run.output,
+    }
+
+
+async def together(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Like `gather`, but every call in flight finishes, and is recorded, before a failure is raised."""
+    results = await asyncio.gather(*work, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return [result for result in results if not isinstance(result, BaseException)]

@@ -1,0 +1,99 @@
+"""The Prefect tasks: propose, apply, eval, grade and decide."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas import State, TaskRun
+
+from nightforge.environment import scrub
+from nightforge.errors import BadEdit, CallFailed, Stop, Transient
+from nightforge.spec.edit import Edit
+from nightforge.tasks.attempt import Attempt
+from nightforge.tasks.harness import Harness, Job, together
+from nightforge.tasks.night import Night
+
+MOST_TASKS = 200
+"""A task costs about 6 ms, so a larger round is split into this many shards."""
+finished_task_runs: dict[str, Any] = {}
+"""The id of the task run that finished last in this process, under "last"."""
+
+
+def _worth_retrying(_task: Any, _run: TaskRun, state: State[Any]) -> bool:
+    """Model calls have their own retries. What is left is a busy history or git, and a task keeps its finished part."""
+    return isinstance(state.data, Transient)
+
+
+def _note_finished(_task: Any, run: TaskRun, _state: State[Any]) -> None:
+    finished_task_runs["last"] = run.id
+
+
+_OPTIONS: dict[str, Any] = {
+    "retries": 2,
+    "retry_delay_seconds": [1, 5],
+    "retry_condition_fn": _worth_retrying,
+    "cache_policy": NO_CACHE,
+    "persist_result": False,
+    "on_completion": [_note_finished],
+    "on_failure": [_note_finished],
+}
+
+
+@task(name="propose", **_OPTIONS)
+async def propose(night: Night, attempt: Attempt) -> None:
+    if night.replaying:
+        attempt.edit = await asyncio.to_thread(night.history.proposal, night.state.night_id, attempt.number)
+    if attempt.edit:
+        return
+    try:
+        edit = night.ideas.saving(night.spec) if night.gate.perfect() else None
+        latest = reversed(night.latest.values())
+        edit = edit or await night.ideas.propose(night.ideas.briefing(night.spec, night.gate.pass_rates(), latest))
+        attempt.edit = Edit.model_validate_json(scrub(edit.model_dump_json()))
+        night.harness.journal.add("proposals", {"edit": attempt.edit.model_dump()})
+    except BadEdit as error:
+        attempt.refusal = f"no usable edit: {error}"
+    except CallFailed as error:
+        attempt.failure = f"the proposer failed: {error}"
+    except Stop as stop:
+        night.state.stop_reason = stop.reason
+
+
+@task(name="apply", **_OPTIONS)
+async def apply(night: Night, attempt: Attempt) -> None:
+    """The candidate is a value in memory. Only `decide` writes to the repository."""
+    assert attempt.edit
+    try:
+        attempt.candidate = night.ideas.candidate(night.spec, attempt.edit)
+    except BadEdit as error:
+        attempt.refusal = f"refused: {error}"
+    else:
+        attempt.trial = night.gate.trial(attempt.edit.targets, night.ideas.is_cheaper(night.spec, attempt.candidate))
+
+
+@task(name="eval", task_run_name="eval-case-{jobs[0].case.id}", **_OPTIONS)
+async def run_cases(harness: Harness, jobs: Sequence[Job]) -> None:
+    await harness.run(jobs)
+
+
+@task(name="grade", **_OPTIONS)
+async def grade(harness: Harness, jobs: Sequence[Job]) -> None:
+    await harness.grade(jobs)
+
+
+@task(name="decide", **_OPTIONS)
+async def decide(night: Night, attempt: Attempt) -> None:
+    await asyncio.to_thread(attempt.decide, night)
+
+
+async def fan_out(harness: Harness, jobs: Sequence[Job]) -> None:
+    """An eval task for each case, or each shard of a large round, then one grade task."""
+    if jobs:
+        size = math.ceil(len(jobs) / MOST_TASKS)
+        await together(run_cases(harness, jobs[start : start + size]) for start in range(0, len(jobs), size))
+        await grade(harness, jobs)
