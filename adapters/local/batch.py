@@ -20,8 +20,8 @@ from nightforge.adapters.local.row import Row
 
 STEP_TOKENS = 256
 """The most tokens in one forward pass, which bounds its memory and the wait for a cancellation."""
-CPU_SLOTS, GPU_SLOTS = 1024, 4096
-"""No row joins a batch that has grown by this many slots: every token's attention scans them all."""
+CPU_SLOTS, GPU_SLOTS = 1536, 4096
+"""No row joins a batch that holds this many slots beyond its longest row: attention scans them all."""
 KEPT_PREFIXES, KEPT_BYTES = 8, 768 * 2**20
 
 
@@ -87,13 +87,25 @@ class TreeBatch:
         self._paths: dict[Row, list[int]] = {}
         self._children: dict[tuple[int, int], int] = {}
         self._computed: set[int] = set()
-        self._limit = 0
+        self._free: list[int] = []
         self.size = 0
         self.feeding = self._tensor([])
 
     @property
     def has_room(self) -> bool:
-        return not self.size or self.size < self._limit
+        spare = CPU_SLOTS if self._model.device.type == "cpu" else GPU_SLOTS
+        return self.size - len(self._free) < max(map(len, self._paths.values()), default=0) + spare
+
+    def keep(self, rows: list[Row]) -> None:
+        """Free the slots that none of these rows needs."""
+        if len(rows) == len(self._paths):
+            return
+        self._paths = {row: self._paths[row] for row in rows}
+        live = {slot for path in self._paths.values() for slot in path}
+        self._children = {edge: slot for edge, slot in self._children.items() if slot in live}
+        self._computed &= live
+        self.size = max(live, default=-1) + 1
+        self._free = sorted(set(range(self.size)) - live, reverse=True)
 
     def add(self, row: Row) -> None:
         # The last token is never shared, because the row needs its logits.
@@ -106,7 +118,6 @@ class TreeBatch:
             parent = self._children[parent, token]
             path.append(parent)
         self._paths[row] = [*path, self._new_slot()]
-        self._limit = self._limit or self.size + (CPU_SLOTS if self._model.device.type == "cpu" else GPU_SLOTS)
         best = max(self._prefixes.values(), key=lambda prefix: prefix.shared_with(head), default=None)
         if best and (known := best.shared_with(head)) > row.reused:
             slots = path[row.reused : known]
@@ -160,6 +171,8 @@ class TreeBatch:
             self._prefixes.popitem(last=False)
 
     def _new_slot(self) -> int:
+        if self._free:
+            return self._free.pop()
         self.size += 1
         return self.size - 1
 
@@ -177,6 +190,9 @@ class SoloBatch:
 
     def add(self, row: Row) -> None:
         self.has_room = False
+
+    def keep(self, rows: list[Row]) -> None:
+        """The batch ends with its row."""
 
     def step(self, rows: list[Row]) -> dict[Row, torch.Tensor]:
         (row,) = rows

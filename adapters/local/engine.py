@@ -50,6 +50,7 @@ class Engine:
             batch = TreeBatch(self._model, self._prefixes) if self._fits_tree(rows[0]) else SoloBatch(self._model)
             batch.add(rows[0])
             while rows := [row for row in rows if not row.job.future.done()]:
+                batch.keep(rows)
                 while batch.has_room and self._prepare(waiting, ready) and self._fits_tree(ready[0]):
                     rows.append(ready.popleft())
                     batch.add(rows[-1])

@@ -13,7 +13,7 @@ from nightforge.grading.checks import passes
 from nightforge.models import Ask
 from nightforge.proposer.briefing import Briefing
 from nightforge.proposer.steps_demands import Demand, Demands, lost, targets
-from nightforge.proposer.steps_examples import MOST, ExampleWriter
+from nightforge.proposer.steps_examples import MOST_LABELS, ExampleWriter
 from nightforge.proposer.steps_rules import FAITHFUL, command, definitions, format_rule, overlap, rules_of, verbatim
 from nightforge.proposer.steps_talk import job, words
 from nightforge.spec.edit import Edit
@@ -21,7 +21,7 @@ from nightforge.spec.examples import parse_examples, render_examples
 from nightforge.spec.layout import CONSTRAINTS, EXAMPLES, SYSTEM_PROMPT
 
 MOVES_PER_PROPOSAL = 3
-MOST_EXAMPLES = 24
+MOST_EXAMPLES = 32
 
 # A move promises the lost weight that it aims at, times the factor of its kind. They only set the order.
 FIRST_EXAMPLES, MORE_EXAMPLES, BAD_EXAMPLE = 1.0, 0.4, 2.0
@@ -89,7 +89,7 @@ class StepsProposer:
         if not sections:
             return
         present = {rule: section for section in sections for rule in rules_of(briefing.spec.get(section, ""))}
-        undefined = [d for d in demands.classes if not any(f'"{d.label}"' in rule for rule in present)][:MOST]
+        undefined = [d for d in demands.classes if not any(f'"{d.label}"' in rule for rule in present)][:MOST_LABELS]
         if lost(undefined) and not self._uses["define"]:
             yield _Move("define", lost(undefined) * RULE, partial(self._define, briefing, sections[0], undefined))
         for demand in (demand for demand in demands.always + demands.sometimes if demand.fails):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import random
 import re
 from dataclasses import dataclass, replace
@@ -17,8 +16,9 @@ from nightforge.spec.edit import Edit
 from nightforge.spec.examples import Example, parse_examples, render_examples
 from nightforge.spec.layout import CONSTRAINTS, EXAMPLES, SYSTEM_PROMPT, TOOL_ROUTING
 
-FEWEST, MOST = 4, 12
-"""The size of a set, which shows each of its classes equally often."""
+PER_LABEL, MOST_LABELS = 2, 12
+FEWEST = 4
+"""The size of a set that has no labels to tell apart."""
 TRIES = 2
 OUTPUT_TOKENS = 256
 HEAT = 0.7
@@ -79,11 +79,11 @@ class ExampleWriter:
 
     def _plans(self) -> list[_Plan]:
         """A first set covers the passing classes too, or the agent would stop giving their labels."""
-        labels = [demand for demand in self._demands.classes if demand.fails or not self._present][:MOST]
+        labels = [demand for demand in self._demands.classes if demand.fails or not self._present][:MOST_LABELS]
         self._rng.shuffle(labels)
         plans = []
         # Each round pairs the labels with other conditions, so that the agent cannot take one for the other.
-        for round_ in range(math.ceil(FEWEST / max(len(labels), 1))):
+        for round_ in range(PER_LABEL if len(labels) > 1 else FEWEST):
             for n, label in enumerate(labels or [None], round_):
                 condition = self._conditions[n % len(self._conditions)] if self._conditions else None
                 plans.append(_Plan(label, condition, self._rng.sample(_OPENINGS, TRIES)))

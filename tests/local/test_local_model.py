@@ -67,7 +67,9 @@ def tiny_model(folder, tokenizer, kind="llama", **settings):
     torch.manual_seed(0)
     shape = {**TINY, "num_key_value_heads": 2, "initializer_range": 0.3, "vocab_size": len(tokenizer)}
     config = AutoConfig.for_model(kind, **shape, eos_token_id=2, pad_token_id=2, bos_token_id=1, **settings)
-    model = AutoModelForCausalLM.from_config(config).half().float().eval()
+    model = AutoModelForCausalLM.from_config(config).eval()
+    for weight in model.parameters():
+        weight.data = weight.data.half().float()  # so that packing rounds nothing
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return model
@@ -91,7 +93,7 @@ def test_prefixes_are_reused_while_two_specs_alternate(alone):
 
 def test_more_requests_than_one_batch_holds_are_all_answered(tmp_path, tokenizer, alone):
     model = tiny_model(tmp_path, tokenizer)
-    requests = [request(f"{n} sheep " * 40, max_tokens=2 + n % 3) for n in range(20)]
+    requests = [request(f"{n} sheep " * 40, max_tokens=2 + n % 7) for n in range(30)]
     replies = complete(*requests, name=str(tmp_path))
     assert [reply.text for reply in replies] == [alone(asked, model) for asked in requests]
 
