@@ -57,6 +57,8 @@ class Caller:
     def __init__(self, meter: Meter, journal: Journal, environment: Environment, settings: CallSettings) -> None:
         self.meter, self._journal, self._environment, self._settings = meter, journal, environment, settings
         self.dearest_reservation = 0.0
+        self.elsewhere: Callable[[Target], Model] | None = None
+        """Makes the agent's attempts on other machines. The meter and the retries stay here."""
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._models: dict[Target, Model] = {}
         self._needs_room: set[tuple[Target, str]] = set()
@@ -64,7 +66,9 @@ class Caller:
         self._failed_calls: Counter[Service] = Counter()
         self._fatal: NightforgeError | None = None
 
-    def model(self, target: Target) -> Model:
+    def model(self, target: Target, role: str) -> Model:
+        if self.elsewhere and role == "agent":
+            return self.elsewhere(target)
         if target not in self._models:
             self._models[target] = target.open(self._environment, self._settings.timeout)
         return self._models[target]
@@ -98,7 +102,7 @@ class Caller:
         raise CallFailed(f"{target} was cut off at {TOKEN_LIMITS[-1]} tokens.{remedy}")
 
     async def _complete(self, target: Target, role: str, request: Request) -> Answer:
-        model, tariff = self.model(target), target.tariff
+        model, tariff = self.model(target, role), target.tariff
         worst = worst_case(tariff, request) if tariff else None
 
         async def attempt() -> tuple[Answer, Charge]:

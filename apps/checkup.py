@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from nightforge.errors import BadInput, NightforgeError
 from nightforge.files import shown
 from nightforge.settings import NightSettings
 from nightforge.stores.history import History
-from nightforge.stores.prefect_server import QUIET_AND_COMPLETE, project_server
+from nightforge.stores.prefect_server import project_server
 from nightforge.stores.project import Project, agent_folders, find_agent
 from nightforge.stores.repo import Repo
 from nightforge.tasks.setup import Setup
@@ -60,12 +59,9 @@ def _git() -> str:
 
 
 def _prefect(project: Project) -> str:
-    os.environ.update(QUIET_AND_COMPLETE | dict(os.environ))
-    from prefect.settings import get_current_settings
+    from nightforge.flows.connection import configured_url, connected
 
-    from nightforge.flows.connection import connected
-
-    if url := get_current_settings().api.url:
+    if url := configured_url():
         with connected(project):
             return f"the configured server at {scrub(url)} answers"
     address = project_server(project)

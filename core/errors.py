@@ -47,3 +47,7 @@ class Interrupted(Unfinished):
 
     def __init__(self, how: str = "interrupted") -> None:
         super().__init__(f"The run was {how}. Finished work is kept: the same command resumes it.")
+
+
+class Missed(Unfinished):
+    """A scheduled night whose time has passed."""

@@ -142,6 +142,18 @@ class NightResult(BaseModel):
     failing: list[StillFailing] = []
 
 
+class FleetResult(BaseModel):
+    agents: list[NightResult]
+    """Callees first."""
+    failed: dict[str, str]
+    """The error of each agent whose night could not finish."""
+    rescored: dict[str, float]
+    """Callers outside the fleet, scored again because a callee changed."""
+    calls: int
+    cost_usd: float | None
+    notes: list[str] = []
+
+
 def pareto_front(points: list[Point]) -> list[Point]:
     """The points that no other beats or equals on all of score, cost and latency."""
 

@@ -27,6 +27,7 @@ class CallSettings:
     timeout: float = option(300.0, "Seconds to wait for one call to a server or a proposer command.", 0.01)
     patience: float = option(30.0, "Seconds of back-off before a failing call is given up.", 0)
     judge: str | None = option(None, "The judge's model. Default: the suite's grader_model, else the agent's model.")
+    dask: str | None = option(None, "Send the agent's calls from the Dask cluster at this scheduler address.")
     judge_each: bool = option(False, "Make one judge call per assertion instead of one per output.")
 
     def __post_init__(self) -> None:
@@ -86,6 +87,19 @@ class NightSettings(CallSettings):
             raise BadInput(f"--until must be a time of day such as 06:00, got {self.until!r}")
         then = now.replace(hour=int(clock[1]), minute=int(clock[2]), second=0, microsecond=0)
         return (then if then > now else then + timedelta(days=1)).timestamp()
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetSettings(NightSettings):
+    budget: float = option(15.0, "Hard cap in US dollars, for the whole fleet.", 0)
+    budget_per_agent: float | None = option(None, "Hard cap for each agent. Default: an equal share of --budget.", 0)
+    hourly_budget: float | None = option(None, "Pause all nights while the last hour cost three times this.", 1e-6)
+    parallel: int = option(32, "Most nights at once.", 1)
+
+    def for_one_of(self, agents: int) -> dict[str, Any]:
+        """The options of one agent's night."""
+        share = self.budget / agents if self.budget_per_agent is None else self.budget_per_agent
+        return {setting.name: getattr(self, setting.name) for setting in fields(NightSettings)} | {"budget": share}
 
 
 def spread(

@@ -8,6 +8,7 @@ from nightforge.stores.prefect_server import QUIET_AND_COMPLETE
 os.environ.update(QUIET_AND_COMPLETE | dict(os.environ))
 
 from nightforge.flows.evaluation import evaluate_agent
+from nightforge.flows.fleet import improve_fleet
 from nightforge.flows.night import improve_agent
 
-__all__ = ["evaluate_agent", "improve_agent"]
+__all__ = ["evaluate_agent", "improve_agent", "improve_fleet"]

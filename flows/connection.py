@@ -7,8 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from pathlib import Path
+from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from prefect import Flow, get_client
@@ -17,10 +16,11 @@ from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.states import Cancelled
 from pydantic_core import from_json, to_json
 
 from nightforge.environment import Environment, scrub
-from nightforge.errors import Unfinished
+from nightforge.errors import Interrupted, Missed, Unfinished
 from nightforge.stores.prefect_server import Server, new_password, project_server
 from nightforge.stores.project import Project
 from nightforge.tasks.steps import finished_task_runs
@@ -38,7 +38,7 @@ class ConnectedFlow(Flow[P, R]):
         if FlowRunContext.get():
             return super().__call__(*args, **kwargs)
         place = next(iter(args), None) or kwargs.get("agent") or kwargs.get("agents_root") or "."
-        project = Project.around(Path(place) if Path(place).exists() else Path.cwd())
+        project = Project.of(place)
         Environment.load(project.root)
         with connected(project):
             return super().__call__(*args, **kwargs)
@@ -53,12 +53,28 @@ class ConnectedFlow(Flow[P, R]):
 
 
 def connected_flow(**options: Any) -> Callable[[Callable[P, R]], Flow[P, R]]:
-    return lambda function: ConnectedFlow(function, persist_result=False, **options)
+    """Declare a flow. One that was stopped or skipped on purpose ends as Cancelled rather than Failed."""
+
+    def declare(function: Callable[P, R]) -> Flow[P, R]:
+        @wraps(function)
+        def body(*args: P.args, **kwargs: P.kwargs) -> Any:
+            try:
+                return function(*args, **kwargs)
+            except (Interrupted, Missed) as error:
+                return Cancelled(message=str(error), data=error)
+
+        return ConnectedFlow(body, persist_result=False, **options)
+
+    return declare
+
+
+def configured_url() -> str | None:
+    return get_current_settings().api.url
 
 
 @contextmanager
 def connected(project: Project, temporary: bool = True) -> Iterator[None]:
-    if url := get_current_settings().api.url:
+    if url := configured_url():
         with get_client(sync_client=True) as client:
             if problem := client.api_healthcheck():
                 raise Unfinished(
@@ -71,15 +87,13 @@ def connected(project: Project, temporary: bool = True) -> Iterator[None]:
     if not address and not temporary:
         raise Unfinished("No Prefect server is running for this project. Start one: nightforge up")
     with _starting:
-        server = None if address else _temporary_server()
-    settings = (server.address if server else address).client_settings  # type: ignore[union-attr]
-    with temporary_settings(
-        {PREFECT_API_URL: settings["PREFECT_API_URL"], PREFECT_API_AUTH_STRING: settings["PREFECT_API_AUTH_STRING"]}
-    ):
+        settings = (address or _temporary_server().address).client_settings
+    url, password = settings["PREFECT_API_URL"], settings["PREFECT_API_AUTH_STRING"]
+    with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: password}):
         try:
             yield
         finally:
-            if server:
+            if not address:
                 _wait_until_recorded()
 
 

@@ -8,11 +8,12 @@ from uuid import UUID
 
 from nightforge.errors import NightforgeError
 from nightforge.flows.connection import connected_flow
+from nightforge.flows.digest import Digest
 from nightforge.flows.iteration import Search
-from nightforge.flows.running import fleet_meter, raise_if_interrupted, run_to_end, this_run
+from nightforge.flows.running import fleet_meter, raise_if_interrupted, refuse_if_missed, run_to_end, this_run
 from nightforge.flows.view import NightView, publish
 from nightforge.money.meter import Meter
-from nightforge.report import markdown
+from nightforge.report import markdown, wording
 from nightforge.results import NightResult
 from nightforge.settings import NightSettings, spread
 from nightforge.stores.project import locate
@@ -29,12 +30,17 @@ from nightforge.tasks.steps import fan_out
 def improve_agent(agent: str | Path, **options: Any) -> NightResult:
     """Try edits to an agent's spec, commit those that help, and audit the result on the held-out cases."""
     settings = NightSettings(**options)
-    folder, project, agent_id = locate(agent)
-    meter, watched = Meter(settings.budget, settings.max_calls, fleet_meter.get()), [this_run()]
-    with project.working_on(agent_id):
-        opening = open_night(folder, settings)
-        opening.record.flow_run_id = str(this_run())
-        return run_to_end(lambda: _night(Night(opening, settings, meter), watched), meter, watched)
+    refuse_if_missed(settings)
+    fleet = fleet_meter.get()
+    meter, watched = Meter(settings.budget, settings.max_calls, fleet), [this_run()]
+    with Digest(agent, silent=fleet is not None) as digest:
+        folder, project, agent_id = locate(agent)
+        with project.working_on(agent_id):
+            opening = open_night(folder, settings)
+            opening.record.flow_run_id = str(this_run())
+            night = run_to_end(lambda: _night(Night(opening, settings, meter), watched), meter, watched)
+        digest.send(f"{agent_id}: {night.outcome}", wording.summary(night))
+    return night
 
 
 async def _night(night: Night, watched: list[UUID]) -> NightResult:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import math
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -13,11 +15,13 @@ from uuid import UUID
 from prefect import get_client
 from prefect.context import AsyncClientContext, FlowRunContext
 
-from nightforge.errors import Interrupted
+from nightforge.errors import Interrupted, Missed
 from nightforge.money.meter import Meter
+from nightforge.settings import NightSettings
 
 T = TypeVar("T")
 GRACE_SECONDS, WATCH_SECONDS = 5.0, 2.0
+LATEST_START = 3600
 INTERRUPTED, CANCELLED = "interrupted", "cancelled"
 fleet_meter: contextvars.ContextVar[Meter | None] = contextvars.ContextVar("fleet_meter", default=None)
 
@@ -26,6 +30,15 @@ def this_run() -> UUID:
     context = FlowRunContext.get()
     assert context and context.flow_run
     return context.flow_run.id
+
+
+def refuse_if_missed(settings: NightSettings) -> None:
+    """Prefect starts every missed run when a worker returns. A night that is over an hour late is not run."""
+    context = FlowRunContext.get()
+    if context and (run := context.flow_run) and run.auto_scheduled and run.expected_start_time:
+        due = run.expected_start_time.timestamp()
+        if time.time() > min(due + LATEST_START, settings.deadline(due) or math.inf):
+            raise Missed(f"This night was due at {run.expected_start_time:%Y-%m-%d %H:%M %Z}, and is skipped.")
 
 
 def run_to_end(work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, watched: list[UUID]) -> T:

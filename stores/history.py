@@ -72,10 +72,17 @@ class History(Database):
 
     def spend(self, night_id: str, by: str = "night_id") -> dict[Any, Spend]:
         """A night's calls and their cost, grouped by one column of the ledger."""
+        return self._spend(by, "night_id = ?", night_id)
+
+    def spend_since(self, start: datetime, agents: Collection[str]) -> Spend:
+        where = f"made_at >= ?::TIMESTAMP AND night_id IS NOT NULL AND agent_id {_AMONG}"
+        return self._spend("true", where, start.isoformat(), json.dumps(list(agents))).get(True, Spend())
+
+    def _spend(self, by: str, where: str, *parameters: Any) -> dict[Any, Spend]:
         rows = self.select(
             f"""SELECT {by} AS key, count(*) AS calls, coalesce(sum(cost_usd), 0) AS cost,
-                       bool_or(cost_usd IS NULL) AS unpriced FROM calls WHERE night_id = ? GROUP BY 1 ORDER BY 1""",
-            night_id,
+                       bool_or(cost_usd IS NULL) AS unpriced FROM calls WHERE {where} GROUP BY 1 ORDER BY 1""",
+            *parameters,
         )
         return {row["key"]: Spend(row["calls"], row["cost"], row["unpriced"]) for row in rows}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +26,11 @@ class Project:
         """The repository that holds a folder, or outside git the folder itself."""
         folder = folder.resolve()
         return cls(next((above for above in (folder, *folder.parents) if (above / ".git").exists()), folder))
+
+    @classmethod
+    def of(cls, place: str | Path) -> Project:
+        """The project of a path. An agent's id, which is no path, belongs to the working folder's."""
+        return cls.around(Path(place) if Path(place).exists() else Path.cwd())
 
     def state(self, *parts: str) -> Path:
         """A folder in `.nightforge/`, which ignores itself and is private to its owner."""
@@ -50,15 +55,17 @@ class Project:
     def is_working_on(self, agent_id: str) -> bool:
         return self.is_locked(f"agent-{agent_id}")
 
+    def working_on(self, agent_id: str) -> AbstractContextManager[None]:
+        refusal = f"A night is already running on {agent_id}. Wait for it, or stop it with Ctrl-C."
+        return self.exclusively(f"agent-{agent_id}", refusal)
+
     @contextmanager
-    def working_on(self, agent_id: str) -> Iterator[None]:
-        lock = self.lock(f"agent-{agent_id}")
+    def exclusively(self, name: str, refusal: str) -> Iterator[None]:
+        lock = self.lock(name)
         try:
             lock.acquire(timeout=0.5)  # long enough to outlast a reader that is tidying up after a crash
         except Timeout:
-            raise Unfinished(
-                f"A night is already running on {agent_id}. Wait for it, or stop it with Ctrl-C."
-            ) from None
+            raise Unfinished(refusal) from None
         try:
             yield
         finally:

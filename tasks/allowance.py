@@ -44,9 +44,9 @@ class Allowance:
         return min(by_cap, key=by_cap.__getitem__)
 
     def open_audit(self) -> int:
-        """Release the audit's share, and say how many runs it buys."""
+        """Release the audit's share, and say how many runs it buys. Its time was kept back, so no deadline cuts it."""
         self._meter.set_aside(0.0, 0)
-        self._meter.deadline = self._deadline
+        self._meter.deadline = math.inf
         money = AUDIT_SHARE * self._meter.budget / self._cost_per_run if self._cost_per_run else math.inf
         return int(min(self._audit_runs, money, AUDIT_SHARE * self._meter.max_calls / self._calls_per_audit_run))
 

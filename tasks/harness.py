@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import AsyncExitStack
 from typing import TypeVar
 
 from nightforge.adapters.caller import Caller
@@ -43,6 +44,15 @@ class Harness:
         self.caller = Caller(meter, self.journal, setup.environment, setup.settings)
         self._grader = Grader(setup, self.caller, self.history, self.journal, reuse)
         self._repeats: Counter[tuple[str, str]] = Counter()
+        self._exits = AsyncExitStack()
+        self._exits.push_async_callback(asyncio.to_thread, self.journal.close)
+        self._exits.push_async_callback(self.caller.close)
+        if setup.settings.dask:
+            from nightforge.tasks.cluster import Cluster
+
+            cluster = Cluster(setup.settings.dask, setup.settings.timeout)
+            self.caller.elsewhere = cluster.model
+            self._exits.push_async_callback(cluster.close)
 
     def start_step(self, iteration: int | None, reuse: bool) -> None:
         """A night's runs belong to one step of it: they are reused only when that step is resumed."""
@@ -72,10 +82,7 @@ class Harness:
         await together(map(self._grade, jobs))
 
     async def close(self) -> None:
-        try:
-            await self.caller.close()
-        finally:
-            await asyncio.to_thread(self.journal.close)
+        await self._exits.aclose()
 
     async def _run(self, job: Job) -> None:
         run, spec = job.run, job.spec

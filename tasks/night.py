@@ -38,7 +38,8 @@ class Night:
         """The current spec's newest graded run of each training case, oldest first."""
         self.checkpoint = Checkpoint(self.history, self.agent_id)
         self.harness = Harness(self.setup, meter, self.state.night_id)
-        self.allowance = Allowance(self.harness, settings.deadline(opening.record.started_at.timestamp()))
+        deadline = meter.parent.deadline if meter.parent else settings.deadline(opening.record.started_at.timestamp())
+        self.allowance = Allowance(self.harness, deadline)
         self.ideas = Ideas(opening, settings, self.harness.caller)
         self.replaying = opening.resumed
         self._step_start = Spend()

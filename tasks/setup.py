@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 
 from nightforge.adapters.target import Target, resolve
@@ -22,6 +23,8 @@ class Setup:
         self.project = Project.around(self.folder)
         self.environment = Environment.load(self.project.root)
         self.spec = Spec.load(self.folder)
+        if settings.dask and not find_spec("prefect_dask"):
+            raise BadInput('--dask needs the extra `dask`. In a clone of Nightforge, run: pip install ".[dask]"')
         self._suite: Suite | None = None
         self._targets: dict[str | None, Target] = {}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from nightforge.tasks.night import Night
 
 MOST_TASKS = 200
 """A task costs about 6 ms, so a larger round is split into this many shards."""
+_FLOWS = ("improve-agent", "evaluate-agent", "iteration")
 finished_task_runs: dict[str, Any] = {}
 """The id of the task run that finished last in this process, under "last"."""
 
@@ -33,6 +35,13 @@ def _note_finished(_task: Any, run: TaskRun, _state: State[Any]) -> None:
     finished_task_runs["last"] = run.id
 
 
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """Hundreds of "Finished in state Completed" lines would bury the night's own."""
+    ours = getattr(record, "task_name", None) in ("propose", "apply", "eval", "grade", "decide")
+    return record.levelno > logging.INFO or not (ours and getattr(record, "flow_name", None) in _FLOWS)
+
+
+logging.getLogger("prefect.task_runs").addFilter(_worth_logging)
 _OPTIONS: dict[str, Any] = {
     "retries": 2,
     "retry_delay_seconds": [1, 5],

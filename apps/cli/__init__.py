@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from nightforge.apps.cli import doctor, evaluate, history, night, start
+from nightforge.apps.cli import doctor, evaluate, history, night, schedule, start
 from nightforge.apps.cli.console import fail
 from nightforge.errors import Interrupted, NightforgeError, Unfinished
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (start, evaluate, night, history, doctor):
+for group in (start, evaluate, night, history, schedule, doctor):
     app.add_typer(group.app)
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import Field
+from importlib import import_module
 from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
@@ -28,8 +30,14 @@ def options_of(settings: type[CallSettings], without: Iterable[str] = ()) -> Cal
     return spread(settings, annotate, without)
 
 
+def flows() -> Any:
+    """`nightforge.flows`, loaded so that Prefect's own lines go to its UI and not to the terminal."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    return import_module("nightforge.flows")
+
+
 def show(*lines: str) -> None:
-    print(printable("\n".join(lines)))
+    print(printable("\n".join(lines)), flush=True)
 
 
 def tell(*lines: str) -> None:

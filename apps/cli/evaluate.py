@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from nightforge.apps.cli.console import Agent, Json, answer, options_of, tell
+from nightforge.apps.cli.console import Agent, Json, answer, flows, options_of, tell
 from nightforge.settings import CallSettings, EvalSettings
 from nightforge.text import one_line
 
@@ -22,7 +22,7 @@ MOST_FAILURES = 20
 
 
 @app.command()
-@options_of(CallSettings, without=("concurrency", "judge", "judge_each"))
+@options_of(CallSettings, without=("concurrency", "judge", "judge_each", "dask"))
 def test(
     agent: Agent = None,
     text: Annotated[str | None, typer.Option(help="The prompt. Default: the first training case's.")] = None,
@@ -58,7 +58,10 @@ def evaluate(
 
     evaluator = Evaluator(agent, EvalSettings(**options))
     tell(*evaluator.setup.warnings)
-    result = asyncio.run(_with_status(evaluator) if sys.stderr.isatty() else evaluator.evaluate())
+    if options["dask"]:
+        result = flows().evaluate_agent(str(evaluator.setup.folder), **options)
+    else:
+        result = asyncio.run(_with_status(evaluator) if sys.stderr.isatty() else evaluator.evaluate())
     answer(as_json, result, *([] if as_json else _failures(evaluator, result)), wording.score_line(result))
     if junit:
         from nightforge.report.junit import render

@@ -1,15 +1,14 @@
-"""run"""
+"""run, orchestrate"""
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
-from nightforge.apps.cli.console import Agent, Json, answer, options_of, progress
-from nightforge.settings import NightSettings
+from nightforge.apps.cli.console import Agent, Json, answer, flows, options_of, progress
+from nightforge.settings import FleetSettings, NightSettings
 
 app = typer.Typer()
 
@@ -27,15 +26,27 @@ def run_night(agent: str | Path | None, as_json: bool, options: dict[str, Any]) 
 
     folder = check_night(agent, NightSettings(**options))
     with progress("connecting to Prefect"):
-        quiet_prefect()
-        from nightforge.flows import improve_agent
-
-        night = improve_agent(str(folder), **options)
+        night = flows().improve_agent(str(folder), **options)
     answer(as_json, night, *wording.summary(night))
     if not night.iterations and night.outcome == "inconclusive":
         raise typer.Exit(3)
 
 
-def quiet_prefect() -> None:
-    """Prefect's own lines go to its UI; the terminal gets the night's. Call it before Prefect is imported."""
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+@app.command()
+@options_of(FleetSettings)
+def orchestrate(
+    agents_root: Annotated[Path, typer.Option(help="The folder that holds the agents.")] = Path(),
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Run a night for every agent in a folder, side by side, callees first."""
+    from nightforge.report import wording
+    from nightforge.tasks.fleet import Fleet
+
+    FleetSettings(**options)
+    root = Fleet(agents_root).root
+    with progress("connecting to Prefect", name_agents=True):
+        fleet = flows().improve_fleet(str(root), **options)
+    answer(as_json, fleet, *wording.fleet_summary(fleet))
+    if fleet.failed:
+        raise typer.Exit(3)

@@ -20,10 +20,12 @@ class Meter:
     def __init__(self, budget: float | None = None, max_calls: int | None = None, parent: Meter | None = None) -> None:
         self.budget = math.inf if budget is None else budget
         self.max_calls = math.inf if max_calls is None else max_calls
+        self.parent = parent
         self.spent, self.calls = 0.0, 0
         self.unpriced = False
         """Whether any call's cost is unknown, so that `spent` is only a part of the bill."""
         self.deadline = math.inf
+        """Only this meter's own calls stop at it."""
         self.hourly_limit = math.inf
         """Calls wait while the last hour's spend is above this."""
         self.stopped: str | None = None
@@ -65,11 +67,9 @@ class Meter:
             self._own_aside, self._calls_aside = money, calls
 
     def carry(self, money: float, calls: int, unpriced: bool) -> None:
-        """Count what was spent before a restart."""
+        """Count what was spent before a restart. A parent carries its own total."""
         with self._lock:
-            for meter in self._chain:
-                meter.spent, meter.calls = meter.spent + money, meter.calls + calls
-                meter.unpriced |= unpriced
+            self.spent, self.calls, self.unpriced = self.spent + money, self.calls + calls, self.unpriced or unpriced
 
     async def reserve(self, worst: float) -> None:
         """Count one call and hold its worst-case cost. Waits for calls in flight; raises Stop if that cannot help."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nightforge.results import Evaluation, Iteration, NightResult
+from nightforge.results import Evaluation, FleetResult, Iteration, NightResult
 from nightforge.text import count, dollars, one_line
 
 STOPS = {
@@ -62,3 +62,16 @@ def score_line(result: Evaluation) -> str:
     extras = [f"{number} {what}" for number, what in ((result.cached, "cached"), (result.errors, "errored")) if number]
     runs = count(len(result.cases), "run") + (f" ({', '.join(extras)})" if extras else "")
     return f"{result.agent_id}: {score} from {runs}; {count(result.calls, 'call')}, cost {dollars(result.cost_usd)}"
+
+
+def fleet_summary(fleet: FleetResult) -> list[str]:
+    return [
+        *(f"{night.agent_id}: {' '.join(summary(night))}" for night in fleet.agents),
+        *(f"{agent_id} could not finish: {one_line(error, 600)}" for agent_id, error in fleet.failed.items()),
+        *(
+            f"{agent_id} calls a changed agent, and now scores {score:.1f}."
+            for agent_id, score in fleet.rescored.items()
+        ),
+        *fleet.notes,
+        f"In all: {count(fleet.calls, 'call')}, cost {dollars(fleet.cost_usd)}.",
+    ]

@@ -128,9 +128,7 @@ class Spec:
     def _yaml(self, name: str) -> dict[str, Any]:
         if name not in self.spans:
             return {}
-        text = self.spans[name].of(self.text)
-        for note in reversed(list(layout.comments(text))):  # blanked, not dropped, so that line numbers hold
-            text = note.swap(text, "\n" * note.of(text).count("\n"))
+        text = layout.blank_comments(self.spans[name].of(self.text))
         text = re.sub(r"^---\s*$", "", CODE_FENCE.sub("", text), flags=re.MULTILINE)
         return load_mapping(text, self._where, self.spans[name].line(self.text))
 

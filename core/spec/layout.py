@@ -59,6 +59,13 @@ def comments(text: str) -> Iterator[Span]:
         yield Span(start, at)
 
 
+def blank_comments(text: str) -> str:
+    """Without the comments, but with every other line still at its number."""
+    for note in reversed(list(comments(text))):
+        text = note.swap(text, "\n" * note.of(text).count("\n"))
+    return text
+
+
 def without_comments(text: str) -> str:
     spans = list(comments(text))
     starts, ends = [0, *(span.end for span in spans)], [*(span.start for span in spans), len(text)]

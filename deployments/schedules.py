@@ -1,0 +1,186 @@
+"""A project's nightly deployments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from prefect import Flow, get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
+from prefect.workers.process import ProcessWorker
+from tzlocal import get_localzone_name
+
+from nightforge.environment import scrub
+from nightforge.errors import BadInput, Unfinished
+from nightforge.files import digest
+from nightforge.flows import improve_agent, improve_fleet
+from nightforge.flows.connection import connected
+from nightforge.settings import FleetSettings, NightSettings
+from nightforge.stores.project import Project
+
+PAGE = 200
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to run, and when."""
+
+    name: str
+    folder: Path
+    settings: NightSettings
+    cron: str
+
+    def __post_init__(self) -> None:
+        try:
+            if len(self.cron.split()) != 5:
+                raise CronSimError("it needs five fields")
+            next(CronSim(self.cron, datetime.now()))
+        except (CronSimError, StopIteration) as error:
+            raise BadInput(
+                f'--cron {self.cron!r} never fires ({error}). For 01:00 each night, write "0 1 * * *".'
+            ) from None
+        if not self.name or set(self.name) & set("/%&><"):
+            raise BadInput(f"--name may hold none of / % & > <, got {self.name!r}")
+        if any(isinstance(value, str) and scrub(value) != value for value in vars(self.settings).values()):
+            raise BadInput("An option holds a key, and Prefect would store it in clear. Write $NAME in its place.")
+
+    @property
+    def flow(self) -> Flow[..., Any]:
+        return improve_fleet if isinstance(self.settings, FleetSettings) else improve_agent
+
+    @property
+    def entrypoint(self) -> str:
+        """Dotted, so that it loads from an installed package."""
+        return f"{self.flow.fn.__module__}.{self.flow.fn.__name__}"
+
+    @property
+    def timezone(self) -> str:
+        return self.settings.timezone or get_localzone_name() or "UTC"
+
+    def parameters(self, project: Project) -> dict[str, Any]:
+        """The folder from the project's root, the budget, the zone, and whatever else is not a default."""
+        place = "agents_root" if isinstance(self.settings, FleetSettings) else "agent"
+        given = {f.name: value for f in fields(self.settings) if (value := getattr(self.settings, f.name)) != f.default}
+        folder = self.folder.relative_to(project.root).as_posix()
+        return {place: folder, **given, "budget": self.settings.budget, "timezone": self.timezone}
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    name: str
+    deployment: str
+    """As `run_deployment` takes it."""
+    cron: str | None
+    timezone: str | None
+    next_run: datetime | None
+    paused: bool
+    work_pool: str | None
+    parameters: Mapping[str, Any]
+
+
+def default_pool(project: Project) -> str:
+    """Each project has its own, so that `nightforge up` runs that project's nights alone."""
+    return f"nightforge-{digest(str(project.root))[:8]}"
+
+
+@contextmanager
+def schedules(project: Project, temporary: bool = True) -> Iterator[Schedules]:
+    """A temporary server shares its database with `nightforge up`, so schedules can be kept while that is stopped."""
+    with connected(project, temporary), get_client(sync_client=True) as client:
+        try:
+            yield Schedules(project, client)
+        except PrefectHTTPStatusError as error:
+            raise Unfinished(f"The Prefect server refused: {scrub(str(error))}") from None
+
+
+class Schedules:
+    def __init__(self, project: Project, client: SyncPrefectClient) -> None:
+        self._project, self._client = project, client
+
+    def add(self, plan: Plan, work_pool: str | None) -> Scheduled:
+        """Add a schedule, or replace this project's of the same name.
+
+        It gets no Prefect concurrency limit, whose lease a crash can hold: the agent's own lock keeps nights apart.
+        """
+        flow_id = self._client.create_flow(plan.flow)
+        for other in self._all():
+            if other.name == plan.name and self._is_ours(other) != (other.flow_id == flow_id):
+                raise BadInput(f"Another project or flow has a schedule named {plan.name}. Choose one with --name.")
+        cron = CronSchedule(cron=plan.cron, timezone=plan.timezone)
+        deployment_id = self._client.create_deployment(
+            flow_id,
+            plan.name,
+            schedules=[DeploymentScheduleCreate(schedule=cron)],
+            parameters=plan.parameters(self._project),
+            parameter_openapi_schema=plan.flow.parameters.model_dump_for_openapi(),
+            description=plan.flow.description,
+            entrypoint=plan.entrypoint,
+            work_pool_name=self.ensure_pool(work_pool or default_pool(self._project)),
+            job_variables={"working_dir": str(self._project.root)},
+            paused=False,
+        )
+        return self._describe(self._client.read_deployment(deployment_id))
+
+    def listed(self) -> list[Scheduled]:
+        return sorted((self._describe(d) for d in self._all() if self._is_ours(d)), key=lambda entry: entry.name)
+
+    def pause(self, name: str, paused: bool) -> None:
+        (self._client.pause_deployment if paused else self._client.resume_deployment)(self._id(name))
+
+    def remove(self, name: str) -> None:
+        self._client.delete_deployment(self._id(name))
+
+    def trigger(self, name: str) -> UUID:
+        return self._client.create_flow_run_from_deployment(self._id(name)).id
+
+    def ensure_pool(self, name: str) -> str:
+        """Made through the API, since Prefect's own command fetches a template from the internet."""
+        try:
+            self._client.read_work_pool(name)
+        except ObjectNotFound:
+            template = ProcessWorker.get_default_base_job_template()
+            self._client.create_work_pool(WorkPoolCreate(name=name, type="process", base_job_template=template))
+        return name
+
+    def _all(self) -> Iterator[DeploymentResponse]:
+        offset = 0
+        while page := self._client.read_deployments(limit=PAGE, offset=offset):
+            yield from page
+            offset += len(page)
+
+    def _is_ours(self, deployment: DeploymentResponse) -> bool:
+        here = (deployment.job_variables or {}).get("working_dir") == str(self._project.root)
+        return here and (deployment.entrypoint or "").startswith("nightforge.")
+
+    def _id(self, name: str) -> UUID:
+        ours = {deployment.name: deployment.id for deployment in self._all() if self._is_ours(deployment)}
+        if name not in ours:
+            raise BadInput(f"This project has no schedule named {name}. It has: {', '.join(sorted(ours)) or 'none'}")
+        return ours[name]
+
+    def _describe(self, deployment: DeploymentResponse) -> Scheduled:
+        active = [entry.schedule for entry in deployment.schedules if entry.active and not deployment.paused]
+        cron = next((e.schedule for e in deployment.schedules if isinstance(e.schedule, CronSchedule)), None)
+        return Scheduled(
+            name=deployment.name,
+            deployment=f"{self._client.read_flow(deployment.flow_id).name}/{deployment.name}",
+            cron=cron.cron if cron else None,
+            timezone=cron.timezone if cron else None,
+            next_run=next(CronSim(cron.cron, datetime.now(ZoneInfo(cron.timezone or "UTC"))))
+            if cron and active
+            else None,
+            paused=not active,
+            work_pool=deployment.work_pool_name,
+            parameters=deployment.parameters,
+        )

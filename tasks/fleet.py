@@ -1,0 +1,84 @@
+"""A fleet's agents, their order, and what is kept between its nights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from datetime import datetime
+from pathlib import Path
+
+from nightforge.errors import BadInput
+from nightforge.files import digest, read_text, shown, write_atomically
+from nightforge.results import NightResult, now
+from nightforge.spec.document import Spec
+from nightforge.stores.history import History
+from nightforge.stores.journal import absorb_orphans
+from nightforge.stores.project import Project, agent_folders
+from nightforge.stores.repo import Repo
+from nightforge.tasks.opening import RESUME_WITHIN
+from nightforge.verse import Verse
+
+
+class Fleet:
+    def __init__(self, agents_root: str | Path) -> None:
+        self.root = Path(agents_root).resolve()
+        self.project = Project.around(self.root)
+        self.folders: dict[str, Path] = {}
+        """Every agent of the project, in the fleet or not."""
+        self.unreadable: dict[str, str] = {}
+        members = agent_folders(self.root)
+        if not members:
+            raise BadInput(f"No folder under {shown(self.root)} has an AGENT.md. Check --agents-root.")
+        self._repo, self.history = Repo(self.project), History(self.project)
+        for folder in dict.fromkeys([*members, *agent_folders(self.project.root)]):
+            self._add(folder, folder in members)
+        self.members = [agent_id for agent_id, folder in self.folders.items() if folder in members]
+        self._verse = Verse.find(self.root, self.project.root)
+        if self.unreadable:  # their ids cannot be known, and must not stop the others
+            self._verse.listed |= self._verse.named
+        self.callees = self._verse.callees(self.folders)
+        self._name = f"fleet-{digest(str(self.root))[:8]}"
+        self._started = self.project.state("nights") / f"{self._name}.started"
+
+    def running(self) -> AbstractContextManager[None]:
+        return self.project.exclusively(self._name, f"The fleet in {shown(self.root)} is already running.")
+
+    def begin(self) -> datetime:
+        """When this fleet's night started: earlier, if it was cut short and this is its resumption."""
+        absorb_orphans(self.history)
+        if (
+            self._started.exists()
+            and now() - (start := datetime.fromisoformat(read_text(self._started))) < RESUME_WITHIN
+        ):
+            return start
+        write_atomically(self._started, (start := now()).isoformat().encode())
+        return start
+
+    def finished_since(self, start: datetime, agent_id: str) -> NightResult | None:
+        nights = self.history.nights(agent_id)
+        return next((n.result for n in reversed(nights) if n.ended_at and n.ended_at >= start), None)
+
+    def end(self, scores: Mapping[str, float]) -> list[str]:
+        """Commit these scores to AGENT_VERSE.md. Returns what the owner should know."""
+        repo, path, notes = self._repo, self._verse.path, []
+        with repo.writing():
+            if path.exists() and scores:
+                text, branch, head = read_text(path), repo.branch(), repo.tip("HEAD")
+                scored = Verse(path, text).with_scores(scores)
+                if scored != text and (repo.changed([path]) or not branch or not head):
+                    notes.append(f"{shown(path)} has uncommitted changes or no branch, so its scores were left alone.")
+                elif scored != text and branch and head:
+                    commit = repo.build([head], {path: scored}, "Update the scores in AGENT_VERSE.md\n")
+                    repo.land(branch, commit, head, {path: scored})
+        self._started.unlink(missing_ok=True)
+        return notes
+
+    def _add(self, folder: Path, member: bool) -> None:
+        try:
+            agent_id = Spec.load(folder).agent_id
+        except BadInput as error:
+            if member:
+                self.unreadable[shown(folder)] = str(error)
+            return
+        if (twin := self.folders.setdefault(agent_id, folder)) != folder and member:
+            raise BadInput(f"{shown(twin)} and {shown(folder)} both have the agent_id {agent_id}. Change one of them.")
