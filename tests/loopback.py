@@ -1,0 +1,89 @@
+"""A scripted model server on loopback that speaks both wire formats to the real SDKs."""
+
+import asyncio
+import json
+import re
+from dataclasses import dataclass, field
+
+from server import REPLIES, Arena, _texts
+from world import World
+
+
+@dataclass
+class Raw:
+    """An HTTP answer in place of a model's reply."""
+
+    status: int
+    body: object = field(default_factory=lambda: {"type": "error", "error": {"type": "api_error", "message": "oops"}})
+
+
+class Cut(str):
+    """A reply that ran into its token limit."""
+
+
+def obedient(system, prompt):
+    """Says each word that a rule tells it to, unless another rule forbids it."""
+    words = [w for w in re.findall(r"Say (\w+)", system) if f"Never say {w}" not in system]
+    return " ".join(["Reply:", *words])
+
+
+def approving(request):
+    numbers = re.findall(r"^(\d+)\. ", _texts(request["messages"])[-1].rpartition("Statements:")[2], re.MULTILINE)
+    return json.dumps({n: {"reason": "It does.", "passed": True} for n in numbers})
+
+
+def rule(text, **more):
+    return {"section": "CONSTRAINTS", "op": "add", "text": f"- {text}", "diagnosis": "A rule is missing.", **more}
+
+
+class Models(Arena):
+    """`agent`, `judge` and `edits` script the three roles. Once `edits` runs out, every proposal is a placebo."""
+
+    def __init__(self):
+        super().__init__(World(0))
+        self.agent, self.judge, self.edits = obedient, approving, []
+        self.requests = {"agent": [], "judge": [], "proposer": []}
+        self.billed_output = 200
+        self._placebos = 0
+
+    @property
+    def calls(self):
+        return sum(map(len, self.requests.values()))
+
+    @property
+    def sonnet_bill(self):
+        return (3 * self.input_tokens + 15 * self.output_tokens) / 1e6
+
+    def prompts(self):
+        return [_texts(request["messages"])[-1] for request in self.requests["agent"]]
+
+    def _next_edit(self):
+        self._placebos += not self.edits
+        edit = self.edits.pop(0) if self.edits else rule(f"Keep in mind point {self._placebos}.")
+        return edit() if callable(edit) else edit
+
+    async def _route(self, path, body):
+        request = json.loads(body)
+        if path == "/propose":
+            self.requests["proposer"].append(request)
+            return 200, self._next_edit()
+        *earlier, prompt = _texts([request.get("system"), request["messages"]])
+        system = "\n".join(earlier)
+        role = {"You grade o": "judge", "You improve": "proposer"}.get(system[:11], "agent")
+        self.requests[role].append(request)
+        script = {"agent": lambda: self.agent(system, prompt), "judge": lambda: self.judge(request)}
+        text = script.get(role, self._next_edit)()
+        if isinstance(text, Raw):
+            return text.status, text.body
+        limit = request.get("max_tokens") or request["max_completion_tokens"]
+        used = (len(system) + len(prompt)) // 4, min(self.billed_output, limit)
+        self.input_tokens, self.output_tokens = self.input_tokens + used[0], self.output_tokens + used[1]
+        self._in_flight += 1
+        self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
+        await asyncio.sleep(self.latency)
+        self._in_flight -= 1
+        reply = REPLIES[path](text if isinstance(text, str) else json.dumps(text), *used)
+        if isinstance(text, Cut):
+            reply["stop_reason"] = "max_tokens"
+            reply.get("choices", [{}])[0]["finish_reason"] = "length"
+        return 200, reply

@@ -1,0 +1,44 @@
+"""The package as users get it: built, installed elsewhere, and run with no Prefect server."""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+from loopback import rule
+
+ROOT = Path(__file__).parents[1]
+SOURCES = ("core", "adapters", "agents", "apps", "deployments", "flows", "stores", "tasks")
+
+
+def test_a_wheel_runs_a_night_beside_the_users_own_flows_and_every_task_run_is_kept(project, models, tmp_path_factory):
+    source, site, home = (tmp_path_factory.mktemp(name) for name in ("source", "site", "home"))
+    for name in SOURCES:
+        shutil.copytree(ROOT / name, source / name)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", site, source], check=True)
+    (project.root / "flows").mkdir()
+    for name in ("flows/__init__.py", "tasks.py"):
+        (project.root / name).write_text("raise SystemExit('the user\\'s own module was imported')")
+    project.commit()
+
+    models.edits = [rule("Say alpha.")]
+    script = (
+        "from nightforge import flows; print(flows.__file__);"
+        "print(flows.improve_agent('agents/bot', max_iterations=1).model_dump_json())"
+    )
+    env = os.environ | {"PYTHONPATH": str(site), "PREFECT_HOME": str(home)}
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, check=True)
+    where, night = done.stdout.splitlines()
+    assert where.startswith(str(site)) and json.loads(night)["commits"] == 1 and done.stderr == ""
+    assert all(
+        (site / "nightforge" / name).exists() for name in ("agents/demo/evals/evals.json", "report/report.html.jinja")
+    )
+    with sqlite3.connect(home / "prefect.db") as database:
+        states = database.execute("SELECT state_type, count(*) FROM task_run WHERE name LIKE 'eval%' GROUP BY 1")
+        assert states.fetchall() == [("COMPLETED", len(models.requests["agent"]))]
