@@ -1,96 +1,202 @@
-"""Decides which edits to keep: a paired test of the candidate against the current spec."""
+"""The gate: keeps track of the current spec through a night, and decides which edits replace it."""
 
 from __future__ import annotations
 
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 
-from nightforge.gate.evidence import Check, Evidence, Observation, Round
+import numpy as np
 
-NEEDED = 50.0
+from nightforge.gate.evidence import Check, Evidence, Observation
+from nightforge.gate.night import OUTAGE, SHORTLIST, WHOLE_PASS, Night
+from nightforge.gate.policy import Account
+from nightforge.gate.record import SAME_REPEATS, Record, Repeats
+from nightforge.gate.scenarios import HARMFUL
+from nightforge.gate.trial import Trial
 
-
-class Trial:
-    """One candidate's test."""
-
-    def __init__(self, gate: Gate, targets: Sequence[str], cheaper: bool) -> None:
-        self.gate, self.cheaper, self.runs = gate, cheaper, 0
-        self.waiting = sorted(gate.cases, key=lambda c: not any(k.id in targets for k in gate.cases[c]))
-        self.seen: dict[str, list[bool]] = {}
-
-    def next_round(self, runs_left: int) -> Round:
-        size = max(0, min(runs_left, max(8, self.gate.width)))
-        if len(self.seen) >= 8 and not self.flips()[0] and not self.cheaper:
-            return Round()
-        batch, self.waiting = self.waiting[:size], self.waiting[size:]
-        return Round([], batch)
-
-    def observe(self, current: Sequence[Observation], candidate: Sequence[Observation]) -> None:
-        self.runs += len(current) + len(candidate)
-        self.seen |= {o.case: list(o.passed) for o in candidate if o.passed is not None}
-
-    def flips(self) -> tuple[int, int]:
-        moves = [sum(new) - sum(self.gate.seen.get(case) or new) for case, new in self.seen.items()]
-        return sum(m > 0 for m in moves), sum(m < 0 for m in moves)
+BASELINE = 36  # runs in the smallest baseline, at one check a case; fewer when cases have more
+RECHECK = 5  # runs of the current spec after a candidate that looked worse everywhere
+PROBES = 12  # repeats spent on making sure that an agent is deterministic
+CLEAN_RUNS = 30  # runs without a failure before an agent that may be noisy is called perfect
+FAILING = 0.65  # checks estimated to pass less often than this are shown to the proposer
+ENOUGH_CASES = 24
 
 
 class Gate:
-    """One night's knowledge of the current spec."""
+    """Synchronous, free of I/O, and deterministic given its seed and what it observes.
+
+    `deterministic` says that repeats are known to be identical; otherwise the gate finds out.
+    `width` is how many runs are cheap to do at once.
+    """
 
     def __init__(
         self, cases: Mapping[str, Sequence[Check]], seed: int, deterministic: bool = False, width: int = 1
     ) -> None:
-        self.cases, self.deterministic, self.width = cases, deterministic, width
-        self.seen: dict[str, list[bool]] = {}
+        self._night = Night(cases, seed, deterministic, width)
+        self._due = 0  # runs of the current spec that the last trial called for
+        self._refreshed = 0  # runs since that trial
+        self._errors = 0  # of those, in a row
 
     def refresh(self, runs_left: int) -> list[str]:
-        return [case for case in self.cases if case not in self.seen][: max(0, runs_left)]
+        """Cases to run with the current spec before the next proposal. Call it until it returns none."""
+        if self._errors >= 3 * OUTAGE or not self._night.order:
+            return []
+        return (self._baseline(runs_left) or self._recheck() or self._probe() or self._search())[: max(0, runs_left)]
 
     def observe(self, observations: Sequence[Observation]) -> None:
-        self.seen |= {o.case: list(o.passed or ()) for o in observations}
-
-    def _verdicts(self) -> list[tuple[Check, bool]]:
-        return [pair for case, passed in self.seen.items() for pair in zip(self.cases[case], passed, strict=False)]
+        """Take in runs of the current spec."""
+        self._night.observe(observations)
+        self._refreshed += len(observations)
+        for run in observations:
+            self._errors = self._errors + 1 if run.passed is None else 0
 
     def score(self) -> float:
-        verdicts = self._verdicts()
-        return 100 * sum(c.weight for c, ok in verdicts if ok) / (sum(c.weight for c, _ in verdicts) or 1)
+        """The current spec's score, from 0 to 100: as observed where the agent is deterministic, else estimated."""
+        night, current = self._night, self._night.current
+        if not current.runs:
+            return 0.0
+        if self.perfect():
+            return 100.0
+        rates = night.belief.estimate().rate.copy()
+        weights = night.layout.weights.copy()
+        for case in current.runs if night.repeats.deterministic else ():
+            rates[night.layout.rows[case]] = current.rates(case)
+        for case in current.errors.keys() - current.runs.keys():  # not graded, so not part of the score
+            weights[night.layout.rows[case]] = 0
+        return float(100 * (weights @ rates) / weights.sum())
 
     def perfect(self) -> bool:
-        return all(self.seen.get(case) and all(self.seen[case]) for case in self.cases)
+        """Whether every case passes everything, beyond luck."""
+        night, laps = self._night, self._laps()
+        return bool(night.order) and all(night.current.count(case) >= laps for case in night.order) and self._clean()
 
     def pass_rates(self) -> dict[str, float]:
-        return {check.id: 0.0 for check, ok in self._verdicts() if not ok}
+        """The estimated pass rates of the checks that are worth showing to the proposer, by id."""
+        return {self._night.layout.checks[row].id: rate for row, rate in self._failing().items()}
 
     def trial(self, targets: Sequence[str], cheaper: bool = False) -> Trial:
-        return Trial(self, targets, cheaper)
+        """Start testing an edit that aims at some checks. A cheaper edit need only hold the score."""
+        return Trial(self._night, self._failing(), targets, cheaper)
 
     def conclude(self, trial: Trial) -> Evidence:
-        up, down = trial.flips()
-        odds = math.exp(min(700, up * math.log(1.8) + down * math.log(0.2)))
-        broken = [
-            check.id
-            for case, new in trial.seen.items()
-            for check, was, now in zip(self.cases[case], self.seen.get(case, ()), new, strict=False)
-            if check.guard and was and not now
-        ]
-        complete = len(trial.seen) == len(self.cases)
-        accepted = complete and not broken and (odds >= NEEDED or (trial.cheaper and not down))
-        reason = f"guard {broken[0]} got worse" if broken else "better" if accepted else "no clear gain"
-        before, seen = self.score(), self.seen
-        self.seen = seen | trial.seen
-        gain = self.score() - before
-        if not accepted:
-            self.seen = seen
-        promising = not accepted and complete and up > 0 and not down and self.too_small() is not None
-        return Evidence(accepted, reason, gain, trial.runs, odds, NEEDED, promising)
+        """Decide. An accepted candidate becomes the current spec."""
+        night, evidence, weighing = self._night, trial.evidence(), trial.weighing
+        night.account.settle(evidence.odds, proven=evidence.accepted and not trial.holding)
+        if evidence.accepted:
+            if trial.holding:
+                night.account.spend_margin(*trial.holding.change())
+            trial.comparison.adopt(weighing)
+            night.current = trial.candidate
+        else:
+            trial.comparison.discard(weighing)
+        for kind, chance in weighing.kinds.items():
+            night.kinds[kind] += chance
+        night.current.forgive()
+        night.seen.update(trial.candidate.runs)
+        night.trials += 1
+        self._due = round(RECHECK * float(weighing.effects[:, HARMFUL].sum(axis=1).mean()))
+        self._refreshed = self._errors = 0
+        return evidence
 
     def too_small(self) -> int | None:
-        return 20 if self.deterministic and len(self.cases) < 8 else None
+        """About how many training cases would do, if this suite cannot prove an ordinary edit."""
+        return ENOUGH_CASES if self._night.too_small else None
 
     def snapshot(self) -> str:
-        return json.dumps(self.seen)
+        """The gate's state between trials, as JSON."""
+        night = self._night
+        return json.dumps(
+            {
+                "belief": night.belief.dump(),
+                "current": vars(night.current),
+                "repeats": asdict(night.repeats),
+                "account": asdict(night.account),
+                "kinds": night.kinds,
+                "seen": sorted(night.seen),
+                "counters": [night.trials, self._due, self._refreshed, self._errors],
+            }
+        )
 
     def restore(self, text: str) -> None:
-        self.seen = json.loads(text)
+        """Resume from the snapshot of a gate with the same cases and seed."""
+        night, state = self._night, json.loads(text)
+        night.belief.load(state["belief"])
+        night.current = Record(**state["current"])
+        night.repeats = Repeats(**state["repeats"])
+        night.account = Account(**state["account"])
+        night.kinds, night.seen = state["kinds"], set(state["seen"])
+        night.trials, self._due, self._refreshed, self._errors = state["counters"]
+
+    def _baseline(self, runs_left: int) -> list[str]:
+        """The whole suite if the agent is deterministic and that is affordable; else a sample, once."""
+        night, current = self._night, self._night.current
+        if night.affords_whole_pass(len(current.runs) + runs_left // 2):
+            return night.unrun(current)
+        if night.trials and current.runs:
+            return []
+        least = BASELINE / math.sqrt(len(night.layout.checks) / len(night.order))
+        size = int(min(max(least, (runs_left + self._refreshed) / 25), WHOLE_PASS))
+        due = size - len(current.runs)
+        return night.unrun(current)[: max(due, night.width)] if due > 0 else []
+
+    def _recheck(self) -> list[str]:
+        """Candidates that look worse may mean that the current spec is overrated."""
+        night, current = self._night, self._night.current
+        due = self._due - self._refreshed
+        if due <= 0:
+            return []
+        cases = [case for case in night.order[:SHORTLIST] if not current.broken(case)]
+        cases = [case for case in cases if not (night.repeats.deterministic and case in current.runs)]
+        cases.sort(key=lambda case: (case in night.seen, current.count(case)))
+        return cases[: max(due, night.width)]
+
+    def _probe(self) -> list[str]:
+        """Repeats that show whether the agent is deterministic. Failing cases are the likeliest to vary."""
+        night, repeats, current = self._night, self._night.repeats, self._night.current
+        due = (PROBES if night.too_small else min(SAME_REPEATS + night.trials, PROBES)) - repeats.made
+        if repeats.known_deterministic or repeats.differed or due <= 0:
+            return []
+        cases = [case for case in current.runs if not current.broken(case)]
+        cases.sort(key=lambda case: (current.count(case), min(current.passes[case])))
+        return (cases * due)[: due if repeats.made else 1]
+
+    def _search(self) -> list[str]:
+        """While nothing fails, go on through the suite, the likeliest failures first."""
+        night, current = self._night, self._night.current
+        if not self._clean():
+            return []
+        rates, laps = night.belief.estimate().rate.tolist(), self._laps()
+        waiting = [case for case in night.order if current.count(case) < laps and not current.broken(case)]
+        waiting.sort(key=lambda case: (current.count(case), min(rates[row] for row in night.layout.rows[case])))
+        return waiting[: max(3, night.width, self._refreshed)]
+
+    def _laps(self) -> int:
+        """Clean runs of each case that make the suite perfect."""
+        repeats = self._night.repeats
+        if repeats.known_deterministic:
+            return 1
+        return max(1 if repeats.deterministic else 2, math.ceil(CLEAN_RUNS / max(1, len(self._night.order))))
+
+    def _clean(self) -> bool:
+        """Whether the current spec has yet to fail a check."""
+        current = self._night.current
+        return all(min(current.passes[case]) == runs for case, runs in current.runs.items())
+
+    def _failing(self) -> dict[int, float]:
+        """Checks that seem weak, or else those that have failed at all: their rows and pass rates."""
+        night, current, layout = self._night, self._night.current, self._night.layout
+        spotless = {
+            row: passes == runs
+            for case, runs in current.runs.items()
+            for row, passes in zip(layout.rows[case].tolist(), current.passes[case], strict=True)
+        }
+        failed = sorted(row for row, passed in spotless.items() if not passed)
+        if not failed or (night.repeats.deterministic and not night.unrun(current)):
+            return dict.fromkeys(failed, 0.0)
+        rates = night.belief.estimate().rate
+        weak = [row for row in np.flatnonzero(rates < FAILING).tolist() if layout.case_of[row] in night.seen]
+        if night.repeats.deterministic:
+            weak = [row for row in weak if not spotless.get(row)]
+        return {row: float(rates[row]) for row in weak or failed}

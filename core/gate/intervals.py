@@ -30,7 +30,7 @@ def gain_interval(cases: Sequence[tuple[float, float, float]]) -> tuple[float, f
     if len(changes) < 2:
         return -100.0, 100.0
     gain, variance, n = _moments(changes)
-    half = _t(len(changes) - 1) * math.sqrt(_floored(variance, n) / n)
+    half = t_quantile(len(changes) - 1) * math.sqrt(_floored(variance, n) / n)
     return 100 * max(-1.0, gain - half), 100 * min(1.0, gain + half)
 
 
@@ -60,11 +60,11 @@ def _moments(values: Sequence[tuple[float, float]]) -> tuple[float, float, float
 
 
 def _floored(variance: float, n: float) -> float:
-    """Equal differences do not show that all are equal: allow for one case in n that moves by half."""
-    return max(variance, 0.25 / n)
+    """Equal differences do not show that all are equal: allow for one case in n that moves by a third."""
+    return max(variance, 1 / 9 / n)
 
 
-def _t(freedom: int) -> float:
+def t_quantile(freedom: int) -> float:
     """Student's 97.5% quantile: exact for 1 and 2 degrees of freedom, then Fisher's expansion."""
     if freedom == 1:
         return math.tan(math.pi * 0.475)

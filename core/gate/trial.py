@@ -1,0 +1,218 @@
+"""One candidate's way through the gate: prove a gain, look for damage, clear the guards."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nightforge.gate import guards
+from nightforge.gate.comparison import Comparison
+from nightforge.gate.evidence import Evidence, Observation, Round
+from nightforge.gate.holding import Holding
+from nightforge.gate.layout import Floats
+from nightforge.gate.night import OUTAGE, SHORTLIST, Night
+from nightforge.gate.planner import Planner
+from nightforge.gate.policy import LOSS_RISK, WORTH_GOING_ON, Effort, round_size, sign_odds
+from nightforge.gate.record import Record
+from nightforge.gate.scenarios import scenarios
+
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Verdict:
+    accepted: bool
+    reason: str
+
+
+class Trial:
+    """Ask `next_round` what to run and pass the results to `observe`, until the round is empty."""
+
+    def __init__(self, night: Night, failing: Mapping[int, float], targets: Sequence[str], cheaper: bool) -> None:
+        layout = night.layout
+        self.night, self.cheaper = night, cheaper
+        self.candidate = Record()
+        self.runs = self.errors = 0
+        self.needed = night.account.needed
+        self.holding: Holding | None = None  # set once a cheaper edit has shown no gain
+
+        rows = np.array(sorted({layout.row[id_] for id_ in targets if id_ in layout.row}), dtype=np.intp)
+        self.comparison = Comparison(night.belief, scenarios(night.belief, failing, rows, night.kinds), rows)
+        self.weighing = self.comparison.weigh()
+        self._rng = random.Random(f"{night.seed} {night.trials}")
+        self._aimed = list(dict.fromkeys(layout.case_of[row] for row in rows))
+        self._cases = list(dict.fromkeys(self._aimed[:SHORTLIST] + night.order[:SHORTLIST]))
+        self._planner = Planner(self.comparison, self._cases, night.current, self.candidate, self._rng)
+        self._effort = Effort.affordable(0, 0)
+        self._whole_pass = False
+        self._proven_at = self._runs_left = 0
+        self._verdict: Verdict | None = None
+
+    def next_round(self, runs_left: int) -> Round:
+        """The runs to make now; none once the trial is decided or nothing more can be afforded."""
+        night, self._runs_left = self.night, max(0, runs_left)
+        if not self.runs:
+            self._effort = Effort.affordable(runs_left, float(night.layout.points @ night.belief.estimate().rate))
+            self._whole_pass = night.affords_whole_pass(runs_left)
+        step = self._verdict or self._step()
+        if isinstance(step, Verdict):
+            self._verdict = step
+            return Round()
+        candidate = step.candidate[: self._runs_left]
+        return Round(step.current[: self._runs_left - len(candidate)], candidate)
+
+    def observe(self, current: Sequence[Observation], candidate: Sequence[Observation]) -> None:
+        """Take in the results of a round."""
+        night, runs = self.night, [*current, *candidate]
+        if not runs:
+            return
+        self.runs += len(runs)
+        self.errors += sum(run.passed is None for run in runs)
+        night.observe(current)
+        for run in candidate:
+            worth = self.candidate.add(run, night.repeats)
+            if run.passed is not None:
+                self.comparison.add(night.layout.rows[run.case], np.array(run.passed, dtype=float), worth)
+        if self.holding:
+            self.holding.observe(current, candidate)
+        self.comparison.update(np.concatenate([night.layout.rows[run.case] for run in runs]))
+        self.weighing = self.comparison.weigh()
+
+    def evidence(self) -> Evidence:
+        """The decision as it stands: a rejection, unless the evidence is complete."""
+        step = self._verdict or self._step()
+        verdict = step if isinstance(step, Verdict) else Verdict(False, "stopped before the evidence was complete")
+        gain, promising = self.weighing.gain, False
+        if self.holding and self.holding.pairs:
+            gain = self.holding.change()[0]
+        if (exact := self._exact_changes()) is not None:
+            gain = float(exact.sum())
+            promising = not verdict.accepted and bool(exact.min() >= 0) and (gain > 0 or self.cheaper)
+        reason = "looks good, but the suite is too small to prove it" if promising else verdict.reason
+        return Evidence(verdict.accepted, reason, gain, self.runs, self._odds(), self.needed, promising)
+
+    def _step(self) -> Round | Verdict:
+        if refusal := self._refuse_errors():
+            return refusal
+        step = self._hold(self.holding) if self.holding else self._prove()
+        if isinstance(step, Verdict) and step.accepted:
+            return self._retry_errors() or self._clear_guards() or step
+        if isinstance(step, Verdict) and self.cheaper and not self.holding:
+            cases = self._rng.sample(self.night.order, len(self.night.order))
+            self.holding = Holding(self.night.layout, cases, self.night.current, self.candidate, self._noisy)
+            return self._step()
+        return step
+
+    def _odds(self) -> float:
+        odds = self.weighing.odds
+        if self._noisy:
+            return odds
+        if self._whole_pass:  # half of the stake is on the plain count of cases won and lost
+            odds = (odds + (0 if self._rest_of_pass() else sign_odds(*self._won_and_lost()))) / 2
+        # A case that cannot be repeated is worth one toss of a coin at most.
+        return min(odds, 2.0 ** min(len(self.night.order), 64))
+
+    def _prove(self) -> Round | Verdict:
+        if self._odds() >= self.needed:
+            return self._look_for_damage()
+        if not self._noisy:
+            won, lost = self._won_and_lost()
+            hopeful = (self.night.too_small and not lost) or (self._whole_pass and won >= 3 + 2 * lost)
+            if hopeful and (rest := self._rest_of_pass()):
+                return rest
+        outlook = self._planner.outlook(self.weighing, self.needed, self._effort.price)
+        if outlook >= WORTH_GOING_ON or not self.candidate.runs:
+            runs = self._planner.for_gain(self.weighing, self._size, self._noisy)
+            if runs and self.runs < self._effort.most_runs:
+                return runs
+        if self._odds() > 1:
+            return Verdict(False, "too little evidence of a gain")
+        return Verdict(False, "no gain on its targets" if self._aimed else "no gain")
+
+    def _look_for_damage(self) -> Round | Verdict:
+        better, losing = Verdict(True, "better"), Verdict(False, "it may lose as much elsewhere as it gains")
+        if (exact := self._exact_changes()) is not None:
+            return better if exact.sum() > ROUNDING else losing
+        risk, look = self.weighing.risk, self._effort.look
+        if risk > 1 - LOSS_RISK:
+            return losing
+        if self._whole_pass and (rest := self._rest_of_pass()):
+            return rest
+        self._proven_at = self._proven_at or self.runs
+        doubtful = risk > LOSS_RISK and self.runs < self._proven_at + 2 * look
+        unseen = min(look, len(self._cases)) - len(self.candidate.runs.keys() | self.candidate.errors)
+        size = max(unseen, self._size if doubtful else self.night.width)
+        if (doubtful or unseen > 0) and (cases := self._planner.for_damage(size, self._noisy)):
+            return Round([], cases)
+        return losing if risk > LOSS_RISK else better
+
+    def _hold(self, holding: Holding) -> Round | Verdict:
+        margin, size = self.night.account.margin, len(self.night.order)
+        most = size if self._whole_pass else self._effort.most_pairs
+        while not (missing := holding.missing()):
+            if holding.holds(margin) and (holding.pairs >= size or not self._whole_pass):
+                return Verdict(True, "cheaper, and the score holds")
+            if holding.hopeless(margin, most) or not holding.widen(most):
+                return Verdict(False, "cheaper, but the score is not shown to hold")
+        return missing
+
+    def _refuse_errors(self) -> Verdict | None:
+        current, candidate = self.night.current, self.candidate
+        if not current.runs:
+            return Verdict(False, "the current spec has no graded run to compare with")
+        for case in candidate.errors:
+            if candidate.broken(case) and case in current.runs and case not in current.errors:
+                return Verdict(False, f"its runs of case {case} kept erroring")
+        error_prone = candidate.errored >= OUTAGE / 2 and candidate.error_rate > current.error_rate + 0.25
+        if error_prone or self.errors >= max(OUTAGE, self.runs / 2):
+            return Verdict(False, "its runs kept erroring")
+        return None
+
+    def _retry_errors(self) -> Round:
+        """A case may be left out only if the current spec cannot run it either."""
+        current, failed = self.night.current, self.candidate.errors
+        return Round(
+            [case for case in failed if self.candidate.broken(case) and not current.broken(case)],
+            [case for case in failed if not self.candidate.broken(case)],
+        )
+
+    def _clear_guards(self) -> Round | Verdict:
+        night = self.night
+        found = guards.inspect(night.layout, night.guarded, night.current, self.candidate, self._noisy)
+        if isinstance(found, str):
+            return Verdict(False, f"guard {found} got worse")
+        if len(found.current) + len(found.candidate) > self._runs_left:
+            return Verdict(False, "too few runs are left to check its guards")
+        return found
+
+    def _rest_of_pass(self) -> Round:
+        return Round(self.night.unrun(self.night.current), self.night.unrun(self.candidate)[: 2 * self._size])
+
+    def _changes(self) -> list[Floats]:
+        """For each case that both specs have run: the change of each check, in points."""
+        layout, current = self.night.layout, self.night.current
+        return [
+            layout.points[layout.rows[case]] * np.subtract(self.candidate.rates(case), current.rates(case))
+            for case in self.candidate.runs
+            if case in current.runs
+        ]
+
+    def _exact_changes(self) -> Floats | None:
+        """Every check's change, once nothing is left to estimate."""
+        changes = [] if self._noisy else self._changes()
+        return np.concatenate(changes) if len(changes) == len(self.night.order) else None
+
+    def _won_and_lost(self) -> tuple[int, int]:
+        moves = [float(change.sum()) for change in self._changes()]
+        return sum(move > ROUNDING for move in moves), sum(move < -ROUNDING for move in moves)
+
+    @property
+    def _noisy(self) -> bool:
+        return not self.night.repeats.deterministic
+
+    @property
+    def _size(self) -> int:
+        return round_size(self.runs, self.night.width)
