@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from nightforge.errors import BadInput
 class PackedLinear(torch.nn.Module):
     """A linear layer that stores fp16 and computes in fp32. Decoding on a CPU waits on memory, so half is faster."""
 
-    def __init__(self, linear: Any) -> None:
+    def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
         self.bias = None if linear.bias is None else linear.bias.detach().float()
         self._packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.detach().float(), self.bias)
@@ -47,25 +49,28 @@ def load(name: str) -> tuple[PreTrainedModel, TokenizersBackend]:
     tokenizer = _pretrained(AutoTokenizer, name)
     if not tokenizer.chat_template:
         raise BadInput(f"The local model {name} has no chat template. Use its chat or instruct version")
-    model = _pretrained(AutoModelForCausalLM, name, dtype="auto")
+    read = partial(_pretrained, AutoModelForCausalLM, name, dtype="auto")
     if gpu := torch.accelerator.current_accelerator(check_available=True):
-        return model.to(gpu), tokenizer
+        return read().to(gpu), tokenizer
     # Under a mask, transformers would copy grouped keys and values at every step, which CPU kernels do not need.
     os.environ.setdefault("TRANSFORMERS_SDPA_FORCE_GQA", "1")
-    if can_pack():
-        _pack(model)
+    if not can_pack():
+        return read().float(), tokenizer
+    # The checkpoint is mapped into memory, and what was read of it stays there until the model is dropped.
+    # So every second layer comes from a first reading, which lowers the peak by half the checkpoint.
+    packed = _packed(read(), slice(0, None, 2))
+    gc.collect()
+    model = read()
+    for place, layer in (packed | _packed(model, slice(1, None, 2))).items():
+        model.set_submodule(place, layer)
     return model.float(), tokenizer
 
 
-def _pack(model: torch.nn.Module) -> None:
-    """A few layers at a time, so that the model is never whole in fp32. The largest go while memory is emptiest."""
-    sizes = {name: layer.weight.numel() for name, layer in model.named_modules() if type(layer) is torch.nn.Linear}
-
-    def pack(name: str) -> None:
-        model.set_submodule(name, PackedLinear(model.get_submodule(name)))
-
+def _packed(model: torch.nn.Module, share: slice) -> dict[str, PackedLinear]:
+    """A share of the linear layers, converted a few at a time so that the model is never whole in fp32."""
+    layers = [(place, layer) for place, layer in model.named_modules() if type(layer) is torch.nn.Linear][share]
     with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as threads:
-        list(threads.map(pack, sorted(sizes, key=sizes.__getitem__, reverse=True)))
+        return dict(threads.map(lambda named: (named[0], PackedLinear(named[1])), layers))
 
 
 def _pretrained(kind: Any, name: str, **options: Any) -> Any:

@@ -55,6 +55,11 @@ class Demand:
         return self.kind in _WHOLE_REPLY and bool(self.label)
 
     @property
+    def is_one_answer(self) -> bool:
+        """Whether it is a single case's answer, which teaches nothing about any other."""
+        return len(self.group.ids) == 1 and (self.is_whole_reply or self.field is not None)
+
+    @property
     def is_absence(self) -> bool:
         """Whether it asks that something be left out."""
         return self.group.check.startswith("not ") or (self.field is not None and not self.field[1])
@@ -73,7 +78,9 @@ class Demands:
     classes: list[Demand]
     """Rival labels, of which a reply gives one."""
     sometimes: list[Demand]
-    """The rest."""
+    """The rest of what a rule or an example can teach."""
+    lost: float
+    """The weight that all of the failing assertions lose."""
 
     @classmethod
     def of(cls, briefing: Briefing) -> Demands:
@@ -85,13 +92,14 @@ class Demands:
             if demand.label and demand not in always:
                 rivals[demand.field[0] if demand.field else demand.kind].append(demand)
         # An extracted value differs in every case, and a label comes back.
-        families = [family for family in rivals.values() if len(family) > 1]
-        classes = max(families, key=lambda family: sum(len(d.group.ids) - 1 for d in family), default=[])
-        return cls(always, classes, [demand for demand in demands if demand not in always + classes])
+        families = [family for family in rivals.values() if len(family) > 1 and _repeats(family) >= len(family) / 2]
+        classes = max(families, key=_repeats, default=[])
+        sometimes = [demand for demand in demands if demand not in always + classes and not demand.is_one_answer]
+        return cls(always, classes, sometimes, lost(demands))
 
-    @property
-    def lost(self) -> float:
-        return lost([*self.always, *self.classes, *self.sometimes])
+
+def _repeats(family: list[Demand]) -> int:
+    return sum(len(demand.group.ids) - 1 for demand in family)
 
 
 def lost(demands: Iterable[Demand]) -> float:

@@ -82,6 +82,14 @@ def test_a_later_set_shows_only_the_failing_labels():
     assert {example.output for example in parse_examples(edit.text)} == {"mould"}
 
 
+def test_the_answers_to_single_cases_stay_out_of_the_spec():
+    brief = briefing(*(group(f"Says {answer}", "equals", answer, cases=1) for answer in ("Lima", "Oslo", "Accra")))
+    script = Script()
+    edit = propose(brief, script)
+    assert edit.section == EXAMPLES
+    assert not any(answer in f"{edit.text} {script.requests}" for answer in ("Lima", "Oslo", "Accra"))
+
+
 def test_the_seed_decides_the_set():
     brief = briefing(label("mould"), label("keys"), label("noise"))
     assert propose(brief, seed=1) == propose(brief, seed=1) != propose(brief, seed=2)
