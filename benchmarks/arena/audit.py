@@ -50,7 +50,8 @@ def main() -> None:
     seeds = range(args.first_seed, args.first_seed + args.nights)
     results = {s: [r for n in seeds if (r := audit(World(n, SHAPES[s]), args.calls))] for s in args.shapes}
     print(f"{'shape':16}audited  held  width  against t")
-    for shape, audits in (results | {"all": [r for audits in results.values() for r in audits]}).items():
+    results["all"] = [result for audits in results.values() for result in audits]
+    for shape, audits in results.items():
         if audits:
             held, width, t_width = map(mean, zip(*audits, strict=True))
             print(f"{shape:16}{len(audits):7} {held:5.0%} {width:6.1f} {width / t_width:9.2f}x")

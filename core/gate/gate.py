@@ -43,7 +43,8 @@ class Gate:
         """Cases to run with the current spec before the next proposal. Call it until it returns none."""
         if self._errors >= 3 * OUTAGE or not self._night.order:
             return []
-        return (self._baseline(runs_left) or self._recheck() or self._probe() or self._search())[: max(0, runs_left)]
+        cases = self._baseline(runs_left) or self._recheck() or self._probe(runs_left) or self._search()
+        return cases[: max(0, runs_left)]
 
     def observe(self, observations: Sequence[Observation]) -> None:
         """Take in runs of the current spec."""
@@ -152,10 +153,11 @@ class Gate:
         cases.sort(key=lambda case: (case in night.seen, current.count(case)))
         return cases[: max(due, night.width)]
 
-    def _probe(self) -> list[str]:
+    def _probe(self, runs_left: int) -> list[str]:
         """Repeats that show whether the agent is deterministic. Failing cases are the likeliest to vary."""
         night, repeats, current = self._night, self._night.repeats, self._night.current
-        due = (PROBES if night.too_small else min(SAME_REPEATS + night.trials, PROBES)) - repeats.made
+        affordable = max(SAME_REPEATS + night.trials, runs_left // 75)
+        due = (PROBES if night.too_small else min(affordable, PROBES)) - repeats.made
         if repeats.known_deterministic or repeats.differed or due <= 0:
             return []
         cases = [case for case in current.runs if not current.broken(case)]

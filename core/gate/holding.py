@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
 
 from nightforge.gate.evidence import Observation, Round
 from nightforge.gate.layout import Layout
 from nightforge.gate.record import Record, Repeats
 
-Z = NormalDist().inv_cdf(0.95)
+Z = 2.2  # standard errors: stricter than the 1.64 of a single one-sided 5% test, since the result is read repeatedly
 FIRST_PAIRS = 16
 
 
@@ -43,8 +42,8 @@ class Holding:
         return min(change + 1.5 * error, max(change, 0)) - final < -margin
 
     def _allowance(self, error: float, pairs: int) -> float:
-        """Equal results on a few runs do not show that all would be equal: allow for one that moves by half."""
-        return Z * (1 + 1 / min(max(pairs, 1), len(self.cases))) * max(error, 50 / max(pairs, 1))
+        """Equal results on a few runs do not show that all would be equal: allow for one that moves by a third."""
+        return Z * (1 + 1 / min(max(pairs, 1), len(self.cases))) * max(error, 100 / 3 / max(pairs, 1))
 
     def widen(self, most: int) -> bool:
         """Take in more pairs, if there are any."""

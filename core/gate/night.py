@@ -10,7 +10,7 @@ import numpy as np
 from nightforge.gate.belief import Belief
 from nightforge.gate.evidence import Check, Observation
 from nightforge.gate.layout import Layout
-from nightforge.gate.policy import Account
+from nightforge.gate.policy import DETERMINISTIC_RISK, NIGHT_RISK, Account
 from nightforge.gate.record import Record, Repeats
 from nightforge.gate.scenarios import KINDS
 
@@ -30,7 +30,7 @@ class Night:
         self.belief = Belief(self.layout)
         self.current = Record()
         self.repeats = Repeats(deterministic)
-        self.account = Account()
+        self.account = Account(DETERMINISTIC_RISK if deterministic else NIGHT_RISK)
         self.kinds = dict(KINDS)
         self.seen: set[str] = set()  # cases that any spec has run
         self.trials = 0

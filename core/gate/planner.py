@@ -6,6 +6,7 @@ import random
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nightforge.gate.belief import chance
 from nightforge.gate.comparison import Comparison, Weighing
@@ -87,12 +88,23 @@ class Planner:
             current = self._best(self._by_case(relief), self.current, size, repeat)
         return Round(current, candidate)
 
+    def unexposed(self, look: int) -> int:
+        """How many more cases with something to lose the candidate must run, to have run `look` of them."""
+        tried = np.array([case in self.candidate.runs or self.candidate.broken(case) for case in self.cases])
+        exposed = self._exposed()
+        return min(look, int(exposed.sum())) - int((exposed & tried).sum())
+
     def for_damage(self, size: int, repeat: bool) -> list[str]:
-        """Cases with the most to lose, those that the candidate has not run first."""
+        """Cases with something to lose, spread over the suite, those that the candidate has not run first."""
         at_stake = (self.comparison.belief.estimate().rate * self.comparison.layout.points)[self._rows]
         tried = np.array([self.candidate.count(case) for case in self.cases])
-        value = self._by_case(at_stake) * self._luck**4
-        return self._best(value / value.max() / 4.0**tried + (tried == 0), self.candidate, size, repeat)
+        value = self._by_case(at_stake) * self._luck**8
+        first = (tried == 0) & self._exposed()
+        return self._best(value / value.max() / (1 + 3 * tried) + first, self.candidate, size, repeat)
+
+    def _exposed(self) -> NDArray[np.bool_]:
+        """By case: whether it has a check that the current spec is likelier to pass than to fail."""
+        return self._by_case(1.0 * (self.comparison.belief.estimate().rate[self._rows] > 0.5)) > 0
 
     def _by_case(self, values: Floats) -> Floats:
         return np.asarray(np.bincount(self._owner, values) * self._luck)

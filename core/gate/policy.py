@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-NIGHT_RISK = 0.1  # the starting wealth: it bounds the chance of any commit on a night when no edit helps
+NIGHT_RISK = 0.05  # the starting wealth: it bounds the chance of any commit on a night when no edit helps
+DETERMINISTIC_RISK = 0.1  # the same for an agent known to be deterministic, whose evidence no budget can add to
 REWARD = 0.4  # wealth earned by a proven edit
 TOP_STAKE = 0.125  # however rich the night, an edit needs odds of 1 / TOP_STAKE
-LOSS_RISK = 0.2  # the highest chance of a net loss with which a proven edit may pass
+LOSS_RISK = 0.2  # the highest chance of a net loss with which a proven edit may pass; above half of it, look further
 MARGIN = 5.0  # points of loss that a night's cheaper edits, all together, need not rule out
 WORTH_GOING_ON = 0.8  # a trial ends when it is expected to win less than this multiple of its cost
 
@@ -21,7 +22,7 @@ WORTH_GOING_ON = 0.8  # a trial ends when it is expected to win less than this m
 class Account:
     """What the night may still risk."""
 
-    wealth: float = NIGHT_RISK
+    wealth: float
     rejections: int = 0  # since the last proven edit
     margin: float = MARGIN
 
@@ -51,7 +52,7 @@ class Effort:
     price: float  # points that a run would gain if it went to other edits
     most_runs: int  # to prove a gain
     most_pairs: int  # to show that a cheaper edit holds the score
-    look: int  # cases that an edit must have run on before it passes
+    look: int  # cases with something to lose that an edit must have run before it passes
 
     @classmethod
     def affordable(cls, runs_left: int, score: float) -> Effort:
@@ -59,7 +60,7 @@ class Effort:
         return cls(
             price=0.23 * headroom * (400 / _between(300, runs_left, 3000)) ** 0.5,
             most_runs=int(_between(200, runs_left / 8, 300)),
-            most_pairs=int(_between(24, runs_left / 12, 200)),
+            most_pairs=int(_between(24, runs_left / 12, 250)),
             look=int(_between(6, runs_left / 60, 30)),
         )
 

@@ -112,10 +112,10 @@ def side_effects(pools: int) -> tuple[Floats, Floats]:
     odd = min(0.1, 0.3 / pools)
     local, wide = np.eye(len(EFFECTS)), np.eye(len(EFFECTS))
     local[SAME] = _mix({"same": 1 - odd, "broken": 0.7 * odd, "some broken": 0.3 * odd})
-    wide[SAME] = _mix({"same": 0.2, "some broken": 0.7, "broken": 0.1})
+    wide[SAME] = _mix({"same": 0.2, "some broken": 0.55, "broken": 0.25})
     for effect in ("targets fixed", "some targets fixed"):
         wide[EFFECTS.index(effect)] = _mix({"targets traded": 1})
-    return np.array([0.9, 0.1]), np.array([local, wide])
+    return np.array([0.85, 0.15]), np.array([local, wide])
 
 
 def _aim(layout: Layout, failing: Mapping[int, float], targets: Rows) -> tuple[Floats, Floats]:

@@ -44,8 +44,8 @@ class Trial:
         self.weighing = self.comparison.weigh()
         self._rng = random.Random(f"{night.seed} {night.trials}")
         self._aimed = list(dict.fromkeys(layout.case_of[row] for row in rows))
-        self._cases = list(dict.fromkeys(self._aimed[:SHORTLIST] + night.order[:SHORTLIST]))
-        self._planner = Planner(self.comparison, self._cases, night.current, self.candidate, self._rng)
+        cases = list(dict.fromkeys(self._aimed[:SHORTLIST] + night.order[:SHORTLIST]))
+        self._planner = Planner(self.comparison, cases, night.current, self.candidate, self._rng)
         self._effort = Effort.affordable(0, 0)
         self._whole_pass = False
         self._proven_at = self._runs_left = 0
@@ -123,7 +123,8 @@ class Trial:
             hopeful = (self.night.too_small and not lost) or (self._whole_pass and won >= 3 + 2 * lost)
             if hopeful and (rest := self._rest_of_pass()):
                 return rest
-        outlook = self._planner.outlook(self.weighing, self.needed, self._effort.price)
+        price = self._effort.price / (2 if self._whole_pass else 1)  # an acceptance costs a whole pass anyway
+        outlook = self._planner.outlook(self.weighing, self.needed, price)
         if outlook >= WORTH_GOING_ON or not self.candidate.runs:
             runs = self._planner.for_gain(self.weighing, self._size, self._noisy)
             if runs and self.runs < self._effort.most_runs:
@@ -142,8 +143,8 @@ class Trial:
         if self._whole_pass and (rest := self._rest_of_pass()):
             return rest
         self._proven_at = self._proven_at or self.runs
-        doubtful = risk > LOSS_RISK and self.runs < self._proven_at + 2 * look
-        unseen = min(look, len(self._cases)) - len(self.candidate.runs.keys() | self.candidate.errors)
+        doubtful = risk > LOSS_RISK / 2 and self.runs < self._proven_at + 2 * look
+        unseen = self._planner.unexposed(look)
         size = max(unseen, self._size if doubtful else self.night.width)
         if (doubtful or unseen > 0) and (cases := self._planner.for_damage(size, self._noisy)):
             return Round([], cases)

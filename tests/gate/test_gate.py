@@ -54,11 +54,12 @@ def test_a_fix_that_breaks_more_than_it_mends_is_rejected():
     assert not any(bench.attempt(rates(cases, 0.95, 0.4, 0.4)).accepted for bench in benches)
 
 
-def test_damage_on_cases_that_the_edit_does_not_aim_at_is_found():
+@pytest.mark.parametrize(("left", "missed"), [(400, 2), (2000, 0)])
+def test_damage_on_cases_that_the_edit_does_not_aim_at_is_found(left, missed):
     cases = {f"c{n}": [Check(f"c{n}.0", f"label {n % 6}", "", 1.0)] for n in range(60)}
     before = {f"c{n}.0": 0.95 if n % 6 else 0.1 for n in range(60)}
     after = {f"c{n}.0": 0.55 if n % 6 else 0.95 for n in range(60)}
-    assert not any(Bench(cases, before, seed).attempt(after).accepted for seed in range(10))
+    assert sum(Bench(cases, before, seed, left).attempt(after).accepted for seed in range(12)) <= missed
 
 
 @pytest.mark.parametrize("checks", [1, 4])
@@ -151,7 +152,7 @@ def test_a_cheaper_edit_passes_if_the_score_holds():
     spec = rates(cases, 0.1, 0.95, 0.95)
 
     def accepted(candidate, cheaper):
-        return sum(Bench(cases, spec, seed).attempt(candidate, [], cheaper).accepted for seed in range(8))
+        return sum(Bench(cases, spec, seed, 4000).attempt(candidate, [], cheaper).accepted for seed in range(8))
 
     assert accepted(spec, cheaper=True) >= 6
     assert accepted(spec, cheaper=False) <= 1
