@@ -8,7 +8,7 @@ import anthropic
 
 from nightforge.adapters import faults
 from nightforge.adapters.target import Target
-from nightforge.models import Reply, Request, Usage
+from nightforge.models import Message, Reply, Request, ToolCall, Usage
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 
@@ -27,7 +27,9 @@ class AnthropicModel:
             message: Any = await self._client.post("/v1/messages", body=self._body(request), cast_to=object)
             text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
             cut_off = message.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
-            return Reply(text, _usage(message.get("usage")), cut_off)
+            uses = [block for block in message["content"] if block["type"] == "tool_use"]
+            calls = tuple(ToolCall(use["name"], use["input"], id=use["id"]) for use in uses)
+            return Reply(text, _usage(message.get("usage")), cut_off, calls, message["content"])
         except anthropic.APIStatusError as error:
             key_name = self._target.key_name or "api_key_env"
             response = error.response
@@ -44,17 +46,30 @@ class AnthropicModel:
 
     def _body(self, request: Request) -> dict[str, Any]:
         """The cache mark goes at the end of what all cases share. The API takes no temperature."""
-        messages: list[dict[str, Any]] = [{"role": m.role, "content": m.text} for m in request.messages]
+        messages = [turn for message in request.messages for turn in _turns(message)]
         body: dict[str, Any] = {"model": self._target.name, "max_tokens": request.max_tokens, "messages": messages}
         if request.system:
             body["system"] = [{"type": "text", "text": request.system, **_CACHED}]
-        if len(messages) > 1:
+        if request.tools:
+            body["tools"] = [
+                {"name": t.name, "description": t.description, "input_schema": t.schema} for t in request.tools
+            ]
+        if request.messages[-1].tool_calls:
+            messages[-1]["content"][-1] |= _CACHED
+        elif len(messages) > 1 and messages[-2]["content"]:
             messages[-2]["content"] = [{"type": "text", "text": messages[-2]["content"], **_CACHED}]
         if request.schema:
             body["output_config"] = {"format": {"type": "json_schema", "schema": request.schema}}
         if stops := [stop for stop in request.stop if stop.strip()]:  # white space alone is refused
             body["stop_sequences"] = stops
         return body
+
+
+def _turns(message: Message) -> list[dict[str, Any]]:
+    if not message.tool_calls:
+        return [{"role": message.role, "content": message.text}]
+    results = [{"type": "tool_result", "tool_use_id": call.id, "content": call.result} for call in message.tool_calls]
+    return [{"role": "assistant", "content": message.native}, {"role": "user", "content": results}]
 
 
 def _usage(usage: dict[str, Any] | None) -> Usage | None:

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
@@ -59,6 +60,8 @@ class Caller:
         self.dearest_reservation = 0.0
         self.elsewhere: Callable[[Target], Model] | None = None
         """Makes the agent's attempts on other machines. The meter and the retries stay here."""
+        self.exits = AsyncExitStack()
+        """What has to be closed when the calls are over."""
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._models: dict[Target, Model] = {}
         self._needs_room: set[tuple[Target, str]] = set()
@@ -71,11 +74,11 @@ class Caller:
             return self.elsewhere(target)
         if target not in self._models:
             self._models[target] = target.open(self._environment, self._settings.timeout)
+            self.exits.push_async_callback(self._models[target].close)
         return self._models[target]
 
     async def close(self) -> None:
-        for model in self._models.values():
-            await model.close()
+        await self.exits.aclose()
 
     def halt(self, error: NightforgeError) -> NightforgeError:
         """Make every call that has not been sent yet raise this."""
@@ -113,18 +116,22 @@ class Caller:
                 cost, asdict(reply.usage) if reply.usage else {}
             )
 
-        return await self.call(Service(str(target), f"{target.provider} {target.base_url}"), role, worst, attempt)
+        return await self.call(Service(str(target), target.service), role, lambda: worst, attempt)
 
     async def call(
-        self, service: Service, role: str, worst: float | None, attempt: Callable[[], Awaitable[tuple[T, Charge]]]
+        self,
+        service: Service,
+        role: str,
+        worst: Callable[[], float | None],
+        attempt: Callable[[], Awaitable[tuple[T, Charge]]],
     ) -> T:
-        """Make a call, with retries. `worst` is the most that one attempt can cost, or None if that is unknown."""
+        """Make a call, with retries. `worst` gives the most that an attempt can cost, or None if that is unknown."""
         async with self._slots:
             attempts, unanswered, waited = 0, 0, 0.0
             while True:
                 await self._wait(_quiet_until[service.provider] - time.monotonic())
                 try:
-                    result = await self._metered(service, role, worst, attempt)
+                    result = await self._metered(service, role, worst(), attempt)
                 except Transient as error:
                     attempts, unanswered = attempts + 1, unanswered + error.maybe_billed
                     self._failed_attempts[service] += 1
@@ -159,7 +166,7 @@ class Caller:
             status = "done"
             return result
         except NightforgeError as error:
-            if not (isinstance(error, Transient) and error.maybe_billed):
+            if not (isinstance(error, CallFailed) and error.maybe_billed):
                 status, charge = "refused", Charge(0.0, {})
             if not isinstance(error, CallFailed):
                 self.halt(error)

@@ -1,15 +1,18 @@
-"""Chat Completions: OpenAI, and compatible servers such as Ollama, vLLM and llama.cpp."""
+"""Chat Completions: OpenAI, Azure OpenAI, and compatible servers such as Ollama, vLLM and llama.cpp."""
 
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import openai
 
 from nightforge.adapters import faults
 from nightforge.adapters.target import Target
-from nightforge.models import Reply, Request, Usage
+from nightforge.errors import CallFailed
+from nightforge.models import Message, Reply, Request, ToolCall, Usage
+from nightforge.replies import read_object
 
 _OPENAIS_OWN = re.compile(r"gpt-(?!oss)|o\d|chatgpt|ft:")
 
@@ -18,8 +21,11 @@ class OpenAIModel:
     def __init__(self, target: Target, key: str | None, timeout: float) -> None:
         self._target = target
         # A placeholder keeps the SDK from finding a key by itself and sending it to a spec's own address.
-        self._client = openai.AsyncOpenAI(
-            api_key=key or "none", base_url=target.base_url, timeout=timeout, max_retries=0
+        options: dict[str, Any] = {"api_key": key or "none", "timeout": timeout, "max_retries": 0}
+        self._client = (
+            openai.AsyncAzureOpenAI(azure_endpoint=target.base_url, api_version=target.api_version, **options)
+            if target.provider == "azure" and target.base_url
+            else openai.AsyncOpenAI(base_url=target.base_url, **options)
         )
 
     async def complete(self, request: Request) -> Reply:
@@ -27,7 +33,8 @@ class OpenAIModel:
             completion: Any = await self._client.post("/chat/completions", body=self._body(request), cast_to=object)
             choice = completion["choices"][0]
             text = choice["message"].get("content") or choice["message"].get("refusal") or ""
-            return Reply("" + text, _usage(completion.get("usage")), choice.get("finish_reason") == "length")
+            native, cut_off = choice["message"].get("tool_calls") or [], choice.get("finish_reason") == "length"
+            return Reply("" + text, _usage(completion.get("usage")), cut_off, tuple(map(_tool_call, native)), native)
         except openai.APIStatusError as error:
             key_name = self._target.key_name or "api_key_env"
             response = error.response
@@ -45,9 +52,9 @@ class OpenAIModel:
     def _body(self, request: Request) -> dict[str, Any]:
         """Prompt caching is automatic here, since what all cases share comes first."""
         system = [{"role": "system", "content": request.system}] if request.system else []
-        messages = system + [{"role": message.role, "content": message.text} for message in request.messages]
+        messages = system + [turn for message in request.messages for turn in _turns(message)]
         # OpenAI's reasoning models refuse `max_tokens`; some compatible servers ignore its newer name.
-        own = not self._target.base_url or _OPENAIS_OWN.match(self._target.name)
+        own = not self._target.base_url or self._target.provider == "azure" or _OPENAIS_OWN.match(self._target.name)
         body: dict[str, Any] = {"model": self._target.name, "messages": messages}
         body["max_completion_tokens" if own else "max_tokens"] = request.max_tokens
         if request.temperature is not None:
@@ -57,9 +64,26 @@ class OpenAIModel:
                 "type": "json_schema",
                 "json_schema": {"name": "answer", "strict": True, "schema": request.schema},
             }
+        if request.tools:
+            functions = [{"name": t.name, "description": t.description, "parameters": t.schema} for t in request.tools]
+            body["tools"] = [{"type": "function", "function": function} for function in functions]
         if request.stop:
             body["stop"] = list(request.stop[:4])
         return body
+
+
+def _turns(message: Message) -> list[dict[str, Any]]:
+    turn = {"role": message.role, "content": message.text}
+    results = [{"role": "tool", "tool_call_id": call.id, "content": call.result} for call in message.tool_calls]
+    return [turn | {"tool_calls": message.native}, *results] if results else [turn]
+
+
+def _tool_call(call: dict[str, Any]) -> ToolCall:
+    """Arguments that are not a JSON object reach the tool as none, and its complaint goes back to the model."""
+    arguments: dict[str, Any] = {}
+    with suppress(CallFailed):
+        arguments = read_object(Reply(call["function"].get("arguments") or "{}"))
+    return ToolCall(call["function"]["name"], arguments, id=call["id"])
 
 
 def _usage(usage: dict[str, Any] | None) -> Usage | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pydantic import BaseModel, Field, ValidationError
 
 from nightforge.adapters.caller import Caller, Charge, Service
+from nightforge.adapters.estimate import Estimate
 from nightforge.adapters.process import Finished, run_process
 from nightforge.errors import BadInput, CallFailed
 from nightforge.models import Reply
@@ -22,20 +23,18 @@ class _Bill(BaseModel):
 
 
 class CommandProposer:
-    """Its cost is known only afterwards, so each proposal reserves as much as the dearest so far."""
-
     def __init__(self, command: str, caller: Caller, timeout: float) -> None:
-        self._command, self._caller, self._timeout = command, caller, timeout
-        self._dearest = 0.0
+        self._command, self._timeout = command, timeout
+        self._estimate = Estimate(caller, _SERVICE, "proposer", first=0.0)
 
     async def __call__(self, briefing: Briefing) -> Edit:
         async def attempt() -> tuple[Finished, Charge]:
             finished = await run_process(self._command, briefing.model_dump_json(), self._timeout)
             if finished.status in _NOT_RUNNABLE:
                 raise BadInput(f"The proposer command {finished.complaint}. Check --proposer-command.")
-            return finished, Charge(self._cost(finished.stdout), {})
+            return finished, Charge(_cost(finished.stdout), {})
 
-        finished = await self._caller.call(_SERVICE, "proposer", self._dearest, attempt)
+        finished = await self._estimate.call(attempt)
         if finished.status:
             raise CallFailed(f"the proposer command {finished.complaint}")
         try:
@@ -43,10 +42,9 @@ class CommandProposer:
         except ValidationError as error:
             raise CallFailed(f"the proposer command printed no edit: {explain(error)}") from None
 
-    def _cost(self, stdout: str) -> float:
-        try:
-            cost = _Bill.model_validate(read_object(Reply(stdout))).cost_usd or 0.0
-        except (CallFailed, ValidationError):
-            cost = self._dearest
-        self._dearest = max(self._dearest, cost)
-        return cost
+
+def _cost(stdout: str) -> float:
+    try:
+        return _Bill.model_validate(read_object(Reply(stdout))).cost_usd or 0.0
+    except (CallFailed, ValidationError):
+        return 0.0

@@ -11,14 +11,16 @@ from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.models import Model
 from nightforge.money import prices
-from nightforge.spec.config import Endpoint, Price
+from nightforge.spec.config import PROVIDERS, Endpoint, Price
 from nightforge.spec.document import Spec
 
 DEFAULT_MODELS = {
     "anthropic": "claude-sonnet-4-6",
     "openai": "gpt-5.4-mini",
+    "azure": "gpt-5.4-mini",
     "local": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
+AZURE_API_VERSION = "2024-10-21"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Target:
     base_url: str | None = None
     key_name: str | None = None
     price: Price | None = None
+    api_version: str | None = None
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"
@@ -43,6 +46,11 @@ class Target:
     @property
     def identity(self) -> str:
         return f"{self}@{self.base_url or ''}"
+
+    @property
+    def service(self) -> str:
+        """Equal for models that share a rate limit."""
+        return f"{self.provider} {self.base_url}"
 
     def check(self, environment: Environment) -> None:
         """Refuse a model that cannot be called. A server of one's own may need no key."""
@@ -63,7 +71,7 @@ class Target:
             from nightforge.adapters.anthropic_sdk import AnthropicModel
 
             return AnthropicModel(self, key, timeout)
-        if self.provider == "openai":
+        if self.provider in ("openai", "azure"):
             from nightforge.adapters.openai_sdk import OpenAIModel
 
             return OpenAIModel(self, key, timeout)
@@ -74,7 +82,8 @@ class Target:
 
 def resolve(spec: Spec, environment: Environment, written: str | None = None) -> Target:
     """The model that a name stands for beside this spec; without a name, the agent's own."""
-    own_provider, own_name = _split(spec.model or DEFAULT_MODELS[spec.provider], spec.provider)
+    usual = PROVIDERS.get(spec.config.framework) or _guess_provider(spec, environment)
+    own_provider, own_name = _split(spec.model or DEFAULT_MODELS[usual], usual)
     provider, name = _split(written, own_provider) if written else (own_provider, own_name)
     if not name:
         raise BadInput(f"{shown(spec.path)}: the model {written or spec.model!r} has no name after the colon.")
@@ -85,6 +94,12 @@ def resolve(spec: Spec, environment: Environment, written: str | None = None) ->
     if provider == "local":
         folder = spec.path.parent / name
         return Target(provider, str(folder.resolve()) if folder.is_dir() else name, price=price)
+    if provider == "azure":
+        address = config.azure_endpoint or environment.get("AZURE_OPENAI_ENDPOINT")
+        if not address:
+            raise BadInput(f"{shown(spec.path)}: Azure OpenAI needs azure_endpoint. Add it to the front matter.")
+        key_name = endpoint.api_key_env or config.api_key_env or "AZURE_OPENAI_API_KEY"
+        return Target(provider, name, address, key_name, price, config.azure_api_version or AZURE_API_VERSION)
     if not endpoint.base_url and not endpoint.api_key_env and (is_own or name == written):
         endpoint = config
     if endpoint.base_url:  # the provider's key goes to a spec's own address only when the spec asks for it
@@ -93,6 +108,18 @@ def resolve(spec: Spec, environment: Environment, written: str | None = None) ->
     return Target(
         provider, name, environment.get(f"{prefix}_BASE_URL"), endpoint.api_key_env or f"{prefix}_API_KEY", price
     )
+
+
+def keyed_provider(environment: Environment) -> str | None:
+    """The first hosted provider whose key is set."""
+    return next((name for name in ("anthropic", "openai") if environment.get(f"{name.upper()}_API_KEY")), None)
+
+
+def _guess_provider(spec: Spec, environment: Environment) -> str:
+    """For a framework that works with any: by the model's name or, without one, by the key that is set."""
+    if spec.model:
+        return "anthropic" if spec.model.startswith("claude") else "openai"
+    return keyed_provider(environment) or "anthropic"
 
 
 def _split(written: str, default: str) -> tuple[str, str]:

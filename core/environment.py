@@ -35,6 +35,10 @@ class Environment(BaseSettings):
     def __repr__(self) -> str:
         return "Environment()"
 
+    def everything(self) -> dict[str, str]:
+        """For a child process that is the owner's own program."""
+        return {name.upper(): str(value) for name, value in (self.model_extra or {}).items()} | dict(os.environ)
+
     def get(self, name: str) -> str | None:
         return (os.environ.get(name) or (self.model_extra or {}).get(name.lower()) or "").strip() or None
 

@@ -20,14 +20,17 @@ class Unfinished(NightforgeError):
 class CallFailed(NightforgeError):
     """One call gave no usable answer. Other calls may still succeed."""
 
+    def __init__(self, message: str, maybe_billed: bool = False) -> None:
+        super().__init__(message)
+        self.maybe_billed = maybe_billed
+
 
 class Transient(CallFailed):
     """A failure that is worth another try."""
 
     def __init__(self, message: str, retry_after: float | None = None, maybe_billed: bool = False) -> None:
-        super().__init__(message)
+        super().__init__(message, maybe_billed)
         self.retry_after = retry_after
-        self.maybe_billed = maybe_billed
 
 
 class BadEdit(NightforgeError):

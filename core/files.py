@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 from nightforge.errors import BadInput
 
@@ -35,6 +36,20 @@ def read_text(path: Path, limit: int = MEGABYTE) -> str:
         return read_bytes(path, limit).decode()
     except UnicodeDecodeError as error:
         raise not_utf8(path, error) from None
+
+
+def read_json(path: Path, limit: int) -> Any:
+    try:
+        return json.loads(read_bytes(path, limit))
+    except UnicodeDecodeError as error:
+        raise not_utf8(path, error) from None
+    except json.JSONDecodeError as error:
+        raise BadInput(
+            f"{shown(path)}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+            "JSON takes straight double quotes, and no comments or trailing commas."
+        ) from None
+    except (RecursionError, ValueError):
+        raise BadInput(f"{shown(path)}: nested too deeply, or a number is too long. Simplify it.") from None
 
 
 def not_utf8(path: Path, error: UnicodeDecodeError) -> BadInput:

@@ -3,14 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, Protocol
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    result: str = ""
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    schema: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Message:
     role: Literal["user", "assistant"]
     text: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    """What the assistant called in this turn, with the results."""
+    native: Any = None
+    """That turn as its provider sent it, which has to be sent back unchanged."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +45,7 @@ class Request:
     stop: tuple[str, ...] = ()
     prefill: str = ""
     """How the reply starts; its text includes this. Hosted models do not take a prefill and ignore it."""
+    tools: tuple[Tool, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,6 +56,9 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
 
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -43,6 +66,8 @@ class Reply:
     usage: Usage | None = field(default_factory=Usage)
     """None when the server reported none."""
     truncated: bool = False
+    tool_calls: tuple[ToolCall, ...] = ()
+    native: Any = None
 
 
 class Model(Protocol):

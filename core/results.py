@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from nightforge.models import ToolCall
 from nightforge.spec.edit import Edit
 
 Interval = tuple[float, float]
@@ -33,7 +34,12 @@ class Run(BaseModel):
     error: str | None = None
     cost_usd: float | None = 0.0
     seconds: float = 0.0
-    assertions: list[Verdict] = []
+    tool_calls: list[ToolCall] = Field(default_factory=list)
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    assertions: list[Verdict] = Field(default_factory=list)
+    exits: dict[str, tuple[int | None, str]] = Field(default_factory=dict, exclude=True)
+    """For each `command` assertion, its exit status and last words."""
+    similarities: dict[str, float] = Field(default_factory=dict, exclude=True)
 
     @property
     def passed(self) -> tuple[bool, ...] | None:

@@ -26,7 +26,9 @@ class CallSettings:
     concurrency: int = option(16, "Most model calls in flight at once.", 1, 1000)
     timeout: float = option(300.0, "Seconds to wait for one call to a server or a proposer command.", 0.01)
     patience: float = option(30.0, "Seconds of back-off before a failing call is given up.", 0)
-    judge: str | None = option(None, "The judge's model. Default: the suite's grader_model, else the agent's model.")
+    judge: str | None = option(
+        None, "The judge's model, or a panel separated by commas. Default: the suite's, else the agent's."
+    )
     dask: str | None = option(None, "Send the agent's calls from the Dask cluster at this scheduler address.")
     judge_each: bool = option(False, "Make one judge call per assertion instead of one per output.")
 
@@ -51,6 +53,14 @@ class EvalSettings(CallSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class JudgeSettings(CallSettings):
+    repeats: int = option(3, "Times that each output is judged.", 1, 100)
+    cases: int = option(10, "Cases to run for outputs beyond the labelled ones.", 0)
+    draft: bool = option(False, "Add those outputs to evals/labels.json, for you to label.")
+    budget: float = option(15.0, "Hard cap in US dollars.", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class NightSettings(CallSettings):
     max_iterations: int = option(50, "Most edits to try.", 1)
     budget: float = option(15.0, "Hard cap in US dollars.", 0)
@@ -58,7 +68,9 @@ class NightSettings(CallSettings):
     max_calls: int | None = option(None, "Hard cap on agent, judge and proposer calls together.", 1)
     until: str | None = option(None, "Finish by this time of day, such as 06:00.")
     timezone: str | None = option(None, "Time zone of --until and of a schedule, such as Europe/Paris. Default: local.")
-    proposer: str | None = option(None, "The proposer's model. Default: the agent's model.")
+    proposer: str | None = option(
+        None, "The proposer's model, or a coding agent such as claude-code. Default: the agent's model."
+    )
     proposer_style: Literal["auto", "whole", "steps"] = option(
         "auto", "Ask for a whole edit at once, or in small steps. auto takes steps for local models."
     )

@@ -7,15 +7,19 @@ import json
 import re
 from collections import Counter
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from nightforge.cases import Assertion, Case
 from nightforge.errors import BadInput
-from nightforge.files import MEGABYTE, digest, not_utf8, read_bytes, shown
-from nightforge.grading import checks
+from nightforge.files import MEGABYTE, digest, read_bytes, read_json, shown
+from nightforge.grading import checks, probes
 from nightforge.grading.counts import read_count
+from nightforge.models import Message
+from nightforge.templates import fill
 from nightforge.validation import explain
 
 MAX_BYTES = 100 * MEGABYTE
@@ -24,59 +28,33 @@ M = TypeVar("M", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class Assertion:
-    id: str
-    text: str
-    weight: float
-    guard: bool
-    negate: bool
-    test: checks.Test | None
-    """None when a model has to judge it."""
-    check: str
-    """The code check in one line, or "" when there is none with a value."""
-    grader_model: str | None
-
-    @property
-    def statement(self) -> str:
-        """What a passing output does."""
-        return f"NOT: {self.text}" if self.negate and not self.check else self.text
-
-    @property
-    def wording(self) -> str:
-        return " ".join(self.statement.casefold().split()).rstrip(".")
-
-
-@dataclass(frozen=True)
-class Case:
-    id: int | str
-    key: str
-    """Made from the prompt, so that it survives reordering and renumbering."""
-    prompt: str
-    expected_output: str
-    held_out: bool
-    assertions: tuple[Assertion, ...]
-
-    @property
-    def weight(self) -> float:
-        return sum(assertion.weight for assertion in self.assertions)
-
-
-@dataclass(frozen=True)
 class Suite:
     path: Path
     digest: str
     grader_model: str | None
+    embedding_model: str | None
     training: tuple[Case, ...]
     held_out: tuple[Case, ...]
 
     @classmethod
     def load(cls, folder: Path) -> Suite:
         path = folder / "evals" / "evals.json"
-        where, document = shown(path), _read_json(path)
+        if not path.exists():
+            raise BadInput(
+                f"{shown(path)} is missing. Write it, or import one: nightforge init {shown(folder)} --evals FILE"
+            )
+        where, document = shown(path), read_json(path, MAX_BYTES)
         written = _valid(_WrittenSuite, document, where)
-        cases = _Reader(path).cases(written.evals)
+        cases = _Reader(path, written).cases()
         training, held_out = (tuple(case for case in cases if case.held_out == held) for held in (False, True))
-        return cls(path, digest(document), written.grader_model, training, held_out)
+        return cls(
+            path,
+            digest(document, [case.key for case in cases]),
+            written.grader_model,
+            written.embedding_model,
+            training,
+            held_out,
+        )
 
 
 class _Written(BaseModel):
@@ -98,39 +76,60 @@ class _Written(BaseModel):
         return tidy
 
 
+def _panel(names: Any) -> Any:
+    return ",".join(map(str, names)) if isinstance(names, list) else names
+
+
+_Judges = Annotated[str | None, BeforeValidator(_panel)]
+
+
 class _WrittenAssertion(_Written):
     id: str | None = None
-    text: str = ""
+    text: str = Field("", validation_alias=AliasChoices("text", "description", "name"))
     type: str = "binary"
     value: Any = None
+    threshold: float | None = Field(None, ge=-1, le=1)
     weight: float = Field(1.0, gt=0)
     negate: bool = False
     guard: bool = False
-    grader_model: str | None = None
+    grader_model: _Judges = None
+
+
+class _WrittenTurn(_Written):
+    role: Literal["user", "assistant"]
+    content: str
 
 
 class _WrittenCase(_Written):
     id: int | str | None = None
-    prompt: str = Field(pattern=r"\S")
+    prompt: str | None = Field(None, pattern=r"\S")
+    turns: list[Any] = []
+    vars: dict[str, Any] = {}
+    files: list[str] = []
     expected_output: Any = ""
     held_out: bool = False
     assertions: list[Any] = []
+    expectations: list[Any] = []
 
 
 class _WrittenSuite(_Written):
     evals: list[Any] = Field(min_length=1)
-    grader_model: str | None = None
+    prompt: str | None = None
+    vars: dict[str, Any] = {}
+    assertions: list[Any] = []
+    grader_model: _Judges = None
+    embedding_model: str | None = None
 
 
 class _Reader:
-    def __init__(self, path: Path) -> None:
-        self._path, self._where = path, shown(path)
-        self._prompts: Counter[str] = Counter()
+    def __init__(self, path: Path, suite: _WrittenSuite) -> None:
+        self._path, self._where, self._suite = path, shown(path), suite
+        self._given: Counter[str] = Counter()
         self._case_ids: set[str] = set()
         self._assertion_ids: set[str] = set()
 
-    def cases(self, entries: list[Any]) -> list[Case]:
-        written = [_valid(_WrittenCase, entry, self._place(entry, n)) for n, entry in enumerate(entries, 1)]
+    def cases(self) -> list[Case]:
+        written = [_valid(_WrittenCase, entry, self._place(entry, n)) for n, entry in enumerate(self._suite.evals, 1)]
         for case in written:
             if case.id is not None and str(case.id) in self._case_ids:
                 raise BadInput(f"{self._where}: two cases have the id {case.id}. Give each its own.")
@@ -142,57 +141,95 @@ class _Reader:
 
     def _case(self, case: _WrittenCase, number: int) -> Case:
         name = case.id if case.id is not None else f"case-{number}" if str(number) in self._case_ids else number
-        where = f"{self._where}, case {name}"
+        where, variables = f"{self._where}, case {name}", self._suite.vars | case.vars
+        *turns, prompt = self._conversation(case, variables, where)
         expected = case.expected_output if isinstance(case.expected_output, str) else json.dumps(case.expected_output)
-        if not case.assertions and not expected:
+        expected = fill(expected, variables)
+        placed = [(entry, f"{where}, assertion {n}") for n, entry in enumerate(case.assertions + case.expectations, 1)]
+        placed += [(entry, f"{where}, shared assertion {n}") for n, entry in enumerate(self._suite.assertions, 1)]
+        if not placed and not expected:
             raise BadInput(f"{where}: nothing to check. Add `assertions` or an `expected_output`.")
-        entries = case.assertions or ["The output agrees with the expected output"]
-        assertions = tuple(self._assertion(e, name, n, expected, where) for n, e in enumerate(entries, 1))
-        self._prompts[case.prompt] += 1
-        return Case(
-            name, digest(case.prompt, self._prompts[case.prompt]), case.prompt, expected, case.held_out, assertions
+        assertions = tuple(
+            self._assertion(_valid(_WrittenAssertion, _filled(entry, variables), place), name, n, expected, place)
+            for n, (entry, place) in enumerate(placed or [("The output agrees with the expected output", where)], 1)
         )
+        files = tuple(self._file(file, where) for file in case.files)
+        contents = [(file, sha256(read_bytes(path, MAX_BYTES)).hexdigest()) for file, path in files]
+        given = digest(prompt.text, [(turn.role, turn.text) for turn in turns], variables, contents)
+        self._given[given] += 1
+        key = digest(given, self._given[given])
+        return Case(name, key, prompt.text, expected, case.held_out, assertions, tuple(turns), variables, files)
 
-    def _assertion(self, entry: Any, case: int | str, number: int, expected: str, where: str) -> Assertion:
-        where = f"{where}, assertion {number}"
-        written = _valid(_WrittenAssertion, {"text": entry} if isinstance(entry, str) else entry, where)
+    def _conversation(self, case: _WrittenCase, variables: dict[str, Any], where: str) -> list[Message]:
+        entries = [*case.turns, *filter(None, [case.prompt or self._suite.prompt])]
+        turns = [
+            _WrittenTurn.model_construct(role="user", content=entry)
+            if isinstance(entry, str)
+            else _valid(_WrittenTurn, entry, f"{where}, turn {n}")
+            for n, entry in enumerate(entries, 1)
+        ]
+        if not turns or turns[-1].role != "user":
+            raise BadInput(f"{where}: prompt is missing. Add it.")
+        if not case.prompt and (
+            unfilled := re.search(r"\{\{\s*[\w.]+\s*\}\}", fill(turns[-1].content, _blanked(variables)))
+        ):
+            raise BadInput(f"{where}: the prompt has {unfilled[0]}, but `vars` has no such name. Add it.")
+        return [Message(turn.role, fill(turn.content, variables)) for turn in turns]
+
+    def _file(self, written: str, where: str) -> tuple[str, Path]:
+        """Under the agent's folder, or under evals/. One from above those keeps only its name."""
+        name = written.replace("\\", "/")
+        places = (folder / name for folder in (self._path.parent.parent, self._path.parent))
+        if not (path := next((place for place in places if place.is_file()), None)):
+            raise BadInput(f"{where}: there is no file {written}. Give its path from the agent's folder.")
+        return path.name if ".." in Path(name).parts or Path(name).is_absolute() else name, path.resolve()
+
+    def _assertion(
+        self, written: _WrittenAssertion, case: int | str, number: int, expected: str, where: str
+    ) -> Assertion:
         kind, text = re.sub("[ -]", "_", written.type.strip().lower()) or "binary", written.text.strip()
-        test: checks.Test | None = None
-        check = ""
-        if kind in checks.TYPES:
-            value = expected if written.value is None and kind in ("equals", "iequals") else written.value
+        test = read_count(text) if kind == "numeric" else None
+        probe, check = None, ""
+        if kind in (*checks.TYPES, *probes.TYPES):
+            value = expected if written.value is None and kind in ("equals", "iequals", "similar") else written.value
             try:
-                test = checks.build(kind, value, self._path.parent)
+                test = checks.build(kind, value, self._path.parent) if kind in checks.TYPES else None
+                probe = None if test else probes.build(kind, value, written.threshold)
             except ValueError as error:
                 raise BadInput(f"{where}: {kind} {error}") from None
             check = checks.describe(kind, value, written.negate)
         elif kind not in JUDGED:
-            raise BadInput(f"{where}: type must be one of {', '.join((*JUDGED, *checks.TYPES))}, got {written.type!r}")
+            kinds = ", ".join((*JUDGED, *checks.TYPES, *probes.TYPES))
+            raise BadInput(f"{where}: type must be one of {kinds}, got {written.type!r}")
         elif not text:
             raise BadInput(f"{where}: give it a `text` to judge, or a `type` and `value` to check.")
-        elif kind == "numeric":
-            test = read_count(text)
         name = written.id or f"a{case}_{number}"
-        while name in self._assertion_ids:  # ids that restart in each case
+        while name in self._assertion_ids:  # ids that restart in each case, or a shared assertion's
             name = f"{case}.{name}"
         self._assertion_ids.add(name)
-        return Assertion(
-            name, text or check, written.weight, written.guard, written.negate, test, check, written.grader_model
-        )
+        flags = written.weight, written.guard, written.negate
+        return Assertion(name, text or check, *flags, test, probe, check, written.grader_model)
 
 
-def _read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_bytes(path, MAX_BYTES))
-    except UnicodeDecodeError as error:
-        raise not_utf8(path, error) from None
-    except json.JSONDecodeError as error:
-        raise BadInput(
-            f"{shown(path)}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
-            "JSON takes straight double quotes, and no comments or trailing commas."
-        ) from None
-    except (RecursionError, ValueError):
-        raise BadInput(f"{shown(path)}: nested too deeply, or a number is too long. Simplify it.") from None
+def _filled(entry: Any, variables: dict[str, Any]) -> Any:
+    """An assertion with its variables filled in. Code and commands are left alone: a variable must stay text."""
+    entry = {"text": entry} if isinstance(entry, str) else entry
+    if not variables or not isinstance(entry, dict):
+        return entry
+    kind = next((str(value).strip().lower() for key, value in entry.items() if key.lower() == "type"), "")
+
+    def within(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: within(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(within, value))
+        return fill(value, variables, re.escape if kind == "regex" else str) if isinstance(value, str) else value
+
+    return entry if kind in ("python", "command") else within(entry)
+
+
+def _blanked(variables: dict[str, Any]) -> dict[str, Any]:
+    return {name: _blanked(value) if isinstance(value, dict) else "" for name, value in variables.items()}
 
 
 def _valid(model: type[M], values: Any, where: str) -> M:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import reprlib
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,7 +14,7 @@ from ruamel.yaml.error import YAMLError
 
 from nightforge.errors import BadInput
 
-MAX_NESTING = 50
+MAX_NESTING, MAX_NODES = 50, 2_000_000
 
 
 def explain(error: ValidationError) -> str:
@@ -32,8 +34,11 @@ def load_yaml(text: str, where: str, first_line: int = 1) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_NESTING
     try:
-        return yaml.load(text)
-    except (YAMLError, ValueError) as error:
+        loaded = yaml.load(text)
+        if sum(1 for _ in islice(_nodes(loaded), MAX_NODES)) == MAX_NODES:
+            raise ValueError(f"it holds {MAX_NODES:,} values or more once its aliases are followed")
+        return loaded
+    except (YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = first_line + (mark.line if mark else 0)
         problem = getattr(error, "problem", None) or str(error)
@@ -41,6 +46,12 @@ def load_yaml(text: str, where: str, first_line: int = 1) -> Any:
             f"{where}, line {line}: not valid YAML ({problem}). "
             "Indent with spaces, and quote values that hold ':' or '#'."
         ) from None
+
+
+def _nodes(value: Any) -> Iterator[None]:
+    yield None
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _nodes(child)
 
 
 def load_mapping(text: str, where: str, first_line: int = 1) -> dict[str, Any]:

@@ -22,8 +22,8 @@ class Allowance:
         self._deadline, self._start = deadline or math.inf, time.time()
         self._concurrency = setup.settings.concurrency
         training, held_out = setup.suite.training, setup.suite.held_out
-        self._calls_per_run = 1 + sum(map(setup.judge_calls, training)) / len(training)
-        self._calls_per_audit_run = 1 + max(map(setup.judge_calls, held_out), default=0)
+        self._calls_per_run = sum(map(setup.calls_per_run, training)) / len(training)
+        self._calls_per_audit_run = max(map(setup.calls_per_run, held_out), default=1)
         self.repeats = max(1, min(MOST_REPEATS, AUDIT_RUNS // max(1, len(held_out))))
         self._audit_runs = 2 * len(held_out) * self.repeats
         self._runs, self._cost, self._seconds, self._rounds = 0, 0.0, 0.0, 0

@@ -18,7 +18,7 @@ async def audit(night: Night, work: Work) -> Audit | None:
     cases = random.Random(night.state.seed).sample(held_out, min(len(held_out), pairs))
     if not cases:
         return None
-    repeats = 1 if night.gate.deterministic or not changed else min(night.allowance.repeats, pairs // len(cases))
+    repeats = 1 if night.deterministic or not changed else min(night.allowance.repeats, pairs // len(cases))
     before = await night.harness.plan(night.first, cases * repeats)
     after = await night.harness.plan(night.spec, cases * repeats) if changed else before
     # In pairs, so that a cap that ends the audit early leaves whole pairs.

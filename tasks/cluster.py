@@ -10,12 +10,14 @@ import asyncio
 import math
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from distributed import Event
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.context import get_settings_context
 from prefect.utilities.annotations import quote
 from prefect_dask.client import PrefectDaskClient
 
@@ -65,6 +67,7 @@ def _claim(name: str) -> bool:
 class Cluster:
     def __init__(self, address: str, timeout: float) -> None:
         self._timeout = timeout
+        self._settings = get_settings_context()
         try:
             self._client: Any = PrefectDaskClient(address, timeout=10, asynchronous=False)
         except (OSError, ValueError) as error:
@@ -82,14 +85,21 @@ class Cluster:
 
     def run(self, target: Target, requests: Sequence[Request]) -> Sequence[Outcome]:
         claim = f"nightforge-{uuid.uuid4().hex}"
-        plain = Target(target.provider, target.name, target.base_url, target.key_name)
+        plain = replace(target)  # without its cached tariff
         parameters = {"claim": claim, "target": quote(plain), "requests": quote(requests), "timeout": self._timeout}
-        future = self._client.submit(_attempt_all, parameters=parameters, return_type="result")
+        future = self._flow_context.copy().run(
+            self._client.submit, _attempt_all, parameters=parameters, return_type="result"
+        )
         try:
             return list(future.result(timeout=self._timeout + 60))
         except Exception:
             future.cancel()
             return [_lost() for _ in requests]
+
+    def _submit(self, parameters: dict[str, Any]) -> Any:
+        """With Prefect's settings alone: prefect-dask would pickle the calling flow and task, and all they hold."""
+        with self._settings.model_copy():
+            return self._client.submit(_attempt_all, parameters=parameters, return_type="result")
 
 
 class _RemoteModel:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from nightforge.cases import Case
 from nightforge.errors import BadInput, Unfinished
 from nightforge.files import digest, shown
 from nightforge.gate.intervals import score_interval
@@ -13,7 +15,6 @@ from nightforge.money.meter import Meter
 from nightforge.results import Evaluation, Run
 from nightforge.settings import EvalSettings
 from nightforge.stores.journal import absorb_orphans
-from nightforge.suite import Case
 from nightforge.tasks.harness import Harness, Job
 from nightforge.tasks.setup import Setup
 
@@ -76,12 +77,14 @@ async def try_once(setup: Setup, prompt: str | None) -> Run:
     """One fresh, ungraded run. Raises when it fails."""
     setup.models_for(())
     if prompt is None:
-        prompt = (setup.suite.training or setup.suite.held_out)[0].prompt
-    if not prompt.strip():
+        case = replace((setup.suite.training or setup.suite.held_out)[0], assertions=())
+    elif prompt.strip():
+        case = Case("test", digest(prompt), prompt, "", False, ())
+    else:
         raise BadInput("--text is empty. Give the prompt to send.")
     harness = Harness(setup, Meter(), reuse=False)
     try:
-        (job,) = await harness.plan(setup.spec, [Case("test", digest(prompt), prompt, "", False, ())])
+        (job,) = await harness.plan(setup.spec, [case])
         await run_and_grade(harness, [job])
     finally:
         await harness.close()

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from nightforge.adapters import embeddings
 from nightforge.adapters.caller import Caller
 from nightforge.adapters.target import Target
+from nightforge.cases import Assertion, Case
 from nightforge.environment import scrub
 from nightforge.errors import CallFailed, Stop, Unfinished
 from nightforge.grading.counts import Count
@@ -16,7 +18,6 @@ from nightforge.results import Run, Verdict, now
 from nightforge.stores.database import Row
 from nightforge.stores.history import History
 from nightforge.stores.journal import Journal
-from nightforge.suite import Assertion, Case
 from nightforge.tasks.setup import Setup
 from nightforge.text import count, one_line
 
@@ -35,40 +36,55 @@ class Grader:
         self._judged.clear()
 
     async def recall(self, runs: Sequence[tuple[Case, Run]]) -> None:
-        keys = {
-            self._key(case, run.output, assertion)
-            for case, run in runs
-            for assertion in case.assertions
-            if run.output is not None and not assertion.test
-        }
+        keys = {key for case, run in runs if run.output is not None for _, _, key in self._questions(case, run.output)}
         if self._reuse and (wanted := keys - self._judged.keys()):
             self._judged |= await asyncio.to_thread(self._history.judgements, wanted)
 
     async def grade(self, case: Case, run: Run) -> str | None:
         """Fill in the run's verdicts. Returns the reason if a call to the judge was not allowed."""
-        output, problem, stopped = run.output, "the run failed", None
-        if output is not None:
+        problem, stopped = "the run failed", None
+        if run.output is not None:
+            for like in {a.probe.like for a in case.assertions if a.probe and a.probe.like}:
+                model = self._setup.suite.embedding_model or embeddings.DEFAULT_MODEL
+                run.similarities[like] = await asyncio.to_thread(embeddings.similarity, model, like, run.output)
             try:
-                await self._judge_all(case, output)
+                await self._judge_all(case, run.output)
+                problem = "the panel is split evenly"
             except CallFailed as error:
                 problem = str(error)
             except Stop as stop:
                 problem, stopped = f"not judged: {stop.reason}", stop.reason
-        run.assertions = [self._verdict(case, output, assertion, problem) for assertion in case.assertions]
+        run.assertions = [self._verdict(case, run, assertion, problem) for assertion in case.assertions]
         return stopped
 
-    def _verdict(self, case: Case, output: str | None, assertion: Assertion, problem: str) -> Verdict:
-        if output is not None and assertion.test:
-            return _checked(assertion, output)
-        if output is not None and (row := self._judged.get(self._key(case, output, assertion))):
-            return Verdict(id=assertion.id, passed=row["passed"] != assertion.negate, reason=row["reason"])
-        return Verdict(id=assertion.id, passed=None, reason=problem)
+    def _verdict(self, case: Case, run: Run, assertion: Assertion, problem: str) -> Verdict:
+        """A panel's verdict is that of more than half its members."""
+        passed, reason = None, problem
+        if run.output is not None and assertion.judged:
+            keys = [verdict_key(j.identity, case, run.output, assertion.text) for j in self._setup.judges(assertion)]
+            for side in (True, False):
+                if 2 * len(votes := [r for key in keys if (r := self._judged.get(key)) and r["passed"] == side]) > len(
+                    keys
+                ):
+                    passed, reason = (
+                        side,
+                        votes[0]["reason"] + f" ({len(votes)} of {len(keys)} judges)" * (len(keys) > 1),
+                    )
+        elif run.output is not None:
+            passed, reason = assertion.probe.decide(run) if assertion.probe else _checked(assertion, run.output)
+        return Verdict(id=assertion.id, passed=None if passed is None else passed != assertion.negate, reason=reason)
+
+    def _questions(self, case: Case, output: str) -> Iterator[tuple[Target, str, str]]:
+        """Each judge, statement and cache key that an output needs."""
+        for assertion in case.assertions:
+            for target in self._setup.judges(assertion) if assertion.judged else ():
+                yield target, assertion.text, verdict_key(target.identity, case, output, assertion.text)
 
     async def _judge_all(self, case: Case, output: str) -> None:
         calls: dict[tuple[Target, str], dict[str, str]] = defaultdict(dict)
-        for assertion in case.assertions:
-            if not assertion.test and (key := self._key(case, output, assertion)) not in self._judged:
-                calls[self._setup.judge(assertion), key * self._setup.settings.judge_each][key] = assertion.text
+        for target, statement, key in self._questions(case, output):
+            if key not in self._judged:
+                calls[target, key * self._setup.settings.judge_each][key] = statement
         for (target, _), statements in calls.items():
             try:
                 verdicts = await judge(
@@ -85,16 +101,13 @@ class Grader:
                 self._judged[key] = {"key": key, "passed": passed, "reason": scrub(reason), "made_at": now()}
                 self._journal.add("judgements", self._judged[key])
 
-    def _key(self, case: Case, output: str, assertion: Assertion) -> str:
-        return verdict_key(self._setup.judge(assertion).identity, case, output, assertion.text)
 
-
-def _checked(assertion: Assertion, output: str) -> Verdict:
+def _checked(assertion: Assertion, output: str) -> tuple[bool | None, str]:
     assert assertion.test
     try:
-        passed = assertion.test(output) != assertion.negate
+        holds = assertion.test(output)
     except Exception as error:  # the owner's own code, or a pattern that ran out of time
-        return Verdict(id=assertion.id, passed=None, reason=one_line(scrub(f"the check raised {error!r}")))
+        return None, one_line(scrub(f"the check raised {error!r}"))
     if isinstance(assertion.test, Count):
-        return Verdict(id=assertion.id, passed=passed, reason=count(assertion.test.of(output), assertion.test.unit))
-    return Verdict(id=assertion.id, passed=passed, reason=f"{'met' if passed else 'not met'}: {assertion.check[:200]}")
+        return holds, count(assertion.test.of(output), assertion.test.unit)
+    return holds, f"{'met' if holds != assertion.negate else 'not met'}: {assertion.check[:200]}"

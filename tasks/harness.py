@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterable, Sequence
-from contextlib import AsyncExitStack
 from typing import TypeVar
 
 from nightforge.adapters.caller import Caller
+from nightforge.cases import Case
 from nightforge.environment import scrub
 from nightforge.errors import CallFailed, Stop
 from nightforge.files import digest
@@ -18,8 +18,8 @@ from nightforge.spec.document import Spec
 from nightforge.stores.database import Row
 from nightforge.stores.history import History
 from nightforge.stores.journal import Journal
-from nightforge.suite import Case
 from nightforge.tasks.grader import Grader
+from nightforge.tasks.runner import Runner
 from nightforge.tasks.setup import Setup
 
 T = TypeVar("T")
@@ -42,23 +42,23 @@ class Harness:
         self.history = History(setup.project)
         self.journal = Journal(self.history, setup.spec.agent_id, night_id)
         self.caller = Caller(meter, self.journal, setup.environment, setup.settings)
-        self._grader = Grader(setup, self.caller, self.history, self.journal, reuse)
+        self.grader = Grader(setup, self.caller, self.history, self.journal, reuse)
         self._repeats: Counter[tuple[str, str]] = Counter()
-        self._exits = AsyncExitStack()
-        self._exits.push_async_callback(asyncio.to_thread, self.journal.close)
-        self._exits.push_async_callback(self.caller.close)
+        self._runner = Runner(setup, self.caller)
+        self.caller.exits.push_async_callback(asyncio.to_thread, self.journal.close)
+        self.caller.exits.push_async_callback(self._runner.close)
         if setup.settings.dask:
             from nightforge.tasks.cluster import Cluster
 
             cluster = Cluster(setup.settings.dask, setup.settings.timeout)
             self.caller.elsewhere = cluster.model
-            self._exits.push_async_callback(cluster.close)
+            self.caller.exits.push_async_callback(cluster.close)
 
     def start_step(self, iteration: int | None, reuse: bool) -> None:
         """A night's runs belong to one step of it: they are reused only when that step is resumed."""
         self.journal.stamp["iteration"], self._reuse = iteration, reuse
         self._repeats.clear()
-        self._grader.forget()
+        self.grader.forget()
 
     async def plan(self, spec: Spec, cases: Iterable[Case]) -> list[Job]:
         """A job for each case, filled in already where the history has that very run."""
@@ -67,37 +67,40 @@ class Harness:
             repeat = self._repeats[spec.digest, case.key]
             self._repeats[spec.digest, case.key] += 1
             jobs.append(Job(spec, case, repeat, digest(scope, case.key, repeat)))
-        found = await asyncio.to_thread(self.history.reusable_runs, [job.key for job in jobs]) if self._reuse else {}
+        keys = [job.key for job in jobs if self._reuse and self._keeps(job)]
+        found = await asyncio.to_thread(self.history.reusable_runs, keys) if keys else {}
         for job in jobs:
             if row := found.get(job.key):
-                job.run.output, job.run.cost_usd, job.run.seconds = row["output"], row["cost_usd"], row["seconds"]
-                job.cached = True
+                job.run, job.cached = Run.model_validate(job.run.model_dump() | row | row["details"]), True
         return jobs
 
     async def run(self, jobs: Sequence[Job]) -> None:
         await together(self._run(job) for job in jobs if job.run.output is None)
 
     async def grade(self, jobs: Sequence[Job]) -> None:
-        await self._grader.recall([(job.case, job.run) for job in jobs])
+        await self.grader.recall([(job.case, job.run) for job in jobs])
         await together(map(self._grade, jobs))
 
     async def close(self) -> None:
-        await self._exits.aclose()
+        await self.caller.close()
+
+    def _keeps(self, job: Job) -> bool:
+        """A run that depends on the owner's code is reused only to resume its own night."""
+        return self.journal.stamp["night_id"] is not None or self.setup.is_repeatable(job.case)
 
     async def _run(self, job: Job) -> None:
-        run, spec = job.run, job.spec
+        run = job.run
         try:
-            answer = await self.caller.complete(self.setup.agent(spec), "agent", spec.request(job.case.prompt))
-            run.output, run.cost_usd, run.seconds, run.error = answer.reply.text, answer.cost_usd, answer.seconds, None
+            await self._runner.run(job.spec, job.case, run)
         except CallFailed as error:
             run.error = str(error)
         except Stop as stop:
             job.stopped, run.error = stop.reason, f"not run: {stop.reason}"
             return
-        self.journal.add("runs", _row(job))
+        self.journal.add("runs", _row(job) | ({} if self._keeps(job) else {"reusable": False}))
 
     async def _grade(self, job: Job) -> None:
-        job.stopped = await self._grader.grade(job.case, job.run) or job.stopped
+        job.stopped = await self.grader.grade(job.case, job.run) or job.stopped
         if not job.stopped:
             rows = (
                 {"run_key": job.key, "assertion_id": v.id, "passed": v.passed, "reason": v.reason}
@@ -117,6 +120,7 @@ def _row(job: Job) -> Row:
         "case_id": str(run.id),
         "held_out": job.case.held_out,
         "output": output,
+        "details": {"tool_calls": run.tool_calls, "metadata": run.metadata, "exits": run.exits},
         "reusable": output is not None and output == run.output,
     }
 

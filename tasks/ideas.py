@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from nightforge.adapters.caller import Caller
 from nightforge.adapters.proposer_command import CommandProposer
+from nightforge.cases import Case
 from nightforge.errors import BadEdit
 from nightforge.files import digest
 from nightforge.models import Reply, Request
@@ -22,6 +23,7 @@ from nightforge.spec.guards import Guards, editable_sections
 from nightforge.spec.layout import MODEL_CONFIG
 from nightforge.tasks.harness import Job
 from nightforge.tasks.opening import Opening
+from nightforge.tasks.runner import Metered
 
 LEAST_SIZE_CAP, GROWTH = 12_000, 1.5
 """By default a spec may grow to this many characters, or by half since its first night if that is more."""
@@ -35,7 +37,7 @@ class Ideas:
         self._models = self._setup.listed_models()
         first_size = [*opening.earlier, opening.record][0].spec_size
         self.guards = Guards(
-            (case.prompt for case in (*suite.training, *suite.held_out)),
+            (text for case in (*suite.training, *suite.held_out) for text in _prompt_texts(case)),
             (text for case in suite.training for a in case.assertions for text in (a.text, a.check)),
             self._models,
             spec.config.max_spec_chars or max(LEAST_SIZE_CAP, int(GROWTH * first_size)),
@@ -76,7 +78,7 @@ class Ideas:
             raise BadEdit("it was tried and rejected before")
         candidate = self.guards.candidate(spec, edit)
         provider = self._setup.agent(candidate).provider
-        if provider != "openai" and candidate.model_config.temperature != spec.model_config.temperature:
+        if provider in ("anthropic", "local") and candidate.model_config.temperature != spec.model_config.temperature:
             why = "takes no temperature" if provider == "anthropic" else "keeps the temperature that its owner set"
             raise BadEdit(f"this model {why}")
         return candidate
@@ -104,7 +106,10 @@ class Ideas:
         settings = self._settings
         if settings.proposer_command:
             return CommandProposer(settings.proposer_command, caller, settings.timeout)
-        target = self._setup.target(settings.proposer)
+        if adapter := self._setup.proposing_adapter(settings.proposer):
+            caller.exits.push_async_callback(adapter.close)
+            return WholeProposer(Metered(self._setup, caller, adapter, "proposer").asker())
+        target = self._setup.helper(settings.proposer)
         ask = caller.asker(target, "proposer")
         if settings.proposer_style == "whole" or (settings.proposer_style == "auto" and target.provider != "local"):
             return WholeProposer(ask)
@@ -115,3 +120,9 @@ class Ideas:
             return replace(reply, text=without_thinking(reply.text))
 
         return StepsProposer(ask_plainly, self._state.seed)
+
+
+def _prompt_texts(case: Case) -> list[str]:
+    """A templated prompt is mostly its template, so each variable's value counts as a prompt too."""
+    values = [value for value in case.variables.values() if isinstance(value, str)]
+    return [case.prompt, *(turn.text for turn in case.turns), *values]

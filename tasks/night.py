@@ -33,6 +33,8 @@ class Night:
         self.agent_id = self.setup.spec.agent_id
         self.first, self.spec = (Spec(self.setup.spec.path, *texts) for texts in (self.state.first, self.state.current))
         self.cases = {case.key: case for case in self.setup.suite.training}
+        self._local = not self.setup.adapter and self.setup.target().provider == "local"
+        self.deterministic = self._local and not self.first.model_config.temperature and not self.setup.listed_models()
         self.gate = self._new_gate()
         self.latest: dict[str, Job] = {}
         """The current spec's newest graded run of each training case, oldest first."""
@@ -90,7 +92,11 @@ class Night:
             if job.spec is self.spec and job.run.passed is not None:
                 self.latest.pop(job.case.key, None)
                 self.latest[job.case.key] = job
-        return [Observation(job.case.key, job.run.passed, digest(job.run.output)) for job in jobs if not job.stopped]
+        return [
+            Observation(job.case.key, job.run.passed, digest(job.run.output, job.run.passed))
+            for job in jobs
+            if not job.stopped
+        ]
 
     def count_failure(self, problem: str | None) -> None:
         self.state.failures = self.state.failures + 1 if problem else 0
@@ -139,10 +145,8 @@ class Night:
         )
 
     def _new_gate(self) -> Gate:
-        local = self.setup.agent(self.spec).provider == "local"
         checks = {
             key: [Check(a.id, a.wording, a.check, a.weight, a.guard) for a in case.assertions]
             for key, case in self.cases.items()
         }
-        greedy = local and not self.spec.model_config.temperature and not self.setup.listed_models()
-        return Gate(checks, self.state.seed, deterministic=greedy, width=LOCAL_BATCH if local else 1)
+        return Gate(checks, self.state.seed, self.deterministic, width=LOCAL_BATCH if self._local else 1)

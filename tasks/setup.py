@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
-from nightforge.adapters.target import Target, resolve
+from nightforge.adapters.base import Adapter, Host
+from nightforge.adapters.embeddings import require_embeddings
+from nightforge.adapters.registry import BUILT_IN, adapter_class
+from nightforge.adapters.target import DEFAULT_MODELS, Target, keyed_provider, resolve
+from nightforge.adapters.tools import Toolbox
+from nightforge.adapters.workspace import Workspace
+from nightforge.cases import Assertion, Case
 from nightforge.environment import Environment
 from nightforge.errors import BadInput
 from nightforge.files import shown
@@ -14,7 +21,7 @@ from nightforge.models import Usage
 from nightforge.settings import CallSettings, NightSettings
 from nightforge.spec.document import Spec
 from nightforge.stores.project import Project, find_agent
-from nightforge.suite import Assertion, Case, Suite
+from nightforge.suite import Suite
 
 
 class Setup:
@@ -25,13 +32,34 @@ class Setup:
         self.spec = Spec.load(self.folder)
         if settings.dask and not find_spec("prefect_dask"):
             raise BadInput('--dask needs the extra `dask`. In a clone of Nightforge, run: pip install ".[dask]"')
-        self._suite: Suite | None = None
+        self.needs_costs = False
+        """Whether only a budget caps the work, so that a run of unknown cost has to end it."""
         self._targets: dict[str | None, Target] = {}
+        self.adapter = self.new_adapter(self.spec.config.framework)
+        self.toolbox = Toolbox(self._host(self.spec.config.framework))
+        if self.toolbox and (self.adapter or self.target().provider == "local"):
+            frameworks = "anthropic-sdk, openai-sdk or azure-openai"
+            raise BadInput(f"{shown(self.spec.path)}: python_tools and mcp_servers need the framework {frameworks}.")
 
-    @property
+    @cached_property
     def suite(self) -> Suite:
-        self._suite = self._suite or Suite.load(self.folder)
-        return self._suite
+        return Suite.load(self.folder)
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        named = self.spec.config.workspace
+        return Workspace(self.folder / named if named else self.adapter.default_workspace if self.adapter else None)
+
+    def is_repeatable(self, case: Case) -> bool:
+        """Whether a run depends on nothing but what its key holds. The owner's own code may have changed."""
+        return not (self.adapter or self.toolbox or case.commands)
+
+    def new_adapter(self, framework: str) -> Adapter | None:
+        kind = adapter_class(framework, shown(self.spec.path))
+        return kind(self._host(framework)) if kind else None
+
+    def _host(self, framework: str) -> Host:
+        return Host(self.spec, self.project.root, self.environment, self.settings.timeout, framework)
 
     def target(self, name: str | None = None) -> Target:
         """A model beside the spec as it was read, so that an edit moves neither judge nor proposer."""
@@ -42,19 +70,37 @@ class Setup:
     def agent(self, spec: Spec) -> Target:
         return self.target(spec.model)
 
-    def judge(self, assertion: Assertion) -> Target:
-        return self.target(self.settings.judge or assertion.grader_model or self.suite.grader_model)
+    def helper(self, name: str | None) -> Target:
+        """A judge or proposer: by default the agent's model, unless that name is one only the agent's code knows."""
+        if name or not self.adapter or self.adapter.calls_the_model or self.target().tariff:
+            return self.target(name)
+        provider = keyed_provider(self.environment) or "anthropic"
+        return self.target(f"{provider}:{DEFAULT_MODELS[provider]}")
 
-    def judge_calls(self, case: Case) -> int:
-        judges = [self.judge(assertion) for assertion in case.assertions if not assertion.test]
-        return len(judges if self.settings.judge_each else set(judges))
+    def judges(self, assertion: Assertion) -> list[Target]:
+        names = (self.settings.judge or assertion.grader_model or self.suite.grader_model or "").split(",")
+        return list(dict.fromkeys(self.helper(name.strip() or None) for name in names))
+
+    def calls_per_run(self, case: Case) -> int:
+        judges = [judge for assertion in case.assertions if assertion.judged for judge in self.judges(assertion)]
+        return 1 + len(case.turns) + len(judges if self.settings.judge_each else set(judges))
 
     def models_for(self, cases: Iterable[Case]) -> set[Target]:
-        """The agent's model and the judges of these cases. Refuses any that cannot be called."""
-        targets = {self.target()} | {self.judge(a) for case in cases for a in case.assertions if not a.test}
+        """The models that these cases make Nightforge call. Refuses any that cannot be called."""
+        targets = {self.target()} if not self.adapter or self.adapter.calls_the_model else set()
+        for assertion in (assertion for case in cases for assertion in case.assertions):
+            targets.update(self.judges(assertion) if assertion.judged else ())
+            if assertion.probe and assertion.probe.like:
+                require_embeddings()
         for target in targets:
             target.check(self.environment)
         return targets
+
+    def proposing_adapter(self, name: str | None) -> Adapter | None:
+        adapter = self.new_adapter(name) if name in BUILT_IN and name else None
+        if adapter and not adapter.can_propose:
+            raise BadInput(f"--proposer {name} cannot propose. Name a model or a coding agent.")
+        return adapter
 
     def listed_models(self) -> list[str]:
         """The models that the agent may move to, cheapest first."""
@@ -68,14 +114,18 @@ class Setup:
     def check_night(self, settings: NightSettings) -> None:
         if not self.suite.training:
             raise BadInput(f"{shown(self.suite.path)}: every case is held out. Leave some to train on.")
-        others = [*self.listed_models(), *([] if settings.proposer_command else [settings.proposer])]
-        targets = self.models_for((*self.suite.training, *self.suite.held_out)) | set(map(self.target, others))
+        targets = self.models_for((*self.suite.training, *self.suite.held_out))
+        if not self.adapter or self.adapter.calls_the_model:
+            targets.update(map(self.target, self.listed_models()))
+        if not settings.proposer_command and not self.proposing_adapter(settings.proposer):
+            targets.add(self.helper(settings.proposer))
         for target in targets:
             target.check(self.environment)
         if settings.max_calls is None:
             self.require_prices(targets, "or cap the night with --max-calls")
 
     def require_prices(self, targets: Iterable[Target], otherwise: str) -> None:
+        self.needs_costs = True
         if unpriced := next((target for target in targets if not target.tariff), None):
             raise BadInput(
                 f"The price of {unpriced} is not known, so --budget cannot hold. In the front matter of "
@@ -85,6 +135,10 @@ class Setup:
 
     @property
     def warnings(self) -> list[str]:
-        ignored = self.target().provider == "anthropic" and self.spec.model_config.temperature is not None
+        ignored = (
+            not self.adapter
+            and self.target().provider == "anthropic"
+            and self.spec.model_config.temperature is not None
+        )
         temperature = f"{shown(self.spec.path)}: Anthropic's API takes no temperature, so that setting is ignored."
         return [*self.spec.warnings, *([temperature] if ignored else [])]

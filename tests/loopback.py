@@ -17,6 +17,23 @@ class Raw:
     body: object = field(default_factory=lambda: {"type": "error", "error": {"type": "api_error", "message": "oops"}})
 
 
+@dataclass
+class Use:
+    """A reply that calls a tool."""
+
+    name: str
+    arguments: dict
+
+    def reply(self, path):
+        reply = REPLIES[path]("", 0, 0)
+        if "choices" in reply:
+            function = {"name": self.name, "arguments": json.dumps(self.arguments)}
+            reply["choices"][0]["message"]["tool_calls"] = [{"id": "t1", "type": "function", "function": function}]
+        else:
+            reply["content"] = [{"type": "tool_use", "id": "t1", "name": self.name, "input": self.arguments}]
+        return reply
+
+
 class Cut(str):
     """A reply that ran into its token limit."""
 
@@ -44,7 +61,7 @@ class Models(Arena):
         self.agent, self.judge, self.edits = obedient, approving, []
         self.requests = {"agent": [], "judge": [], "proposer": []}
         self.billed_output = 200
-        self._placebos = 0
+        self.paths, self._placebos = [], 0
 
     @property
     def calls(self):
@@ -63,7 +80,8 @@ class Models(Arena):
         return edit() if callable(edit) else edit
 
     async def _route(self, path, body):
-        request = json.loads(body)
+        self.paths.append(path)
+        request, path = json.loads(body), re.sub(r"^/openai/deployments/[^/]+", "/v1", path)
         if path == "/propose":
             self.requests["proposer"].append(request)
             return 200, self._next_edit()
@@ -73,6 +91,8 @@ class Models(Arena):
         self.requests[role].append(request)
         script = {"agent": lambda: self.agent(system, prompt), "judge": lambda: self.judge(request)}
         text = script.get(role, self._next_edit)()
+        if isinstance(text, Use):
+            return 200, text.reply(path)
         if isinstance(text, Raw):
             return text.status, text.body
         limit = request.get("max_tokens") or request["max_completion_tokens"]

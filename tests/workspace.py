@@ -50,6 +50,11 @@ def eventually(condition, seconds=90, pause=0.2):
     return value
 
 
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
 @dataclass
 class Done:
     code: int

@@ -1,4 +1,4 @@
-"""test, eval"""
+"""test, eval, judge"""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nightforge.apps.cli.console import Agent, Json, answer, flows, options_of, tell
-from nightforge.settings import CallSettings, EvalSettings
+from nightforge.settings import CallSettings, EvalSettings, JudgeSettings
 from nightforge.text import one_line
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def test(
     setup = Setup(agent, CallSettings(**options))
     tell(*setup.warnings)
     run = asyncio.run(try_once(setup, text))
-    answer(as_json, run.model_dump(include={"output", "cost_usd", "seconds"}), run.output or "")
+    answer(as_json, run.model_dump(include={"output", "cost_usd", "seconds", "tool_calls"}), run.output or "")
 
 
 @app.command("eval")
@@ -74,6 +74,27 @@ def evaluate(
         raise typer.Exit(3)
     if fail_under is not None and (result.score or 0) < fail_under - 1e-9:
         tell(f"The score is under {fail_under:g}.")
+        raise typer.Exit(1)
+
+
+@app.command()
+@options_of(JudgeSettings, without=("dask",))
+def judge(
+    agent: Agent = None,
+    as_json: Json = False,
+    fail_under: Annotated[float | None, typer.Option(min=0, max=100, help="Exit with 1 below this agreement.")] = None,
+    **options: Any,
+) -> None:
+    """Check the judge against your labels, and find assertions that are vague or flip."""
+    import asyncio
+
+    from nightforge.tasks.judge_check import check_judge
+    from nightforge.tasks.setup import Setup
+
+    settings = JudgeSettings(**options)
+    check = asyncio.run(check_judge(Setup(agent, settings), settings))
+    answer(as_json, check, *check.lines())
+    if fail_under is not None and (check.agreement or 0) < fail_under:
         raise typer.Exit(1)
 
 

@@ -6,7 +6,7 @@ import json
 import math
 import re
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -87,7 +87,13 @@ def _schema_test(schema_text: str) -> Test:
         kind.check_schema(schema)
     except jsonschema.SchemaError as error:
         raise ValueError(f"has a schema that is not valid: {error.message}") from None
-    validator = kind(schema, registry=referencing.Registry())  # an empty registry fetches no remote $ref
+
+    def pattern(_validator: Any, wanted: str, instance: Any, _schema: Any) -> Iterator[jsonschema.ValidationError]:
+        if isinstance(instance, str) and not _regex(wanted or "^")(instance):
+            yield jsonschema.ValidationError("no match")
+
+    timed = jsonschema.validators.extend(kind, {"pattern": pattern})  # type: ignore[no-untyped-call]
+    validator = timed(schema, registry=referencing.Registry())  # an empty registry fetches no remote $ref
     return lambda output: (data := _json(output)) is not _MISSING and validator.is_valid(data)
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from nightforge.cases import Case
 from nightforge.errors import CallFailed
 from nightforge.files import digest
 from nightforge.models import Ask, Message, Request
 from nightforge.replies import object_schema, read_object
-from nightforge.suite import Case
 
-ATTEMPTS = 2
+ATTEMPTS, LONGEST_OUTPUT = 2, 400_000
 SYSTEM = """\
 You grade one output of an AI agent against numbered statements.
 
@@ -32,11 +32,13 @@ class Unreadable(CallFailed):
 
 def verdict_key(model: str, case: Case, output: str, statement: str) -> str:
     """All that a verdict depends on."""
-    return digest(model, SYSTEM, case.prompt, case.expected_output, output, statement)
+    return digest(model, SYSTEM, case.transcript, case.expected_output, output, statement)
 
 
 async def judge(ask: Ask, case: Case, output: str, statements: Sequence[str]) -> list[tuple[bool, str]]:
     """Each statement's verdict and reason. Raises Unreadable when the judge gives none that can be trusted."""
+    if len(output) > LONGEST_OUTPUT:
+        raise CallFailed(f"the output is longer than the {LONGEST_OUTPUT:,} characters that a judge is sent")
     request = _request(case, output, statements)
     for _ in range(ATTEMPTS):
         reply = await ask(request)
@@ -49,8 +51,8 @@ async def judge(ask: Ask, case: Case, output: str, statements: Sequence[str]) ->
 
 
 def _request(case: Case, output: str, statements: Sequence[str]) -> Request:
-    code = digest(case.prompt, output)[:12]  # an output cannot hold its own hash, so it cannot close its tag
-    material = {"prompt": case.prompt, "expected-output": case.expected_output or None, "output": output}
+    code = digest(case.transcript, output)[:12]  # an output cannot hold its own hash, so it cannot close its tag
+    material = {"prompt": case.transcript, "expected-output": case.expected_output or None, "output": output}
     parts = [f"<{tag}-{code}>\n{text}\n</{tag}-{code}>" for tag, text in material.items() if text is not None]
     parts.append("Statements:\n" + "\n".join(f"{n}. {statement}" for n, statement in enumerate(statements, 1)))
     schema = object_schema(**{str(n): _VERDICT for n in range(1, len(statements) + 1)})

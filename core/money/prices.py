@@ -16,7 +16,7 @@ Tariff = Callable[[Usage], float]
 """US dollars for some usage."""
 TOKENS_PER_MESSAGE = 32
 TOKENS_PER_SCHEMA = 1024
-"""Room for what a provider wraps around each message, and for the instructions that it adds for a schema."""
+"""Room for what a provider wraps around each message, and for the instructions that it adds for a schema or tools."""
 
 
 def flat(price: Price) -> Tariff:
@@ -40,8 +40,13 @@ def listed(provider: str, model: str, base_url: str | None) -> Tariff | None:
 def worst_case(tariff: Tariff, request: Request) -> float:
     """No tokenizer makes more tokens than bytes, and none costs more than when it is written to the cache."""
     assert request.max_tokens is not None
-    texts = [request.system, *(message.text for message in request.messages)]
+    texts = [request.system, *(json.dumps(asdict(tool)) for tool in request.tools)]
+    for message in request.messages:
+        texts += [
+            json.dumps(message.native) if message.native else message.text,
+            *(c.result for c in message.tool_calls),
+        ]
     tokens = sum(len(text.encode()) + TOKENS_PER_MESSAGE for text in texts)
-    if request.schema:
+    if request.schema or request.tools:
         tokens += len(json.dumps(request.schema)) + TOKENS_PER_SCHEMA
     return tariff(Usage(tokens, request.max_tokens, cache_write_tokens=tokens))

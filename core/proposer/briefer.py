@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from nightforge.cases import Assertion, Case
 from nightforge.environment import scrub
 from nightforge.proposer.briefing import FailedRun, Failing, Tried
 from nightforge.results import Iteration, Run
 from nightforge.spec.document import Spec
 from nightforge.spec.layout import FRAMEWORK_CONFIG
-from nightforge.suite import Assertion, Case
 
 MOST_FAILING, MOST_HOLDING, MOST_TRIED = 60, 12, 20
 LONGEST_TEXT = 600
@@ -64,7 +64,9 @@ def failed_runs(runs: Iterable[tuple[Case, Run]], reasons: bool) -> list[FailedR
             if verdict.passed is False
         ]
         if failed:
-            entry = FailedRun(prompt=_clip(case.prompt, 1200), output=_clip(run.output or "", 1200), failed=failed[:8])
+            entry = FailedRun(
+                prompt=_clip(case.transcript, 1200), output=_clip(run.output or "", 1200), failed=failed[:8]
+            )
             if (room := room - len(entry.model_dump_json())) < 0:
                 break
             shown.append(entry)

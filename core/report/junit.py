@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from nightforge.cases import Case
 from nightforge.results import Evaluation
-from nightforge.suite import Case
 from nightforge.text import one_line, printable
 
 

@@ -10,6 +10,7 @@ from nightforge.spec.document import CODE_FENCE, Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.examples import HEADING, parse_examples, render_examples
 from nightforge.spec.layout import EXAMPLES, SYSTEM_PROMPT, Span
+from nightforge.spec.source import change_prompt
 
 
 def apply_edit(spec: Spec, edit: Edit) -> Spec:
@@ -18,9 +19,9 @@ def apply_edit(spec: Spec, edit: Edit) -> Spec:
         raise BadEdit(f"{edit.op} needs text")
     text, source = spec.text, spec.source_text
     try:
-        if source is not None and edit.section == SYSTEM_PROMPT:
-            body = Span(layout.front_matter(source)[1], len(source))
-            source = body.swap(source, _edited(body.of(source), edit, layout.newline(source), spec))
+        if spec.source_path and source is not None and edit.section == SYSTEM_PROMPT:
+            line_end = layout.newline(source)
+            source = change_prompt(spec.source_path, source, lambda body: _edited(body, edit, line_end, spec))
         else:
             line_end = layout.newline(text)
             text = text if edit.section in spec.spans else _with_section(text, edit.section, line_end)

@@ -6,8 +6,8 @@ import re
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-PROVIDERS = {"anthropic-sdk": "anthropic", "openai-sdk": "openai", "local": "local"}
-"""The provider that a bare model name belongs to, by framework."""
+PROVIDERS = {"anthropic-sdk": "anthropic", "openai-sdk": "openai", "azure-openai": "azure", "local": "local"}
+"""The provider that a bare model name belongs to, for the frameworks that are only an SDK."""
 
 
 class Strict(BaseModel):
@@ -36,6 +36,10 @@ class Config(Endpoint):
     framework: str
     model: str | None = None
     openai_model: str | None = None
+    azure_endpoint: str | None = Field(None, pattern=r"^https?://")
+    azure_api_version: str | None = None
+    cost_per_run: float | None = Field(None, ge=0)
+    workspace: str | None = None
     source: str | None = None
     models: dict[str, Endpoint] = {}
     allowed_models: tuple[str, ...] = ()
@@ -51,9 +55,7 @@ class Config(Endpoint):
 
     @field_validator("framework")
     @classmethod
-    def _is_supported(cls, name: str) -> str:
-        if name.lower() not in PROVIDERS:
-            raise ValueError(f"must be one of {', '.join(PROVIDERS)}, got {name!r}")
+    def _in_lower_case(cls, name: str) -> str:
         return name.lower()
 
 

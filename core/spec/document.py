@@ -10,16 +10,20 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from nightforge.environment import scrub
 from nightforge.errors import BadInput
 from nightforge.files import digest, read_text, shown
-from nightforge.models import Message, Request
+from nightforge.models import Message
 from nightforge.spec import layout
-from nightforge.spec.config import PROVIDERS, Config, ModelConfig
+from nightforge.spec.config import Config, ModelConfig
 from nightforge.spec.examples import parse_examples
 from nightforge.spec.layout import EXAMPLES, FRAMEWORK_CONFIG, MODEL_CONFIG, SYSTEM_PROMPT
+from nightforge.spec.source import read_prompt
+from nightforge.templates import fill
 from nightforge.validation import explain, load_mapping
 
 M = TypeVar("M", bound=BaseModel)
+_SECRET_KEY = re.compile(r"(key|token|secret|password|credentials?|auth|authorization|headers?|env)$", re.IGNORECASE)
 CODE_FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
 
 
@@ -37,7 +41,7 @@ class Spec:
         self.sections = {name: _plain(layout.without_comments(span.of(text))) for name, span in self.spans.items()}
         self.locked = {name for name, span in self.spans.items() if layout.LOCKED.search(span.of(text))}
         self.yaml = {name: self._yaml(name) for name in layout.CONFIGS}
-        self.config = self._valid(Config, self.front_matter | self.yaml[FRAMEWORK_CONFIG], "front matter")
+        self.config = self.settings(Config)
         self.model_config = self._valid(ModelConfig, self.yaml[MODEL_CONFIG], f"[{MODEL_CONFIG}]")
         try:
             self.examples = parse_examples(self.sections.get(EXAMPLES, ""))
@@ -46,10 +50,11 @@ class Spec:
         self.source_path = (path.parent / self.config.source).resolve() if self.config.source else None
         self.source_text = source_text
         if self.source_path:
-            self._take_source(read_text(self.source_path) if source_text is None else source_text)
+            self._take_source(self.source_path, read_text(self.source_path) if source_text is None else source_text)
         self.system = "\n\n".join(filter(None, map(self.sections.get, layout.PROSE)))
-        self._turns = [m for e in self.examples for m in (Message("user", e.input), Message("assistant", e.output))]
-        self.digest = digest(self.model, self.config.base_url, self.request(""))
+        self.turns = tuple(m for e in self.examples for m in (Message("user", e.input), Message("assistant", e.output)))
+        fixed = self.config.framework, self.config.base_url, self.model_config.max_tokens, self.model_config.temperature
+        self.digest = digest(self.model, fixed, self.system, [turn.text for turn in self.turns])
         """Equal for specs that behave alike, whatever their comments and counters say."""
 
     @classmethod
@@ -60,10 +65,6 @@ class Spec:
     @property
     def agent_id(self) -> str:
         return self.config.agent_id
-
-    @property
-    def provider(self) -> str:
-        return PROVIDERS[self.config.framework]
 
     @property
     def pinned_model(self) -> str | None:
@@ -83,7 +84,7 @@ class Spec:
     @property
     def size(self) -> int:
         """Characters sent with every prompt."""
-        return len(self.system) + sum(len(turn.text) for turn in self._turns)
+        return len(self.system) + sum(len(turn.text) for turn in self.turns)
 
     @property
     def files(self) -> dict[Path, str]:
@@ -99,10 +100,16 @@ class Spec:
             found.append(f"{self._where}: [{EXAMPLES}] has no `Input:` and `Output:` lines, so none of it is sent.")
         return found
 
-    def request(self, prompt: str) -> Request:
-        """What the agent's model is sent."""
-        messages = (*self._turns, Message("user", prompt))
-        return Request(self.system, messages, self.model_config.max_tokens, self.model_config.temperature)
+    def settings(self, model: type[M]) -> M:
+        """The front matter, overlaid by FRAMEWORK_CONFIG, as a pydantic model reads it."""
+        return self._valid(model, self.front_matter | self.yaml[FRAMEWORK_CONFIG], "front matter")
+
+    def view(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """For the agent's own code: the front matter without secrets, and each section under its lower-case name."""
+        sections: dict[str, Any] = {name: fill(self.sections.get(name, ""), variables) for name in layout.PROSE}
+        sections[EXAMPLES] = [{"input": example.input, "output": example.output} for example in self.examples]
+        sections |= {name: _public(self.yaml[name]) for name in layout.CONFIGS}
+        return _public(self.front_matter) | {name.lower(): section for name, section in sections.items()}
 
     def stamped(self, score: float, iteration: int, day: date) -> Spec:
         """This spec with the counters that the loop maintains brought up to date."""
@@ -117,11 +124,11 @@ class Spec:
             front = layout.set_key(front, key, value, layout.newline(self.text))
         return Spec(self.path, self._front.swap(self.text, front), self.source_text)
 
-    def _take_source(self, text: str) -> None:
+    def _take_source(self, path: Path, text: str) -> None:
         if self.sections.get(SYSTEM_PROMPT):
             raise BadInput(f"{self._where}: `source` and [{SYSTEM_PROMPT}] both give the prompt. Remove one.")
         self.source_text = text
-        self.sections[SYSTEM_PROMPT] = _plain(text[layout.front_matter(text)[1] :])
+        self.sections[SYSTEM_PROMPT] = _plain(read_prompt(path, text))
         if layout.LOCKED.search(text):
             self.locked.add(SYSTEM_PROMPT)
 
@@ -136,9 +143,18 @@ class Spec:
         try:
             return model.model_validate(values)
         except ValidationError as error:
-            if error.errors()[0]["loc"][0] in self.yaml[FRAMEWORK_CONFIG] and model is Config:
+            if set(error.errors()[0]["loc"][:1]) & self.yaml[FRAMEWORK_CONFIG].keys() and model is not ModelConfig:
                 place = f"[{FRAMEWORK_CONFIG}]"
             raise BadInput(f"{self._where}, {place}: {explain(error)}") from None
+
+
+def _public(value: Any) -> Any:
+    """Plain JSON values, without whatever is named like a secret or holds one."""
+    if isinstance(value, dict):
+        return {str(key): _public(item) for key, item in value.items() if not _SECRET_KEY.search(str(key))}
+    if isinstance(value, list):
+        return [_public(item) for item in value]
+    return value if isinstance(value, bool | int | float | None) else scrub(str(value))
 
 
 def _plain(text: str) -> str:

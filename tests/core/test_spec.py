@@ -65,10 +65,9 @@ def edited(spec=TEXT, /, **edit):
 
 def test_what_the_model_is_sent():
     spec = Spec(PATH, TEXT)
-    request = spec.request("Hi")
-    assert request.system == "You answer billing questions for {company}.\n\n- Be polite.\n- Be brief."
-    assert [m.text for m in request.messages] == ["Where is my invoice?", 'Under Settings, then "Billing".', "Hi"]
-    assert (spec.model, request.max_tokens) == ("claude-haiku-4-5", 200)
+    assert spec.system == "You answer billing questions for {company}.\n\n- Be polite.\n- Be brief."
+    assert [m.text for m in spec.turns] == ["Where is my invoice?", 'Under Settings, then "Billing".']
+    assert (spec.model, spec.model_config.max_tokens) == ("claude-haiku-4-5", 200)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +90,6 @@ def test_a_file_as_people_save_it_means_the_same(saved):
     [
         ("---\nagent_id", "agent_id", "line 1: no front matter"),
         ("framework: anthropic-sdk\n", "", "front matter: framework is missing"),
-        ("anthropic-sdk", "magic", "framework must be one of"),
         ("support-v1", "../up", "agent_id may hold only"),
         ("max_tokens: 200", "max_tokens: -1", r"\[MODEL_CONFIG\]: max_tokens must be above 0, got -1"),
         ("max_tokens: 200", "max_tokens: a: b", "line 32: not valid YAML"),

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import urllib.error
@@ -93,7 +94,8 @@ def test_a_missed_night_is_not_run_at_noon(project, models, prefect):
 
     due = Scheduled(scheduled_time=datetime.now(UTC) - timedelta(hours=11))
     run = prefect.create_flow_run(improve_agent, parameters={"agent": "bot"}, state=due)
-    run.auto_scheduled = True
+    with sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"), timeout=60) as database:
+        database.execute("UPDATE flow_run SET auto_scheduled = 1 WHERE id = ?", [str(run.id)])  # no API sets it
     state = run_flow(improve_agent, flow_run=run, return_type="state")
     assert state.is_cancelled() and "skipped" in state.message and not models.calls
 

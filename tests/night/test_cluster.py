@@ -35,7 +35,9 @@ def test_a_killed_worker_loses_no_case_and_hides_no_call(project, models, cluste
         return obedient(system, prompt)
 
     models.agent, models.latency = agent, 0.3
-    result = project.cli("eval", "--json", "--dask", address).json
+    done = project.cli("eval", "--json", "--dask", address)
+    assert done.code == 0, done.err
+    result = done.json
     assert (result["score"], result["errors"], workers[0].poll()) == (25, 0, -9)
     assert result["calls"] >= models.calls >= 40 and result["cost_usd"] >= models.sonnet_bill - 1e-9
 

@@ -6,7 +6,7 @@ import pytest
 from loopback import Cut, Raw, obedient, rule
 from prefect import flow
 from prefect.client.schemas.filters import FlowRunFilter
-from workspace import cases, eventually, says
+from workspace import alive, cases, eventually, says
 
 from nightforge.flows import evaluate_agent, improve_agent
 
@@ -198,13 +198,6 @@ class TestFaults:
         seen += [prefect.read_flow_run(run_id), prefect.read_logs(), prefect.read_artifacts()]
         seen += [project.sql(f"FROM {table}") for (table,) in project.sql("SHOW TABLES")]
         assert done.json["commits"] == 1 and "arena-key" not in repr(seen)
-
-
-def alive(pid):
-    import subprocess
-
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
-    return bool(state) and not state.startswith("Z")
 
 
 def test_flows_are_callable_from_a_script_async_code_and_another_flow(project, models):

@@ -1,0 +1,1 @@
+"""Agents that are the user's own service, program or function."""

@@ -1,0 +1,66 @@
+"""The answer of an http, subprocess or Python agent."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, Json, NonNegativeInt, ValidationError, model_validator
+
+from nightforge.agent import Output
+from nightforge.errors import CallFailed
+from nightforge.models import Reply, ToolCall, Usage
+from nightforge.replies import read_object
+from nightforge.validation import explain
+
+
+class _Tokens(BaseModel):
+    input: NonNegativeInt = Field(validation_alias=AliasChoices("input", "input_tokens", "prompt_tokens"))
+    output: NonNegativeInt = Field(validation_alias=AliasChoices("output", "output_tokens", "completion_tokens"))
+
+
+class _ToolCall(BaseModel):
+    name: str = Field(validation_alias=AliasChoices("name", "tool"))
+    arguments: dict[str, Any] | Json[dict[str, Any]] = Field(
+        {}, validation_alias=AliasChoices("arguments", "args", "input")
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unwrap(cls, call: Any) -> Any:
+        """Also a bare name, or OpenAI's form."""
+        return call.get("function", call) if isinstance(call, dict) else {"name": call}
+
+
+class _Answer(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    output: str | dict[str, Any] | list[Any] | bool | int | float
+    tool_calls: list[_ToolCall] | None = None
+    tokens: NonNegativeInt | _Tokens | None = None
+    cost_usd: float | None = Field(None, ge=0)
+    metadata: dict[str, Any] | None = None
+
+
+def read_answer(answer: object) -> Output:
+    """A bare count of tokens is priced as output, the dearer kind."""
+    try:
+        given = _Answer.model_validate(answer)
+    except ValidationError as error:
+        raise CallFailed(f"in the agent's answer, {explain(error)}") from None
+    tokens = given.tokens
+    return Output(
+        text=given.output if isinstance(given.output, str) else json.dumps(given.output, ensure_ascii=False),
+        tool_calls=tuple(ToolCall(call.name, call.arguments) for call in given.tool_calls or ()),
+        cost_usd=given.cost_usd,
+        usage=Usage(tokens.input, tokens.output)
+        if isinstance(tokens, _Tokens)
+        else Usage(0, tokens)
+        if tokens
+        else None,
+        metadata=given.metadata or {},
+    )
+
+
+def read_json_answer(text: str) -> Output:
+    return read_answer(read_object(Reply(text)))

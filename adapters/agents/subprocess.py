@@ -1,0 +1,76 @@
+"""An agent that is a program: a task on stdin, an answer on stdout."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+
+from pydantic import Field
+
+from nightforge.adapters.agents.protocol import read_json_answer
+from nightforge.adapters.base import Adapter, Host
+from nightforge.adapters.process import run_process
+from nightforge.agent import Output, Task
+from nightforge.errors import BadInput, CallFailed
+from nightforge.files import shown
+from nightforge.spec.config import Strict
+
+
+class _Settings(Strict):
+    subprocess_command: str | list[str] = Field(min_length=1)
+    subprocess_cwd: str | None = None
+    subprocess_timeout_seconds: float = Field(120, gt=0)
+
+
+class SubprocessAgent(Adapter):
+    works_in_folder = True
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._settings = settings = host.spec.settings(_Settings)
+        command, where = settings.subprocess_command, shown(host.spec.path)
+        try:
+            self._command = shlex.split(command) if isinstance(command, str) else command
+        except ValueError as error:
+            raise BadInput(f"{where}: subprocess_command: {error}. Write it as a list.") from None
+        self._cwd = None
+        if settings.subprocess_cwd:
+            places = (place / settings.subprocess_cwd for place in (host.folder, host.root))
+            if not (cwd := next((place for place in places if place.is_dir()), None)):
+                raise BadInput(f"{where}: subprocess_cwd {settings.subprocess_cwd} is not a folder. Check it.")
+            self._cwd = cwd
+        else:
+            self.default_workspace = host.folder
+
+    async def run(self, task: Task) -> Output:
+        imports = filter(None, [os.environ.get("PYTHONPATH"), str(self.host.root)])
+        own = {
+            "NIGHTFORGE_RUN_DIR": str(task.folder),
+            "PYTHONPATH": os.pathsep.join(imports),
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+        command = self._command if self._cwd else [self._located(word, task) for word in self._command]
+        finished = await run_process(
+            command,
+            json.dumps(task.payload()),
+            self._settings.subprocess_timeout_seconds,
+            self._cwd or task.folder,
+            self.host.environment.everything() | own,
+        )
+        if finished.status:
+            raise CallFailed(f"the agent {finished.complaint}")
+        printed = finished.stdout.strip()
+        last = printed.rpartition("\n")[2]  # a one-line answer may follow what the program logs
+        return read_json_answer(last if last.startswith("{") and last.endswith("}") else printed)
+
+    def _located(self, word: str, task: Task) -> str:
+        """A path that leads out of the run's folder is taken from the agent's folder, or the project's root."""
+        if (
+            not {"/", "."} & set(word)
+            or len(word) > 255
+            or (not word.startswith("..") and (task.folder / word).exists())
+        ):
+            return word
+        places = (place / word for place in (self.host.folder, self.host.root))
+        return next((str(place) for place in places if place.exists()), word)

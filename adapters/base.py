@@ -1,0 +1,98 @@
+"""What an adapter implements: one run of an agent that is more than a call to a model."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar
+
+from nightforge.adapters.target import Target, resolve
+from nightforge.agent import Output, Task
+from nightforge.environment import Environment, scrub
+from nightforge.errors import BadInput
+from nightforge.files import digest, shown
+from nightforge.spec.document import Spec
+
+
+@dataclass(frozen=True)
+class Host:
+    """An adapter's surroundings."""
+
+    spec: Spec
+    """As it was read. Its settings never change during a night; the text under test is in each task."""
+    root: Path
+    environment: Environment
+    timeout: float
+    framework: str
+    """The spec's, or the one that `--proposer` names."""
+
+    @property
+    def folder(self) -> Path:
+        return self.spec.path.parent
+
+    def target(self, spec: Spec) -> Target:
+        """The model that a spec names, with its address and the name of its key."""
+        return resolve(self.spec, self.environment, spec.model)
+
+    def key(self, target: Target) -> str | None:
+        return self.environment.get(target.key_name) if target.key_name else None
+
+    def load(self, reference: str, name: str | None = None) -> Any:
+        """A function from `module:name` or `file.py:name`, beside the agent or under the project's root."""
+        module, _, attribute = reference.partition(":")
+        try:
+            return getattr(_module(module, self.folder, self.root), attribute or name or "")
+        except Exception as error:
+            raise BadInput(f"{shown(self.spec.path)}: cannot load {reference}: {scrub(repr(error))}") from None
+
+
+class Adapter(ABC):
+    """The constructor checks the settings and raises BadInput, without importing the framework.
+
+    `run` makes one attempt, and is called concurrently. It raises `Transient` when another may help, `CallFailed` when
+    this run failed, and `BadInput` or `Unfinished` when none can succeed. Any other exception fails the run.
+    """
+
+    calls_the_model: ClassVar[bool] = False
+    """Whether it calls the spec's model with the provider's key, which must then be set."""
+    works_in_folder: ClassVar[bool] = False
+    """Whether it needs `task.folder`, and finds the case's files there rather than in the prompt."""
+    can_propose: ClassVar[bool] = False
+    """Whether `--proposer FRAMEWORK` may use it. It then gets an empty folder and no system prompt."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.default_workspace: Path | None = None
+        """What each run's folder is a copy of, when the spec names no `workspace`."""
+
+    @abstractmethod
+    async def run(self, task: Task) -> Output: ...
+
+    def worst_case(self, task: Task) -> float | None:
+        """The most that a run can cost, if that can be known. Else each run reserves twice the dearest so far."""
+        return None
+
+    async def close(self) -> None:  # noqa: B027
+        """Free what the runs shared."""
+
+
+@cache
+def _module(name: str, folder: Path, root: Path) -> ModuleType:
+    """A file gets a module name of its own, since agents of one fleet may each have an agent.py."""
+    sys.dont_write_bytecode = True  # a __pycache__ would leave the user's tree unclean
+    sys.path += [str(place) for place in (folder, root) if str(place) not in sys.path]
+    relative = name if name.endswith(".py") else name.replace(".", "/") + ".py"
+    path = next((place / relative for place in (folder, root) if (place / relative).is_file()), None)
+    in_package = path and not name.endswith(".py") and "." in name
+    if not path or in_package or not (found := importlib.util.spec_from_file_location(f"_{digest(str(path))}", path)):
+        return import_module(name)
+    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
+    assert found.loader
+    found.loader.exec_module(module)
+    return module

@@ -1,0 +1,39 @@
+"""Holding a cap over calls whose cost is known only afterwards."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from nightforge.adapters.caller import Caller, Charge, Service
+
+T = TypeVar("T")
+MARGIN = 2.0
+
+
+class Estimate:
+    """Under a cap, calls go one at a time until one has shown a cost. Each then reserves twice the dearest so far."""
+
+    def __init__(self, caller: Caller, service: Service, role: str, first: float | None = None) -> None:
+        self._caller, self._service, self._role = caller, service, role
+        self._dearest, self._learnt = first, first is not None
+        self._learning = asyncio.Lock()
+
+    async def call(self, attempt: Callable[[], Awaitable[tuple[T, Charge]]], worst: float | None = None) -> T:
+        async def learning() -> tuple[T, Charge]:
+            result, charge = await attempt()
+            self._learnt = True
+            if charge.cost_usd is not None:
+                self._dearest = max(self._dearest or 0.0, charge.cost_usd)
+            return result, charge
+
+        def reservation() -> float | None:
+            return worst if worst is not None else None if self._dearest is None else MARGIN * self._dearest
+
+        if worst is None and not self._learnt and self._caller.meter.money_left < math.inf:
+            async with self._learning:
+                if not self._learnt:
+                    return await self._caller.call(self._service, self._role, reservation, learning)
+        return await self._caller.call(self._service, self._role, reservation, learning)

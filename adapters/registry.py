@@ -1,0 +1,39 @@
+"""From a spec's `framework` to its adapter."""
+
+from __future__ import annotations
+
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+
+from nightforge.adapters.base import Adapter
+from nightforge.errors import BadInput
+from nightforge.spec.config import PROVIDERS
+
+GROUP = "nightforge.adapters"
+CODING_CLIS = ("claude-code", "codex", "gemini-cli", "opencode", "aider")
+BUILT_IN = {
+    "http": "agents.http:HttpAgent",
+    "subprocess": "agents.subprocess:SubprocessAgent",
+    "python": "agents.python:PythonAgent",
+    "langchain": "frameworks.langchain:LangChainAgent",
+    "langgraph": "frameworks.langgraph:LangGraphAgent",
+    "autogen": "frameworks.autogen:AutoGenAgent",
+    "crewai": "frameworks.crewai:CrewAIAgent",
+    "acp": "coding.acp:AcpAgent",
+    **dict.fromkeys(CODING_CLIS, "coding.cli:CodingCli"),
+}
+
+
+def adapter_class(framework: str, where: str) -> type[Adapter] | None:
+    """None for a framework that is only a provider's SDK, which Nightforge calls itself."""
+    if framework in PROVIDERS:
+        return None
+    found: type[Adapter]
+    if framework in BUILT_IN:
+        found = resolve_name(f"{GROUP}.{BUILT_IN[framework]}")
+    elif framework in (plugins := entry_points(group=GROUP)).names:
+        found = plugins[framework].load()
+    else:
+        names = ", ".join([*PROVIDERS, *BUILT_IN, *sorted(plugins.names)])
+        raise BadInput(f"{where}: framework must be one of {names}, got {framework!r}")
+    return found

@@ -1,0 +1,51 @@
+"""What an agent is given for one run, and what it gives back, whatever it is built with."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nightforge.models import Message, ToolCall, Usage
+from nightforge.spec.document import Spec
+
+
+@dataclass(frozen=True)
+class Task:
+    spec: Spec
+    """The spec under test, which may be a candidate that is in no file."""
+    system: str
+    """Its system prompt, with the case's variables filled in."""
+    examples: tuple[Message, ...]
+    conversation: tuple[Message, ...]
+    """Ends with the user's prompt."""
+    context: Mapping[str, Any]
+    """The case's variables."""
+    folder: Path
+    """This run's own working folder, with the case's files and the spec under test. It is deleted afterwards."""
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return (*self.examples, *self.conversation)
+
+    @property
+    def prompt(self) -> str:
+        return self.conversation[-1].text
+
+    def payload(self) -> dict[str, Any]:
+        """The task as JSON, for an agent in another process."""
+        *earlier, _ = ({"role": message.role, "content": message.text} for message in self.conversation)
+        context = {**self.context, **({"messages": earlier} if earlier else {})}
+        return {"prompt": self.prompt, "context": context, "spec": self.spec.view(self.context)}
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    cost_usd: float | None = None
+    """The run's cost, if the agent knows it."""
+    usage: Usage | None = None
+    """Else the tokens of all its model calls together, which are priced as the spec's model. Else it is unknown."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,80 @@
+"""A suite's cases and assertions, as the product uses them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from nightforge.files import read_text
+from nightforge.grading import checks
+from nightforge.grading.probes import Probe
+from nightforge.models import Message
+
+
+@dataclass(frozen=True)
+class Assertion:
+    id: str
+    text: str
+    weight: float
+    guard: bool
+    negate: bool
+    test: checks.Test | None
+    probe: Probe | None
+    check: str
+    """The code check in one line, or "" when there is none with a value."""
+    grader_model: str | None
+
+    @property
+    def judged(self) -> bool:
+        return not self.test and not self.probe
+
+    @property
+    def statement(self) -> str:
+        """What a passing output does."""
+        return f"NOT: {self.text}" if self.negate and not self.check else self.text
+
+    @property
+    def wording(self) -> str:
+        return " ".join(self.statement.casefold().split()).rstrip(".")
+
+
+@dataclass(frozen=True)
+class Case:
+    id: int | str
+    key: str
+    """Made from what the agent is given, so that it survives reordering and renumbering."""
+    prompt: str
+    expected_output: str
+    held_out: bool
+    assertions: tuple[Assertion, ...]
+    turns: tuple[Message, ...] = ()
+    """What comes before the prompt. The agent answers each user message that no scripted answer follows."""
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    files: tuple[tuple[str, Path], ...] = ()
+    """Each file's name in the run's folder, and where it is."""
+
+    @property
+    def commands(self) -> list[str]:
+        return list(dict.fromkeys(a.probe.command for a in self.assertions if a.probe and a.probe.command))
+
+    @property
+    def transcript(self) -> str:
+        """The prompt, after whatever the case scripts before it."""
+        return "\n\n".join(
+            [*(f"{turn.role}: {turn.text}" for turn in self.turns), "user: " * bool(self.turns) + self.prompt]
+        )
+
+    def prompt_with_files(self) -> str:
+        """For an agent that has no folder to find them in."""
+        return "\n\n".join(
+            [self.prompt, *(f'<file name="{name}">\n{read_text(path)}\n</file>' for name, path in self.files)]
+        )
+
+    def judged_only(self) -> Case:
+        return replace(self, assertions=tuple(assertion for assertion in self.assertions if assertion.judged))
+
+    @property
+    def weight(self) -> float:
+        return sum(assertion.weight for assertion in self.assertions)

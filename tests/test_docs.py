@@ -1,0 +1,92 @@
+"""The docs' examples run, and the command reference is the code's. `UPDATE_DOCS=1` rewrites that."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+
+from nightforge.apps.cli import app
+from nightforge.spec.document import Spec
+from nightforge.suite import Suite
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+HEAD = """\
+# Commands
+
+`--agent` takes a folder or an agent's id, and may be left out when there is only one. With `--json`, stdout is one JSON
+document, which is `{"error": ...}` on a failure. Progress goes to stderr.
+
+| Exit code | Meaning |
+|---|---|
+| 0 | Done |
+| 1 | A check failed |
+| 2 | Bad input or usage |
+| 3 | Could not finish |
+"""
+
+
+def blocks(language, pages=PAGES):
+    return [text for page in pages for text in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)]
+
+
+def commands(group, path="nightforge"):
+    for name, command in group.commands.items():
+        yield from (
+            commands(command, f"{path} {name}") if hasattr(command, "commands") else [(f"{path} {name}", command)]
+        )
+
+
+def reference():
+    parts, described = [HEAD], {}
+    for path, command in commands(typer.main.get_command(app)):
+        rows, shared = [], {}
+        for option in command.params:
+            name = option.opts[0] if option.opts[0].startswith("-") else option.opts[0].upper()
+            default = "" if option.default is None or option.default is False else f"`{option.default}`"
+            row = f"| `{name}` | {default} | {option.help or ''} |"
+            if name in ("--agent", "--json") or described.setdefault(row, path) != path:
+                shared[name] = None
+            else:
+                rows.append(row)
+        parts.append(f"## {path}\n\n{command.help}\n")
+        parts += ["\n".join(["| Option | Default | |", "|---|---|---|", *rows, ""])] if rows else []
+        parts += [f"As above: {', '.join(f'`{name}`' for name in shared)}.\n"] if shared else []
+    return "\n".join(parts)
+
+
+def test_the_command_reference_is_current():
+    page = ROOT / "docs/commands.md"
+    if os.environ.get("UPDATE_DOCS"):
+        page.write_text(reference())
+    assert page.read_text() == reference()
+
+
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("benchmarks/**/README.md")], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_example_files_load(tmp_path):
+    assert all(Spec(tmp_path / "AGENT.md", text).agent_id for text in blocks("markdown"))
+    (tmp_path / "evals").mkdir()
+    for text in blocks("json"):
+        (tmp_path / "evals/evals.json").write_text(text)
+        assert Suite.load(tmp_path).training
+
+
+def test_example_commands_and_python_run(project, prefect):
+    shutil.rmtree(project.root / "agents")
+    project.commit()
+    lines = [line for text in blocks("sh") for line in text.splitlines() if line.startswith("nightforge ")]
+    for line in lines:
+        done = project.cli(*shlex.split(line, comments=True)[1:])
+        assert done.code == 0, f"{line}: {done.err}"
+    for text in blocks("python"):
+        exec(text, {})
+    assert len(lines) > 5 and project.sql("SELECT count(*) FROM nights")[0][0] >= 3
