@@ -1,0 +1,1 @@
+"""Coding agents, which work in a folder with tools of their own."""

@@ -1,0 +1,129 @@
+"""Any coding CLI that has a row."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from pydantic import Field
+
+from nightforge.adapters import faults
+from nightforge.adapters.base import Adapter, Host
+from nightforge.adapters.coding import session
+from nightforge.adapters.coding.rows import PROVIDERS, ROWS
+from nightforge.adapters.coding.transcripts import Transcript
+from nightforge.adapters.frameworks import tree
+from nightforge.adapters.frameworks.common import served
+from nightforge.adapters.process import MAX_OUTPUT, Finished, run_process
+from nightforge.adapters.target import Target
+from nightforge.agent import Output, Task
+from nightforge.environment import scrub
+from nightforge.errors import BadInput, CallFailed, NightforgeError, Transient
+from nightforge.files import MEGABYTE
+from nightforge.spec.config import Endpoint
+from nightforge.spec.document import Spec
+from nightforge.text import one_line
+
+
+class Settings(session.Settings):
+    coding_budget_usd: float = Field(5.0, gt=0)
+
+
+def installed() -> dict[str, str | None]:
+    """Where each CLI is on the PATH. Nothing is run."""
+    return {name: shutil.which(row.program) for name, row in ROWS.items()}
+
+
+class CodingCli(Adapter):
+    works_in_folder = can_propose = True
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._row, self._settings = ROWS[host.framework], host.spec.settings(Settings)
+        if not (program := shutil.which(self._row.program)):
+            raise BadInput(f"{self._row.program} is not on the PATH. Install it: {self._row.install}")
+        self._program = str(Path(program).absolute())
+        self._credentials(self._target(host.spec))
+
+    async def run(self, task: Task) -> Output:
+        row, target = self._row, self._target(task.spec)
+        provider = PROVIDERS[target.provider]
+        url = (target.base_url or provider.url).rstrip("/")
+        with session.own_home(self.host, self._settings) as (home, env):
+            values: dict[str, Any] = {"home": str(home), "provider": target.provider, "model": target.name, "url": url}
+            values["versioned_url"] = f"{url}/v1" if target.provider == "anthropic" else url
+            values["budget"] = str(self._settings.coding_budget_usd)
+            values |= row.scopes[self._settings.scope(task)]
+            as_json = {name: json.dumps(value) for name, value in values.items()}
+            plain = as_json | {name: value for name, value in values.items() if isinstance(value, str)}
+            files = {name: Template(text).substitute(as_json) for name, text in row.files.items()}
+            files[row.instructions] = session.instructions(task, session.finds_source(task, row.finds))
+            for name, text in files.items():
+                (home / name).parent.mkdir(parents=True, exist_ok=True)
+                (home / name).write_text(text, encoding="utf-8")
+            env |= {name: Template(text).substitute(plain) for name, text in row.env.items()}
+            env |= self._credentials(target) | ({provider.url_name: url} if target.base_url else {})
+            argv = [self._program, *(Template(word).substitute(plain) for word in row.arguments.split())]
+            if row.prepare:
+                await run_process(row.prepare, "", self.host.timeout, task.folder, env)
+            done = await self._execute(argv, task, home, env)
+        try:
+            run = row.read(done.stdout)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise CallFailed(f"{row.program} printed something that Nightforge cannot read: {error!r}") from None
+        if run.error or run.text is None or done.status:
+            raise self._failure(target, run, done)
+        # The owner's price wins over the CLI's own sum, which is from its list of prices.
+        priced = target.tariff(run.usage) if target.tariff and run.usage else None
+        cost = priced if run.cost_usd is None or (target.price and run.usage) else run.cost_usd
+        return Output(run.text, tuple(run.calls.values()), cost)
+
+    async def _execute(self, argv: list[str], task: Task, home: Path, env: Mapping[str, str]) -> Finished:
+        timeout = self._settings.coding_timeout_seconds or self.host.timeout
+        given, out, err = home / "stdin", home / "stdout", home / "stderr"
+        given.write_text(session.prompt(task), encoding="utf-8")
+        with given.open("rb") as stdin, out.open("ab") as stdout, err.open("wb") as stderr:
+            process = await tree.start(argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=task.folder, env=env)
+        try:
+            status = await asyncio.wait_for(process.wait(), timeout)
+        except TimeoutError:
+            raise Transient(f"{self._row.program} ran past its time-out of {timeout:g} s", maybe_billed=True) from None
+        finally:
+            await tree.end(process)
+        if out.stat().st_size + err.stat().st_size > MAX_OUTPUT:
+            raise CallFailed(f"{self._row.program} printed more than {MAX_OUTPUT // MEGABYTE} MB")
+        return Finished(status, *(path.read_text("utf-8", errors="replace") for path in (out, err)))
+
+    def _target(self, spec: Spec) -> Target:
+        """As the proposer for an agent of another framework, a CLI has its provider's default model."""
+        host, wanted, config = self.host, self._row.provider, self.host.spec.config
+        if not wanted:
+            return served(host, host.target(spec), ("anthropic", "openai"))
+        provider, own = PROVIDERS[wanted], host.framework == config.framework
+        name = ((own and spec.model) or provider.model).removeprefix(f"{wanted}:")
+        endpoint = config.models.get(f"{wanted}:{name}") or config.models.get(name) or (config if own else Endpoint())
+        if endpoint.base_url:  # the provider's key goes to a spec's own address only when the spec asks for it
+            return Target(wanted, name, endpoint.base_url, endpoint.api_key_env, endpoint.price)
+        key_name = endpoint.api_key_env or provider.key_name
+        return Target(wanted, name, host.environment.get(provider.url_name), key_name, endpoint.price)
+
+    def _credentials(self, target: Target) -> dict[str, str]:
+        """A run's home is empty, so a login that the owner's own holds is not seen."""
+        login = self._row.login
+        if login and target.key_name and not self.host.key(target) and (token := self.host.environment.get(login)):
+            return {login: token}
+        target.check(self.host.environment)
+        return {PROVIDERS[target.provider].key_name: self.host.key(target) or "none"}
+
+    def _failure(self, target: Target, run: Transcript, done: Finished) -> NightforgeError:
+        if not run.status:
+            return CallFailed(f"{self._row.program} gave no answer: {one_line(scrub(run.error)) or done.complaint}")
+        error = faults.from_status(str(target), target.key_name or "api_key_env", run.status, {}, run.error)
+        if isinstance(error, Transient):
+            error.maybe_billed |= bool(run.calls or run.cost_usd)
+        return error

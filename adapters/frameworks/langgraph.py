@@ -1,0 +1,71 @@
+"""LangGraph: the owner's graph, built from the spec under test."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import uuid
+from functools import lru_cache
+from typing import Any
+
+from nightforge.adapters.base import Adapter, Host
+from nightforge.adapters.frameworks.common import provider_errors, require
+from nightforge.adapters.frameworks.langchain import chat_messages
+from nightforge.agent import Output, Task
+from nightforge.errors import Transient
+from nightforge.spec.config import Strict
+
+
+class Settings(Strict):
+    langgraph_module: str
+    langgraph_build_fn: str = "build_graph"
+
+
+class SpecView(dict[str, Any]):
+    """Reads as `spec["system_prompt"]` and as `spec.system_prompt`."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"the spec has no {name!r}, only {', '.join(self)}") from None
+
+
+class LangGraphAgent(Adapter):
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._settings = host.spec.settings(Settings)
+        require("langgraph", "langgraph")
+        self._graph = lru_cache(maxsize=32)(self._build)
+
+    async def run(self, task: Task) -> Output:
+        from langchain_core.messages import convert_to_messages
+        from langsmith import tracing_context
+
+        from nightforge.adapters.frameworks.langgraph_recorder import Recorder
+
+        target, recorder = self.host.target(task.spec), Recorder(self.host)
+        view = task.spec.view(task.context) | {"system": task.system, "model": target.name}
+        graph = self._graph(json.dumps(view))
+        config = {"callbacks": [recorder], "configurable": {"thread_id": uuid.uuid4().hex}}
+        try:
+            with provider_errors(target), tracing_context(enabled=False):
+                async with asyncio.timeout(self.host.timeout):
+                    state = await graph.ainvoke({"messages": chat_messages(task)}, config)
+        except TimeoutError:
+            raise Transient(f"the graph ran past its time-out of {self.host.timeout:g} s", maybe_billed=True) from None
+        except Transient as error:
+            error.maybe_billed |= bool(recorder.costs)
+            raise
+        [last] = convert_to_messages(state["messages"][-1:])
+        return Output(str(last.text), tuple(recorder.tool_calls.values()), recorder.cost)
+
+    def _build(self, view: str) -> Any:
+        """Cases that see the same spec share a graph, and so its models' connections."""
+        from langgraph.graph import StateGraph
+
+        os.environ.update(self.host.environment.everything())  # the graph's models look for their keys there
+        build = self.host.load(self._settings.langgraph_module, self._settings.langgraph_build_fn)
+        graph = build(json.loads(view, object_hook=SpecView))
+        return graph.compile() if isinstance(graph, StateGraph) else graph
