@@ -1,0 +1,1 @@
+"""Reading the prompts and evals that people already have."""

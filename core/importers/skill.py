@@ -1,0 +1,76 @@
+"""evals.json as agent-skill folders have it. Nightforge's own format passes through."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from nightforge.errors import BadInput
+from nightforge.files import read_text
+from nightforge.grading import checks, probes
+from nightforge.importers.draft import Draft, Entry, Prompt, key, keyed, listed
+from nightforge.suite import JUDGED
+from nightforge.validation import explain
+
+STATEMENTS = ("assertions", "expectations", "expected_behavior")
+_TYPES = {*JUDGED, *checks.TYPES, *probes.TYPES}
+_FIELDS = {"prompt": TypeAdapter(str), "held_out": TypeAdapter(bool), "vars": TypeAdapter(dict[str, Any])}
+
+
+def read_skill(document: Entry, path: Path, draft: Draft) -> None:
+    """`document` has its keys in lower case."""
+    homes = [path.parent.parent, path.parent] if path.parent.name == "evals" else [path.parent]
+    if skill := next((home / "SKILL.md" for home in homes if (home / "SKILL.md").is_file()), None):
+        draft.prompt = Prompt(skill.resolve(), read_text(skill))
+    draft.shared = _part({name: value for name, value in document.items() if name != "evals"}, "suite", path, draft)
+    for number, entry in enumerate(listed(document["evals"]), 1):
+        if not isinstance(entry, dict):
+            raise BadInput(f"{draft.where}, case {number}: expected an object with a `prompt`, got {entry!r:.40}")
+        case = keyed(entry)
+        place = f"case {case.get('id', number)}"
+        if "prompt" not in case and "query" in case:
+            case["prompt"] = case.pop("query")
+        case = _part(case, place, path, draft)
+        if not (case.get("prompt") or draft.shared.get("prompt", "")).strip() and not case.get("turns"):
+            raise BadInput(f"{draft.where}, {place}: prompt is missing. Add it.")
+        files = []
+        for name in map(str, listed(case.pop("files", None))):
+            if found := next(filter(Path.is_file, (home / name.replace("\\", "/") for home in homes)), None):
+                files.append(found.resolve())
+            else:
+                draft.leave_out(f"the file {name}, which was not found", place)
+        if case.get("assertions") or case.get("expected_output") or draft.shared.get("assertions"):
+            draft.add(case | ({"files": files} if files else {}))
+        else:
+            draft.leave_out("cases with nothing to check", place)
+
+
+def _part(part: Entry, place: str, path: Path, draft: Draft) -> Entry:
+    """The suite's own keys or a case's, with all statements under `assertions`."""
+    for name in _FIELDS.keys() & part.keys():
+        try:
+            part[name] = _FIELDS[name].validate_python(part[name])
+        except ValidationError as error:
+            raise BadInput(f"{draft.where}, {place}, {name}: {explain(error)}") from None
+    entries = [entry for name in STATEMENTS for entry in listed(part.pop(name, None))]
+    assertions = [made for entry in entries if (made := _assertion(entry, place, path, draft))]
+    return part | ({"assertions": assertions} if assertions else {})
+
+
+def _assertion(entry: Any, place: str, path: Path, draft: Draft) -> Entry | None:
+    made = keyed(entry) if isinstance(entry, dict) else {"text": entry}
+    if "text" not in made and (text := made.pop("description", None) or made.pop("name", None)):
+        made["text"] = text
+    kind = key(made.get("type") or "binary")
+    if kind not in _TYPES:
+        if not made.get("text"):
+            draft.leave_out(f"assertions of the type {made['type']!r}", place)
+            return None
+        draft.leave_out(f"the assertion type {made.pop('type')!r}: a model judges the statement instead", place)
+    if kind == "python" and (named := re.fullmatch(r"(.+\.py)(:\w+)", str(made.get("value")))):
+        made["value"] = f"{path.parent / named[1]}{named[2]}"
+        draft.note(f"A python check names {named[1]} by its full path. Move it beside the suite to share the agent.")
+    return made
