@@ -28,9 +28,8 @@ def adapter_class(framework: str, where: str) -> type[Adapter] | None:
     """None for a framework that is only a provider's SDK, which Nightforge calls itself."""
     if framework in PROVIDERS:
         return None
-    found: type[Adapter]
     if framework in BUILT_IN:
-        found = resolve_name(f"{GROUP}.{BUILT_IN[framework]}")
+        found: type[Adapter] = resolve_name(f"{GROUP}.{BUILT_IN[framework]}")
     elif framework in (plugins := entry_points(group=GROUP)).names:
         found = plugins[framework].load()
     else:

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from nightforge.adapters.coding.cli import installed
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, NightforgeError
 from nightforge.files import shown
@@ -38,6 +39,8 @@ def examine(agent: str | None) -> Iterator[Finding]:
         yield Finding("ok", "local models", "installed")
     else:
         yield Finding("note", "local models", 'not installed. In a clone of Nightforge, run: pip install ".[local]"')
+    present = [name for name, path in installed().items() if path]
+    yield Finding("ok" if present else "note", "coding CLIs", ", ".join(present) or "none is on PATH")
     if not folders:
         yield Finding("note", "agents", "none here. Start one: nightforge init agents/NAME")
     ids: dict[str, Path] = {}
@@ -84,7 +87,8 @@ def _agent(folder: Path, ids: dict[str, Path]) -> Iterator[Finding]:
 
     def models() -> str:
         setup.check_night(NightSettings())
-        return f"{setup.target()}, {count(len(suite.training), 'training case')}, {len(suite.held_out)} held out"
+        runs_on = spec.config.framework if setup.adapter else setup.target()
+        return f"{runs_on}, {count(len(suite.training), 'training case')}, {len(suite.held_out)} held out"
 
     def committed() -> str:
         Repo(setup.project).require_committed(spec.files)

@@ -33,9 +33,12 @@ def read_bytes(path: Path, limit: int) -> bytes:
 def read_text(path: Path, limit: int = MEGABYTE) -> str:
     """The text exactly as saved, with its line ends and byte-order mark."""
     try:
-        return read_bytes(path, limit).decode()
+        text = read_bytes(path, limit).decode()
     except UnicodeDecodeError as error:
         raise not_utf8(path, error) from None
+    if "\r" in text and "\n" not in text:
+        raise BadInput(f"{shown(path)}: its lines end in CR alone. Save it with LF or CRLF line ends.")
+    return text
 
 
 def read_json(path: Path, limit: int) -> Any:

@@ -188,7 +188,7 @@ class _Reader:
         self, written: _WrittenAssertion, case: int | str, number: int, expected: str, where: str
     ) -> Assertion:
         kind, text = re.sub("[ -]", "_", written.type.strip().lower()) or "binary", written.text.strip()
-        test = read_count(text) if kind == "numeric" else None
+        test: checks.Test | None = read_count(text) if kind == "numeric" else None
         probe, check = None, ""
         if kind in (*checks.TYPES, *probes.TYPES):
             value = expected if written.value is None and kind in ("equals", "iequals", "similar") else written.value

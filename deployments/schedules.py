@@ -17,12 +17,12 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
+from prefect.exceptions import ObjectNotFound
 from prefect.workers.process import ProcessWorker
 from tzlocal import get_localzone_name
 
 from nightforge.environment import scrub
-from nightforge.errors import BadInput, Unfinished
+from nightforge.errors import BadInput
 from nightforge.files import digest
 from nightforge.flows import improve_agent, improve_fleet
 from nightforge.flows.connection import connected
@@ -98,10 +98,7 @@ def default_pool(project: Project) -> str:
 def schedules(project: Project, temporary: bool = True) -> Iterator[Schedules]:
     """A temporary server shares its database with `nightforge up`, so schedules can be kept while that is stopped."""
     with connected(project, temporary), get_client(sync_client=True) as client:
-        try:
-            yield Schedules(project, client)
-        except PrefectHTTPStatusError as error:
-            raise Unfinished(f"The Prefect server refused: {scrub(str(error))}") from None
+        yield Schedules(project, client)
 
 
 class Schedules:

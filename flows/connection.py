@@ -10,10 +10,11 @@ from contextlib import contextmanager, suppress
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
+import httpx
 from prefect import Flow, get_client
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.states import Cancelled
@@ -24,6 +25,7 @@ from nightforge.errors import Interrupted, Missed, Unfinished
 from nightforge.stores.prefect_server import Server, new_password, project_server
 from nightforge.stores.project import Project
 from nightforge.tasks.steps import finished_task_runs
+from nightforge.text import one_line
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,7 +38,11 @@ class ConnectedFlow(Flow[P, R]):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if FlowRunContext.get():
-            return super().__call__(*args, **kwargs)
+            try:
+                return super().__call__(*args, **kwargs)
+            finally:
+                if not configured_url():  # the caller's flow is on Prefect's own temporary server
+                    _wait_until_recorded()
         place = next(iter(args), None) or kwargs.get("agent") or kwargs.get("agents_root") or "."
         project = Project.of(place)
         Environment.load(project.root)
@@ -74,6 +80,16 @@ def configured_url() -> str | None:
 
 @contextmanager
 def connected(project: Project, temporary: bool = True) -> Iterator[None]:
+    try:
+        with _pointed_at_server(project, temporary):
+            yield
+    except (httpx.TransportError, PrefectHTTPStatusError) as error:
+        problem = one_line(scrub(f"{type(error).__name__}: {error}"))
+        raise Unfinished(f"The Prefect server failed ({problem}). Mend it, then run the same command again.") from None
+
+
+@contextmanager
+def _pointed_at_server(project: Project, temporary: bool) -> Iterator[None]:
     if url := configured_url():
         with get_client(sync_client=True) as client:
             if problem := client.api_healthcheck():
@@ -86,6 +102,7 @@ def connected(project: Project, temporary: bool = True) -> Iterator[None]:
     address = project_server(project)
     if not address and not temporary:
         raise Unfinished("No Prefect server is running for this project. Start one: nightforge up")
+    finished_task_runs.clear()
     with _starting:
         settings = (address or _temporary_server().address).client_settings
     url, password = settings["PREFECT_API_URL"], settings["PREFECT_API_AUTH_STRING"]

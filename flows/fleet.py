@@ -16,7 +16,7 @@ from nightforge.flows.digest import Digest
 from nightforge.flows.evaluation import evaluate_agent
 from nightforge.flows.night import improve_agent
 from nightforge.flows.running import fleet_meter, raise_if_interrupted, refuse_if_missed, run_to_end, this_run
-from nightforge.flows.view import name_run, publish
+from nightforge.flows.view import mark_dead, name_run, publish
 from nightforge.money.meter import Meter
 from nightforge.report import wording
 from nightforge.results import FleetResult, NightResult
@@ -49,7 +49,7 @@ class _Nights:
 
     def __init__(self, fleet: Fleet, settings: FleetSettings, meter: Meter, threads: ThreadPoolExecutor) -> None:
         self._fleet, self._settings, self._meter, self._threads = fleet, settings, meter, threads
-        self._start = fleet.begin()
+        self._start, self._dead = fleet.begin(str(this_run()))
         self._failed = dict(fleet.unreadable)
         self._rescored: dict[str, float] = {}
         self._work: dict[str, asyncio.Task[NightResult | None]] = {}
@@ -57,6 +57,7 @@ class _Nights:
     async def run(self) -> FleetResult:
         fleet, meter = self._fleet, self._meter
         await name_run(f"fleet night {date.today()}", "fleet")
+        await mark_dead(self._dead)
         spent = fleet.history.spend_since(self._start, fleet.members)
         meter.carry(spent.known_cost, spent.calls, spent.unpriced)
         meter.deadline = self._settings.deadline(self._start.timestamp()) or math.inf

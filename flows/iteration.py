@@ -55,7 +55,7 @@ class Search:
         night, done = self.night, []
         while not night.state.stop_reason and (keys := night.gate.refresh(night.allowance.runs_left())):
             self.view.status(doing)
-            (jobs,) = await self._round((night.spec, keys))
+            (jobs,) = await self._round((night.spec, keys), most=steps.FEW_TASKS)
             night.gate.observe(night.observations(jobs))
             done += jobs
         return done
@@ -84,11 +84,11 @@ class Search:
         await self.view.show(attempt.step)
         night.give_up_if_failing(attempt.step.reason)
 
-    async def _round(self, *arms: tuple[Spec, Sequence[str]]) -> list[list[Job]]:
+    async def _round(self, *arms: tuple[Spec, Sequence[str]], most: int = steps.TASKS_AT_ONCE) -> list[list[Job]]:
         night = self.night
         plans = [await night.harness.plan(spec, [night.cases[key] for key in keys]) for spec, keys in arms]
         jobs, spent, start = [job for plan in plans for job in plan], night.meter.spent, time.monotonic()
-        await steps.fan_out(night.harness, jobs)
+        await steps.fan_out(night.harness, jobs, most)
         raise_if_interrupted(night.meter)
         night.allowance.record(jobs, night.meter.spent - spent, time.monotonic() - start)
         return plans

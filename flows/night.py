@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -11,9 +12,9 @@ from nightforge.flows.connection import connected_flow
 from nightforge.flows.digest import Digest
 from nightforge.flows.iteration import Search
 from nightforge.flows.running import fleet_meter, raise_if_interrupted, refuse_if_missed, run_to_end, this_run
-from nightforge.flows.view import NightView, publish
+from nightforge.flows.view import NightView
 from nightforge.money.meter import Meter
-from nightforge.report import markdown, wording
+from nightforge.report import wording
 from nightforge.results import NightResult
 from nightforge.settings import NightSettings, spread
 from nightforge.stores.project import locate
@@ -22,7 +23,7 @@ from nightforge.tasks.audit import audit
 from nightforge.tasks.closing import close_night
 from nightforge.tasks.night import Night
 from nightforge.tasks.opening import open_night
-from nightforge.tasks.steps import fan_out
+from nightforge.tasks.steps import FEW_TASKS, fan_out
 
 
 @connected_flow(name="improve-agent")
@@ -57,7 +58,7 @@ async def _night(night: Night, watched: list[UUID]) -> NightResult:
         if not state.audit and state.score_before is not None:
             view.status("auditing on the held-out cases")
             night.start_step(None)
-            state.audit = await audit(night, fan_out)
+            state.audit = await audit(night, partial(fan_out, most=FEW_TASKS))
             raise_if_interrupted(night.meter)
             night.save()
         result = await asyncio.to_thread(close_night, night)
@@ -68,7 +69,5 @@ async def _night(night: Night, watched: list[UUID]) -> NightResult:
     finally:
         night.meter.set_aside(0.0, 0)
         await night.harness.close()
-    report = load_report(night.history, night.agent_id, result.night_id)
-    await publish(markdown.render(report), "The night's report", key=f"{night.agent_id}-report")
-    await view.advance(100)
+    await view.close(load_report(night.history, night.agent_id, result.night_id))
     return result

@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import TypeAlias
 from uuid import UUID
 
 from prefect import get_client, get_run_logger
@@ -16,6 +17,7 @@ from prefect.states import Crashed
 
 from nightforge.flows.running import this_run
 from nightforge.report import markdown, wording
+from nightforge.report.markdown import Report
 from nightforge.results import Iteration
 from nightforge.tasks.night import Night
 from nightforge.text import count, dollars
@@ -24,10 +26,11 @@ progress = logging.getLogger("nightforge.progress")
 """INFO is a line to keep, and DEBUG the status of the moment."""
 progress.propagate = False
 progress.addHandler(logging.NullHandler())
+RunLog: TypeAlias = "logging.Logger | logging.LoggerAdapter[logging.Logger]"
 
 
-def say(agent_id: str, line: str) -> None:
-    get_run_logger().info("%s", line)
+def say(agent_id: str, line: str, log: RunLog | None = None) -> None:
+    (log or get_run_logger()).info("%s", line)
     progress.info("%s", line, extra={"agent_id": agent_id})
 
 
@@ -59,7 +62,7 @@ async def mark_dead(runs: Iterable[str]) -> None:
 
 class NightView:
     def __init__(self, night: Night) -> None:
-        self._night = night
+        self._night, self._log = night, get_run_logger()
         self._bar: UUID | None = None
         self._shown = 0
 
@@ -79,7 +82,8 @@ class NightView:
             self.say(f"Resuming the night after {count(night.state.iterations, 'iteration')} and {self._bill}.")
 
     def say(self, line: str) -> None:
-        say(self._night.agent_id, line)
+        """In the night's own log, even from within an iteration."""
+        say(self._night.agent_id, line, self._log)
 
     def status(self, doing: str) -> None:
         paused = " (paused: the hourly budget is overspent)" if self._night.meter.paused else ""
@@ -95,9 +99,15 @@ class NightView:
             meter.spent / (meter.budget or 1),
             meter.calls / meter.max_calls,
         )
-        await self.advance(min(99, int(100 * max(shares))))
+        await self._advance(min(99, int(100 * max(shares))))
 
-    async def advance(self, percent: int) -> None:
+    async def close(self, report: Report) -> None:
+        for line in wording.summary(report.night):
+            self._log.info("%s", line)
+        await publish(markdown.render(report), "The night's report", key=f"{self._night.agent_id}-report")
+        await self._advance(100)
+
+    async def _advance(self, percent: int) -> None:
         if self._bar and percent != self._shown:
             self._shown = percent
             await get_client().update_artifact(self._bar, ArtifactUpdate(data=float(percent)))

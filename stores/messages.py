@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from dataclasses import dataclass
 
+from nightforge.report import wording
 from nightforge.results import Iteration
 from nightforge.spec.edit import Edit
 from nightforge.stores.repo import Repo
@@ -31,10 +32,7 @@ def describe_edit(edit: Edit) -> str:
 
 
 def accepted_message(step: Iteration, edit: Edit) -> str:
-    evidence = (
-        f"{step.reason}; about {step.gain:+.1f} points from {count(step.runs, 'run')}, with odds of {step.odds:,.0f} "
-        f"where {step.odds_needed:,.0f} were needed. The training score is now about {step.score:.1f}."
-    )
+    evidence = f"{wording.evidence(step)}{wording.odds(step)}. The training score is now about {step.score:.1f}."
     cost = f"Cost: {dollars(step.cost_usd)} in {count(step.calls, 'call')}"
     body = "\n\n".join([describe_edit(edit), _paragraph("Evidence", evidence), cost])
     trailers = {"night": step.night_id, "iteration": step.iteration, "score": f"{step.score:.1f}"}

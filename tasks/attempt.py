@@ -8,7 +8,7 @@ from itertools import islice
 
 from nightforge.environment import scrub
 from nightforge.gate.evidence import Evidence
-from nightforge.gate.gate import Trial
+from nightforge.gate.trial import Trial
 from nightforge.results import Iteration, Sample
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit

@@ -7,6 +7,7 @@ do on one machine. Workers read keys from their own environment.
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import math
 import uuid
 from collections.abc import Sequence
@@ -18,21 +19,21 @@ from distributed import Event
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import get_settings_context
-from prefect.utilities.annotations import quote
 from prefect_dask.client import PrefectDaskClient
 
 from nightforge.adapters.target import Target
 from nightforge.environment import Environment, scrub
 from nightforge.errors import NightforgeError, Transient, Unfinished
 from nightforge.models import Reply, Request
+from nightforge.text import one_line
 
 GATHER_SECONDS = 0.05
 """How long requests collect into shards. A task on Dask costs about 0.1 s, too much for each call."""
 Outcome = Reply | NightforgeError
 
 
-def _lost() -> Transient:
-    return Transient("a Dask worker was lost during the call", maybe_billed=True)
+def _lost(cause: object = "its worker died") -> Transient:
+    return Transient(one_line(scrub(f"the call was lost on the Dask cluster: {cause!r}")), maybe_billed=True)
 
 
 @task(name="eval-shard", cache_policy=NO_CACHE, persist_result=False)
@@ -61,7 +62,9 @@ async def _attempt_all(claim: str, target: Target, requests: Sequence[Request], 
 
 def _claim(name: str) -> bool:
     event: Any = Event(name)  # type: ignore[no-untyped-call]
-    return not event.is_set() and bool(event.set())
+    claimed = event.is_set()
+    event.set()
+    return not claimed
 
 
 class Cluster:
@@ -69,7 +72,7 @@ class Cluster:
         self._timeout = timeout
         self._settings = get_settings_context()
         try:
-            self._client: Any = PrefectDaskClient(address, timeout=10, asynchronous=False)
+            self._client: Any = PrefectDaskClient(address, timeout=10, asynchronous=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
             raise Unfinished(f"No Dask scheduler answers at {scrub(address)} ({error}). Check --dask.") from None
         self._models: dict[Target, _RemoteModel] = {}
@@ -86,15 +89,13 @@ class Cluster:
     def run(self, target: Target, requests: Sequence[Request]) -> Sequence[Outcome]:
         claim = f"nightforge-{uuid.uuid4().hex}"
         plain = replace(target)  # without its cached tariff
-        parameters = {"claim": claim, "target": quote(plain), "requests": quote(requests), "timeout": self._timeout}
-        future = self._flow_context.copy().run(
-            self._client.submit, _attempt_all, parameters=parameters, return_type="result"
-        )
+        parameters = {"claim": claim, "target": plain, "requests": requests, "timeout": self._timeout}
+        future = contextvars.Context().run(self._submit, parameters)
         try:
             return list(future.result(timeout=self._timeout + 60))
-        except Exception:
+        except Exception as error:
             future.cancel()
-            return [_lost() for _ in requests]
+            return [_lost(error) for _ in requests]
 
     def _submit(self, parameters: dict[str, Any]) -> Any:
         """With Prefect's settings alone: prefect-dask would pickle the calling flow and task, and all they hold."""
@@ -130,7 +131,7 @@ class _RemoteModel:
         except Exception as error:
             for _, future in waiting:
                 if not future.done():
-                    future.set_result(Transient(f"the Dask cluster failed: {error!r}", maybe_billed=True))
+                    future.set_result(_lost(error))
 
     async def _shard(self, shard: Sequence[tuple[Request, asyncio.Future[Outcome]]]) -> None:
         outcomes = await asyncio.to_thread(self._cluster.run, self._target, [request for request, _ in shard])

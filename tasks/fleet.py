@@ -43,16 +43,13 @@ class Fleet:
     def running(self) -> AbstractContextManager[None]:
         return self.project.exclusively(self._name, f"The fleet in {shown(self.root)} is already running.")
 
-    def begin(self) -> datetime:
-        """When this fleet's night started: earlier, if it was cut short and this is its resumption."""
+    def begin(self, flow_run_id: str) -> tuple[datetime, list[str]]:
+        """When this fleet's night started, which is earlier if this resumes it, and the run that was cut short."""
         absorb_orphans(self.history)
-        if (
-            self._started.exists()
-            and now() - (start := datetime.fromisoformat(read_text(self._started))) < RESUME_WITHIN
-        ):
-            return start
-        write_atomically(self._started, (start := now()).isoformat().encode())
-        return start
+        written, *dead = read_text(self._started).split() if self._started.exists() else [now().isoformat()]
+        start = now() if now() - (start := datetime.fromisoformat(written)) > RESUME_WITHIN else start
+        write_atomically(self._started, f"{start.isoformat()} {flow_run_id}".encode())
+        return start, dead
 
     def finished_since(self, start: datetime, agent_id: str) -> NightResult | None:
         nights = self.history.nights(agent_id)

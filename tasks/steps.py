@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,8 +20,9 @@ from nightforge.tasks.attempt import Attempt
 from nightforge.tasks.harness import Harness, Job, together
 from nightforge.tasks.night import Night
 
-MOST_TASKS = 200
-"""A task costs about 6 ms, so a larger round is split into this many shards."""
+TASKS_AT_ONCE, TASKS_PER_SECOND = 100, 5
+FEW_TASKS = 4
+"""For rounds outside an iteration, whose tasks would crowd the iterations out of the night's graph."""
 _FLOWS = ("improve-agent", "evaluate-agent", "iteration")
 finished_task_runs: dict[str, Any] = {}
 """The id of the task run that finished last in this process, under "last"."""
@@ -33,6 +35,11 @@ def _worth_retrying(_task: Any, _run: TaskRun, state: State[Any]) -> bool:
 
 def _note_finished(_task: Any, run: TaskRun, _state: State[Any]) -> None:
     finished_task_runs["last"] = run.id
+
+
+def _eval_name(parameters: dict[str, Any]) -> str:
+    first, *others = parameters["jobs"]
+    return f"eval-case-{first.case.id}{f'-and-{len(others)}-more' if others else ''}"
 
 
 def _worth_logging(record: logging.LogRecord) -> bool:
@@ -85,7 +92,7 @@ async def apply(night: Night, attempt: Attempt) -> None:
         attempt.trial = night.gate.trial(attempt.edit.targets, night.ideas.is_cheaper(night.spec, attempt.candidate))
 
 
-@task(name="eval", task_run_name="eval-case-{jobs[0].case.id}", **_OPTIONS)
+@task(name="eval", task_run_name=_eval_name, **_OPTIONS)  # type: ignore[arg-type]
 async def run_cases(harness: Harness, jobs: Sequence[Job]) -> None:
     await harness.run(jobs)
 
@@ -100,9 +107,26 @@ async def decide(night: Night, attempt: Attempt) -> None:
     await asyncio.to_thread(attempt.decide, night)
 
 
-async def fan_out(harness: Harness, jobs: Sequence[Job]) -> None:
-    """An eval task for each case, or each shard of a large round, then one grade task."""
+class _Ration:
+    """How many eval tasks this process may start. Each costs it and the server some 20 ms, more than a quick call."""
+
+    def __init__(self) -> None:
+        self._left, self._at = float(TASKS_AT_ONCE), time.monotonic()
+
+    def take(self, wanted: int) -> int:
+        at, self._at = self._at, time.monotonic()
+        self._left = min(TASKS_AT_ONCE, self._left + (self._at - at) * TASKS_PER_SECOND)
+        given = max(1, min(wanted, int(self._left)))
+        self._left = max(0.0, self._left - given)
+        return given
+
+
+_ration = _Ration()
+
+
+async def fan_out(harness: Harness, jobs: Sequence[Job], most: int = TASKS_AT_ONCE) -> None:
+    """An eval task for each case, or for each shard when cases come too fast, then one grade task."""
     if jobs:
-        size = math.ceil(len(jobs) / MOST_TASKS)
+        size = math.ceil(len(jobs) / _ration.take(min(len(jobs), most)))
         await together(run_cases(harness, jobs[start : start + size]) for start in range(0, len(jobs), size))
         await grade(harness, jobs)

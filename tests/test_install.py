@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -40,5 +41,6 @@ def test_a_wheel_runs_a_night_beside_the_users_own_flows_and_every_task_run_is_k
         (site / "nightforge" / name).exists() for name in ("agents/demo/evals/evals.json", "report/report.html.jinja")
     )
     with sqlite3.connect(home / "prefect.db") as database:
-        states = database.execute("SELECT state_type, count(*) FROM task_run WHERE name LIKE 'eval%' GROUP BY 1")
-        assert states.fetchall() == [("COMPLETED", len(models.requests["agent"]))]
+        tasks = database.execute("SELECT name, state_type FROM task_run WHERE name LIKE 'eval%'").fetchall()
+    cases = sum(1 + int((re.findall(r"and-(\d+)-more", name) or [0])[0]) for name, _ in tasks)
+    assert (cases, {state for _, state in tasks}) == (len(models.requests["agent"]), {"COMPLETED"})

@@ -9,7 +9,7 @@ import sys
 import typer
 
 from nightforge.apps.cli import doctor, evaluate, history, night, schedule, start
-from nightforge.apps.cli.console import fail
+from nightforge.apps.cli.console import fail, guarded_stdout
 from nightforge.errors import Interrupted, NightforgeError, Unfinished
 
 app = typer.Typer(
@@ -28,7 +28,8 @@ def main() -> None:
     gc.set_threshold(200_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app()
+        with guarded_stdout():
+            app()
     except NightforgeError as error:
         fail(error)
     except BrokenPipeError:

@@ -7,10 +7,11 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import Field
 from importlib import import_module
-from typing import Annotated, Any, NoReturn, TypeVar
+from io import TextIOWrapper
+from typing import Annotated, Any, NoReturn, TextIO, TypeVar
 
 import typer
 
@@ -19,6 +20,7 @@ from nightforge.settings import CallSettings, spread
 from nightforge.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
+_results: list[TextIO] = [sys.stdout]
 Agent = Annotated[str | None, typer.Option("--agent", help="A folder or an agent id. Default: the only agent.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
@@ -36,6 +38,16 @@ def flows() -> Any:
     return import_module("nightforge.flows")
 
 
+@contextmanager
+def guarded_stdout() -> Iterator[None]:
+    """With --json, whatever an agent's own code prints goes to stderr. No text is too foreign for the terminal."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    _results[:] = [sys.stdout]
+    with redirect_stdout(sys.stderr if "--json" in sys.argv else sys.stdout):
+        yield
+
+
 def show(*lines: str) -> None:
     print(printable("\n".join(lines)), flush=True)
 
@@ -50,7 +62,7 @@ def answer(as_json: bool, document: object, *lines: str) -> None:
     if as_json:
         from pydantic_core import to_json
 
-        print(to_json(document, inf_nan_mode="null", ensure_ascii=True).decode())
+        print(to_json(document, inf_nan_mode="null", ensure_ascii=True).decode(), file=_results[-1])
     else:
         show(*lines)
 

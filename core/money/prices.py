@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from nightforge.models import Request, Usage
@@ -33,7 +33,7 @@ def listed(provider: str, model: str, base_url: str | None) -> Tariff | None:
     for host in [*([{"provider_api_url": base_url}] if base_url else []), {"provider_id": provider}]:
         with suppress(LookupError):
             if price(host, Usage(1000, 1000)) > 0:  # an entry without token prices is unknown, not free
-                return partial(price, host)
+                return lru_cache(4096)(partial(price, host))
     return None
 
 

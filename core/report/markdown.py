@@ -105,10 +105,9 @@ def _body(report: Report) -> Iterator[str]:
 def _iteration(step: Iteration) -> Iterator[str]:
     decision = f"commit {step.commit[:7]}" if step.commit else step.decision
     yield f"### Iteration {step.iteration}: {decision}{f', later {step.fate}' if step.fate else ''}"
-    odds = f"; odds of {step.odds:,.1f} where {step.odds_needed:,.0f} were needed" if step.odds is not None else ""
     facts = {
         "Why": step.edit.diagnosis if step.edit else "",
-        "Evidence": wording.evidence(step) + odds,
+        "Evidence": wording.evidence(step) + wording.odds(step),
         "Cost": f"{dollars(step.cost_usd)} in {count(step.calls, 'call')}",
     }
     yield "\n".join(f"- **{name}:** {markdown(fact, 1000)}" for name, fact in facts.items() if fact)

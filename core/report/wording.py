@@ -47,6 +47,13 @@ def evidence(step: Iteration) -> str:
     return f"{step.reason} (about {step.gain:+.1f} points, {count(step.runs, 'run')})"
 
 
+def odds(step: Iteration) -> str:
+    if step.odds is None or step.odds_needed is None:
+        return ""
+    reached = "over a million" if step.odds > 1e6 else f"{step.odds:,.0f}" if step.odds >= 10 else f"{step.odds:.2f}"
+    return f", with odds of {reached} where {step.odds_needed:,.0f} were needed"
+
+
 def step_line(step: Iteration) -> str:
     decision = f"commit {step.commit[:7]}" if step.commit else step.decision
     parts = [f"#{step.iteration} {decision}", step.edit.summary if step.edit else "", evidence(step)]

@@ -109,7 +109,7 @@ class Spec:
         sections: dict[str, Any] = {name: fill(self.sections.get(name, ""), variables) for name in layout.PROSE}
         sections[EXAMPLES] = [{"input": example.input, "output": example.output} for example in self.examples]
         sections |= {name: _public(self.yaml[name]) for name in layout.CONFIGS}
-        return _public(self.front_matter) | {name.lower(): section for name, section in sections.items()}
+        return dict(_public(self.front_matter)) | {name.lower(): section for name, section in sections.items()}
 
     def stamped(self, score: float, iteration: int, day: date) -> Spec:
         """This spec with the counters that the loop maintains brought up to date."""

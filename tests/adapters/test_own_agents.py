@@ -107,7 +107,7 @@ def test_an_unknown_cost_ends_a_night_that_has_no_call_cap(project, documented, 
 @pytest.mark.parametrize(
     ("code", "exit_code", "message"),
     [
-        ("async def answer(spec):\n    return {'output': 'Reply', 'tool_calls': ['a']}", 0, ""),
+        ("async def answer(spec):\n    print('noise')\n    return {'output': 'Reply', 'tool_calls': ['a']}", 0, ""),
         ("def answer(system):\n    raise SystemExit(1)", 3, "SystemExit"),
         ("def answer(system):\n    __import__('time').sleep(5)", 3, "time-out"),
         ("def answer(system):\n    return None", 3, "output"),
@@ -117,8 +117,8 @@ def test_an_unknown_cost_ends_a_night_that_has_no_call_cap(project, documented, 
 )
 def test_python_functions_good_and_bad(project, documented, code, exit_code, message):
     documented("python", cases(1, 0), {"agent.py": code})
-    done = project.cli("eval", "--timeout", 1)
-    assert done.code == exit_code and message in done.err
+    done = project.cli("eval", "--json", "--timeout", 1)
+    assert done.code == exit_code and message in done.err and done.json
 
 
 def test_an_adapter_from_an_entry_point(project, tmp_path_factory, monkeypatch):

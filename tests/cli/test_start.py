@@ -57,3 +57,11 @@ def test_a_newer_history_is_refused_untouched(project):
         connection.execute("UPDATE schema_version SET version = 99")
     done = project.cli("history")
     assert done.code == 2 and "newer Nightforge" in done.err
+
+
+def test_a_spec_that_cannot_be_read_as_saved_names_the_cause(project):
+    text = project.spec.read_text() + "café"
+    for data, cause in [(text.replace("\n", "\r").encode(), "CR alone"), (text.encode("utf-16"), "not UTF-8")]:
+        project.spec.write_bytes(data)
+        done = project.cli("eval")
+        assert done.code == 2 and cause in done.err

@@ -13,7 +13,8 @@ from nightforge.flows import evaluate_agent, improve_agent
 ALPHA, BETA, GAMMA = rule("Say alpha."), rule("Say beta."), rule("Say gamma.")
 
 
-def test_a_night_from_proposal_to_audit(project, models, prefect):
+def test_a_night_from_proposal_to_audit(project, models, prefect, monkeypatch):
+    monkeypatch.setattr("nightforge.tasks.steps.TASKS_PER_SECOND", 10**6)
     done = project.night(ALPHA, rule("Be nice."), BETA, GAMMA, iterations=9)
     night = done.json
     assert (done.code, night["stop_reason"], night["iterations"], night["commits"]) == (0, "perfect_score", 4, 3)

@@ -1,5 +1,6 @@
 import errno
 import signal
+import socket
 import threading
 import time
 from datetime import timedelta
@@ -7,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from loopback import obedient, rule
+from prefect.settings import temporary_settings
 from prefect.states import Cancelling
 
 from nightforge.stores.checkpoint import Checkpoint
@@ -106,3 +108,14 @@ def test_until_ends_the_search_and_keeps_the_audit(project, monkeypatch):
 
     result = project.night(a_day_passes, iterations=9, options=["--until", "06:00"]).json
     assert (result["stop_reason"], result["commits"], result["held_out"]["cases"]) == ("until", 0, 8)
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"), [("api.auth_string", "wrong:password"), ("api.url", "http://127.0.0.1:{}/api")]
+)
+def test_a_configured_server_that_cannot_be_used_is_named(project, models, setting, value):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with temporary_settings({setting: value.format(silent.getsockname()[1]), "client.max_retries": 0}):
+            done = project.night()
+    assert (done.code, models.calls) == (3, 0) and "The Prefect server" in done.err
