@@ -1,0 +1,54 @@
+#!/usr/bin/env python3
+"""Set up .venv in this clone, then run the demo, the tests or the checks. Needs Python 3.11+, pip and git.
+
+    python3 nf demo [OPTIONS]     python3 nf test [PYTEST OPTIONS]     python3 nf check
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+BIN = ROOT / ".venv" / "bin"
+EXTRAS = {"demo": "local", "test": "dev", "check": "dev,local"}
+
+
+def run(program: str, *arguments: object, cwd: Path = ROOT, setup: bool = False) -> None:
+    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    command = [str(BIN / program), *map(str, arguments)]
+    if status := subprocess.call(command, cwd=cwd, env=environment, stdout=sys.stderr if setup else None):
+        sys.exit(status)
+
+
+def install(extras: str) -> None:
+    if not (BIN / "pip").exists():
+        venv.create(BIN.parent, with_pip=True)
+    print(f"Installing nightforge[{extras}] into .venv", file=sys.stderr)
+    shutil.rmtree(ROOT / "build", ignore_errors=True)
+    # Strict mode links each file under the one import name, which mypy and import-linter need.
+    strict = ["--config-settings", "editable_mode=strict"]
+    run("python", "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", f".[{extras}]", *strict, setup=True)
+
+
+def main() -> None:
+    task, *options = sys.argv[1:] or [""]
+    if task not in EXTRAS or sys.version_info < (3, 11):
+        sys.exit(__doc__)
+    install(EXTRAS[task])
+    if task == "demo":
+        run("nightforge", "demo", *options, cwd=Path.cwd())
+    elif task == "test":
+        run("pytest", "-q", *options)
+    else:
+        run("ruff", "check", ".", "nf")
+        run("ruff", "format", "--check", ".", "nf")
+        run("mypy")
+        run("lint-imports")
+        run("pytest", "-q", "-m", "local")
+
+
+if __name__ == "__main__":
+    main()
