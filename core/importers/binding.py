@@ -102,7 +102,9 @@ def _write_messages(draft: Draft, template: str, needed: set[str], inputs: list[
 
 def _inputs(draft: Draft, names: list[str], filled: list[str], in_checks: set[str], choices: Choices) -> list[str]:
     """The variables that make the user's message. One that only assertions use is an answer, and is never guessed."""
-    by_key, options = {key(name): name for name in names}, ", ".join(names[:30]) or "nothing"
+    by_key, options = {key(name): name for name in names}, ", ".join(names[:30])
+    if not names:
+        raise BadInput(f"{draft.where}: the cases have no input. Add a column or a variable that holds it.")
     if missing := [name for name in choices.inputs if key(name) not in by_key]:
         raise BadInput(f"{draft.where}: no column {missing[0]!r} for the input. Give --input-column one of: {options}")
     if chosen := [by_key[key(name)] for name in choices.inputs] or filled:

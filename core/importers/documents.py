@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import json
 from pathlib import Path
 from typing import Any
 
 from nightforge.errors import BadInput
-from nightforge.files import MEGABYTE, read_text, shown
+from nightforge.files import MEGABYTE, not_utf8, read_bytes, shown
 from nightforge.validation import MAX_NESTING, load_yaml
 
 MAX_BYTES, MAX_YAML_BYTES = 50 * MEGABYTE, 2 * MEGABYTE
@@ -17,7 +18,10 @@ DOCUMENTS = (".json", *LINES, *YAML)
 
 def read_plain(path: Path, limit: int = MAX_BYTES) -> str:
     """The text without a byte-order mark, and with Unix line ends."""
-    return read_text(path, limit).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, limit)), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise not_utf8(path, error) from None
 
 
 def read_document(path: Path) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,11 @@ class Draft:
 def key(name: object) -> str:
     """A column's or key's name, whatever its letter case and spacing."""
     return re.sub(r"[\s-]+", "_", str(name).strip()).lower()
+
+
+def folded(text: str) -> str:
+    """Equal for texts that differ only in letter case, spacing or how their accents are stored."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def keyed(entry: Entry) -> Entry:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from nightforge.errors import BadInput
-from nightforge.importers.draft import Choices, Draft, Entry, key
+from nightforge.importers.draft import Choices, Draft, Entry, folded, key
 from nightforge.importers.split import take_mark
 from nightforge.importers.tables import CLASS_NAMES, INPUT_NAMES, LABEL_NAMES, Table
 
@@ -19,12 +19,12 @@ def read_labelled(table: Table, choices: Choices, draft: Draft) -> None:
     column = _label_column(table, choices)
     spellings: dict[str, str] = {}
     for spelling, _ in Counter(row[column] for _, row in table.rows).most_common():
-        if (usual := spellings.setdefault(spelling.casefold(), spelling)) != spelling:
+        if (usual := spellings.setdefault(folded(spelling), spelling)) != spelling:
             draft.note(f'The label "{spelling}" is read as "{usual}".')
     labels = sorted(label for label in spellings.values() if label and label not in _SPREADSHEET_ERRORS)
     usable, judged = set(labels), any(len(label.split()) > LONGEST_LABEL for label in labels)
     for place, row in table.rows:
-        if (label := spellings[row[column].casefold()]) not in usable:
+        if (label := spellings[folded(row[column])]) not in usable:
             draft.leave_out(f"rows with nothing in the column {column!r}", place)
             continue
         variables = {name: cell for name, cell in row.items() if name != column}

@@ -53,7 +53,7 @@ def convert(written: Entry, place: str, draft: Draft) -> list[Entry]:
     try:
         if "transform" in written:
             raise ValueError("it has a transform")
-        if not isinstance(weight, int | float) or weight <= 0:
+        if not re.fullmatch(r"\d*\.?\d+", str(weight)) or not (weight := float(weight)):
             raise ValueError(f"its weight is {weight!r}")
         made = _checks(kind, written.get("value"), written.get("threshold"), draft)
         if negate and len(made) > 1:

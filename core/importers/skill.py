@@ -17,7 +17,11 @@ from nightforge.validation import explain
 
 STATEMENTS = ("assertions", "expectations", "expected_behavior")
 _TYPES = {*JUDGED, *checks.TYPES, *probes.TYPES}
-_FIELDS = {"prompt": TypeAdapter(str), "held_out": TypeAdapter(bool), "vars": TypeAdapter(dict[str, Any])}
+_FIELDS: dict[str, TypeAdapter[Any]] = {
+    "prompt": TypeAdapter(str),
+    "held_out": TypeAdapter(bool),
+    "vars": TypeAdapter(dict[str, Any]),
+}
 
 
 def read_skill(document: Entry, path: Path, draft: Draft) -> None:

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from nightforge.errors import BadInput
 from nightforge.files import digest
-from nightforge.importers.draft import Choices, Draft, Entry
+from nightforge.importers.draft import Choices, Draft, Entry, folded
 from nightforge.templates import fill
 
 _MARKS = {
@@ -31,7 +31,7 @@ def hold_out(draft: Draft, choices: Choices) -> None:
     for case in draft.cases:
         template = case.get("prompt") or draft.shared.get("prompt") or str(case["turns"])
         prompt = fill(template, draft.shared.get("vars", {}) | case.get("vars", {}))
-        twins[digest(choices.seed, prompt.casefold().split())].append(case)
+        twins[digest(choices.seed, folded(prompt))].append(case)
     marks = {name: {case["held_out"] for case in group if "held_out" in case} for name, group in twins.items()}
     held = {name for name in twins if True in marks[name]}
     if held:

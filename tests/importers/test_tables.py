@@ -38,7 +38,7 @@ def test_any_saved_form_reads_the_same(save, rows, separator, line_end, quoting,
 
 
 def test_labels_are_worded_alike_and_gaps_are_named(save, imported):
-    draft, cases = imported(save("t.csv", "sep=;\nQuestion;Intent;Who\na;bug;x\nb;bug;x\nc;Bug;x\nd;;x\n;bug;x\n"))
+    draft, cases = imported(save("t.csv", "sep=;\rQuestion;Intent;Who\ra;bug;x\rb;bug;x\nc;Bug;x\nd;;x\n;bug;x\n"))
     assert pairs(cases) == [("a", "bug"), ("b", "bug"), ("c", "bug")]
     assert {one.text for case in cases for one in case.assertions} == {'The label is "bug"'}
     assert cases[0].assertions[0].test("Bug\n") and not cases[0].assertions[0].test("no bug")
@@ -93,6 +93,7 @@ def test_the_label_never_fills_a_placeholder(save, imported):
     ("name", "text", "cause"),
     [
         ("t.csv", "", "is empty"),
+        ("t.csv", "label\nx\n", "the cases have no input"),
         ("t.csv", "text,label\n", "no case can be imported"),
         ("t.csv", "hello,greeting\nbye,parting\n", "--label-column, or add a header row"),
         ("t.csv", "subject,body,label\na,b,c\n", "--input-column one or more of: subject, body"),
@@ -121,7 +122,8 @@ def test_the_split_is_stratified_seeded_and_keeps_twins_together(save, imported)
     assert Counter(prompt[0] for prompt in held(rows)) == {"a": 10, "b": 5, "c": 1}
     assert held(rows) == held(rows[::-1]) != held(rows, seed=1)
     assert (len(held(rows, share=0.5)), held(rows, share=0), held(rows[:1], share=0.9)) == (32, [], [])
-    twice = Counter(map(str.lower, held([*rows, *map(str.upper, rows)])))
+    copies = [row.upper().replace(" ", "\xa0") for row in rows]
+    twice = Counter(tuple(prompt.lower().split()) for prompt in held([*rows, *copies]))
     assert (len(twice), set(twice.values())) == (16, {2})
 
 
