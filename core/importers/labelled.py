@@ -6,6 +6,7 @@ from collections import Counter
 
 from nightforge.errors import BadInput
 from nightforge.importers.draft import Choices, Draft, Entry, folded, key
+from nightforge.importers.promptfoo_asserts import from_cell
 from nightforge.importers.split import take_mark
 from nightforge.importers.tables import CLASS_NAMES, INPUT_NAMES, LABEL_NAMES, Table
 
@@ -22,6 +23,8 @@ def read_labelled(table: Table, choices: Choices, draft: Draft) -> None:
         if (usual := spellings.setdefault(folded(spelling), spelling)) != spelling:
             draft.note(f'The label "{spelling}" is read as "{usual}".')
     labels = sorted(label for label in spellings.values() if label and label not in _SPREADSHEET_ERRORS)
+    if labels and not choices.label and all(":" in label and from_cell(label)["value"] != label for label in labels):
+        raise BadInput(f"{table.where}: {column!r} holds promptfoo assertions, not labels. Rename it to __expected.")
     usable, judged = set(labels), any(len(label.split()) > LONGEST_LABEL for label in labels)
     for place, row in table.rows:
         if (label := spellings[folded(row[column])]) not in usable:

@@ -93,6 +93,7 @@ def test_the_label_never_fills_a_placeholder(save, imported):
     ("name", "text", "cause"),
     [
         ("t.csv", "", "is empty"),
+        ("t.csv", "text,expected\na,contains: b\n", "Rename it to __expected"),
         ("t.csv", "label\nx\n", "the cases have no input"),
         ("t.csv", "text,label\n", "no case can be imported"),
         ("t.csv", "hello,greeting\nbye,parting\n", "--label-column, or add a header row"),
