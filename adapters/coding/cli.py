@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -121,9 +122,11 @@ class CodingCli(Adapter):
         return {PROVIDERS[target.provider].key_name: self.host.key(target) or "none"}
 
     def _failure(self, target: Target, run: Transcript, done: Finished) -> NightforgeError:
-        if not run.status:
+        # Codex names the status in its message, and Gemini CLI on stderr.
+        named = run.error and re.search(r"\bstatus:? ([45]\d\d)\b", f"{run.error} {done.stderr}")
+        if not (status := run.status or (named and int(named[1]))):
             return CallFailed(f"{self._row.program} gave no answer: {one_line(scrub(run.error)) or done.complaint}")
-        error = faults.from_status(str(target), target.key_name or "api_key_env", run.status, {}, run.error)
+        error = faults.from_status(str(target), target.key_name or "api_key_env", status, {}, run.error)
         if isinstance(error, Transient):
             error.maybe_billed |= bool(run.calls or run.cost_usd)
         return error

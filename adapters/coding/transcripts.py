@@ -21,7 +21,7 @@ class Transcript:
     cost_usd: float | None = None
     error: str = ""
     status: int | None = None
-    """That of the model server's answer, when it ended the run."""
+    """That of the model server's answer, when it ended the run and the CLI has a field for it."""
 
     def called(self, id: str, name: str, arguments: Any, result: Any = "") -> None:
         self.calls[id] = ToolCall(name, arguments or {}, _text(result), id)
@@ -34,8 +34,7 @@ class Transcript:
         self.usage = usage + (self.usage or Usage())
 
     def failed(self, message: str, status: int | None = None) -> None:
-        found = re.search(r"(?:status|code)\W{1,6}([45]\d\d)\b", message, re.IGNORECASE)
-        self.error, self.status = message, status or (int(found[1]) if found else None)
+        self.error, self.status = message, status
 
 
 def claude_code(printed: str) -> Transcript:

@@ -81,7 +81,7 @@ class AutoGenAgent(Adapter):
             tools=[self.host.load(tool) for tool in self._settings.autogen_tools],
             max_tool_iterations=TOOL_ROUNDS,
         )
-        text, usage, calls = "", Usage(), {}
+        text, usage, calls = "", Usage(), dict[str, ToolCall]()
         try:
             with provider_errors(target):
                 async for event in agent.run_stream(task=task.prompt, output_task_messages=False):
@@ -100,8 +100,8 @@ class AutoGenAgent(Adapter):
         return Output(text, tuple(calls.values()), target.tariff(usage) if target.tariff and usage != Usage() else None)
 
     async def close(self) -> None:
-        for client in self._clients.values():
-            await client.close()
+        while self._clients:
+            await self._clients.popitem()[1].close()
 
     def _model(self, spec: Spec) -> tuple[Target, str | None]:
         """With its key: the list's entry for the spec's model, else its first entry, else the spec's model."""
@@ -142,8 +142,9 @@ def _client(
 
         def create(temperature: float, **arguments: Any) -> Any:
             """AutoGen always passes a temperature, which this SDK does not take."""
-            return sdk.messages.create(**arguments | {"max_tokens": max_tokens})
+            return sdk.messages.create(**arguments)
 
+        model["create_args"]["max_tokens"] = max_tokens
         narrowed: Any = SimpleNamespace(messages=SimpleNamespace(create=create), close=sdk.close)
         return BaseAnthropicChatCompletionClient(narrowed, **model)
     from autogen_ext.models.openai import BaseOpenAIChatCompletionClient

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import json
+import logging
 import os
 import runpy
 import signal
@@ -20,10 +22,15 @@ COUNTS = ("prompt_tokens", "completion_tokens", "cached_prompt_tokens", "cache_c
 
 class Crew:
     def __init__(self, places: list[str], tools: list[str]) -> None:
+        gc.disable()  # what the import makes stays for good
         self._crewai = import_module("crewai")
+        gc.freeze()
+        gc.enable()
+        import_module("crewai.events.event_listener").event_listener.formatter.verbose = False  # panels for nobody
         # CrewAI retries a rate limit whatever max_retries says, and has no setting for that.
         vars(import_module("crewai.llms.retry"))["_LLM_RATE_LIMIT_MAX_ATTEMPTS"] = 1
         import_module("crewai.hooks").register_after_tool_call_hook(self._record)
+        sys.dont_write_bytecode = True  # a __pycache__ would leave the owner's tree unclean
         sys.path += places
         self._tools = [self._tool(name, places) for name in tools]
         self._calls: dict[Any, list[dict[str, Any]]] = {}
@@ -78,7 +85,7 @@ def describe(error: BaseException) -> dict[str, Any]:
 
 def main() -> None:
     del sys.path[0]  # this folder has a crewai.py of its own
-    sys.dont_write_bytecode = True
+    logging.disable(logging.WARNING)
     # CrewAI and tools print and may read; the pipes are kept from both.
     jobs, answers, lock = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w"), threading.Lock()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

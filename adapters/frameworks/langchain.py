@@ -40,6 +40,9 @@ class LangChainAgent(Adapter):
             reply = await self._models[settings].ainvoke([*system, *chat_messages(task)])
         return Output(str(reply.text), usage=usage_of(reply))
 
+    async def close(self) -> None:
+        self._models.clear()  # LangChain closes a model's connections when it is dropped
+
     def _open(self, target: Target, max_tokens: int | None, temperature: float | None) -> BaseChatModel:
         # A placeholder keeps LangChain from finding a key by itself and sending it to a spec's own address.
         options: dict[str, Any] = {"model": target.name, "api_key": self.host.key(target) or "none"}

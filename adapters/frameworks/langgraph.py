@@ -61,6 +61,9 @@ class LangGraphAgent(Adapter):
         [last] = convert_to_messages(state["messages"][-1:])
         return Output(str(last.text), tuple(recorder.tool_calls.values()), recorder.cost)
 
+    async def close(self) -> None:
+        self._graph.cache_clear()
+
     def _build(self, view: str) -> Any:
         """Cases that see the same spec share a graph, and so its models' connections."""
         from langgraph.graph import StateGraph

@@ -51,7 +51,7 @@ def test_anthropic_and_a_refused_key(owner, wire, front):
 def test_a_time_out_ends_the_tree_and_one_new_worker_serves_the_rest(owner, wire, front):
     (owner.folder / "tools.py").write_text(TOOLS)
     wire.tool = "look_up", {"order": "A1"}
-    result = owner.evaluate(front, "--timeout", 10, "--concurrency", 1, cases=3)
+    result = owner.evaluate(front, "--timeout", 8, "--concurrency", 1, cases=3)
     [worker] = {int(case["tool_calls"][0]["result"]) for case in result["cases"]}
     first, child = map(int, (owner.project.root / "pids").read_text().split())
     assert worker != first and all(map(ended, (first, child, worker)))
