@@ -6,12 +6,10 @@ import math
 import time
 from collections.abc import Iterable
 
+from nightforge.gate.audit import SHARE, audit_repeats
 from nightforge.money.meter import Meter
 from nightforge.tasks.harness import Harness, Job
 
-AUDIT_SHARE = 0.15
-AUDIT_RUNS, MOST_REPEATS = 30, 3
-"""Few held-out cases are repeated, up to three times, until each spec has about thirty runs."""
 PLENTY = 10**6
 
 
@@ -24,7 +22,7 @@ class Allowance:
         training, held_out = setup.suite.training, setup.suite.held_out
         self._calls_per_run = sum(map(setup.calls_per_run, training)) / len(training)
         self._calls_per_audit_run = max(map(setup.calls_per_run, held_out), default=1)
-        self.repeats = max(1, min(MOST_REPEATS, AUDIT_RUNS // max(1, len(held_out))))
+        self.repeats = audit_repeats(len(held_out), self._meter.max_calls / self._calls_per_audit_run)
         self._audit_runs = 2 * len(held_out) * self.repeats
         self._runs, self._cost, self._seconds, self._rounds = 0, 0.0, 0.0, 0
         self._keep_back()
@@ -47,8 +45,8 @@ class Allowance:
         """Release the audit's share, and say how many runs it buys. Its time was kept back, so no deadline cuts it."""
         self._meter.set_aside(0.0, 0)
         self._meter.deadline = math.inf
-        money = AUDIT_SHARE * self._meter.budget / self._cost_per_run if self._cost_per_run else math.inf
-        return int(min(self._audit_runs, money, AUDIT_SHARE * self._meter.max_calls / self._calls_per_audit_run))
+        money = SHARE * self._meter.budget / self._cost_per_run if self._cost_per_run else math.inf
+        return int(min(self._audit_runs, money, SHARE * self._meter.max_calls / self._calls_per_audit_run))
 
     @property
     def _cost_per_run(self) -> float:
@@ -67,7 +65,7 @@ class Allowance:
             self._meter.deadline = self._deadline
             return
         money = 1.2 * self._audit_runs * self._cost_per_run + self._caller.dearest_reservation
-        calls = min(AUDIT_SHARE * self._meter.max_calls, self._audit_runs * self._calls_per_audit_run)
-        self._meter.set_aside(min(AUDIT_SHARE * self._meter.budget, money), int(calls))
+        calls = min(SHARE * self._meter.max_calls, self._audit_runs * self._calls_per_audit_run)
+        self._meter.set_aside(min(SHARE * self._meter.budget, money), int(calls))
         seconds = 2 * self._seconds / max(1, self._rounds) * math.ceil(self._audit_runs / self._concurrency)
-        self._meter.deadline = self._deadline - min(seconds, AUDIT_SHARE * (self._deadline - self._start))
+        self._meter.deadline = self._deadline - min(seconds, SHARE * (self._deadline - self._start))

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 from world import BASE_PROMPT, Case, Failure, World
 
+from nightforge.gate.audit import SHARE, audit_repeats
 from nightforge.gate.evidence import Check, Evidence, Observation
 from nightforge.gate.gate import Gate
 
 SHOWN = 60  # groups of failing assertions in a briefing
-ITERATIONS, PLATEAU, AUDIT_SHARE = 50, 20, 0.15  # the defaults of `nightforge run`
+ITERATIONS, PLATEAU = 50, 20  # the defaults of `nightforge run`
 
 
 @dataclass
@@ -60,10 +61,11 @@ class Night:
         ]
 
     def _failures(self) -> list[Failure]:
-        groups: dict[str, dict[str, float]] = defaultdict(dict)
-        for id_, rate in self.gate.pass_rates().items():
-            groups[self.assertions[id_].text][id_] = self.assertions[id_].weight * (1 - rate)
+        rates, groups = self.gate.pass_rates(), defaultdict[str, dict[str, float]](dict)
+        for id_, assertion in self.assertions.items():
+            groups[assertion.text][id_] = assertion.weight * (1 - rates.get(id_, 1.0))
         failures = [Failure(list(masses), text, sum(masses.values())) for text, masses in groups.items()]
+        failures = [failure for failure in failures if failure.mass > 0]
         return sorted(failures, key=lambda failure: -failure.mass)[:SHOWN]
 
 
@@ -80,6 +82,4 @@ def gate_defaults(world: World, calls: int) -> str:
 def audit_plan(world: World, calls: int) -> tuple[list[Case], int]:
     """The held-out cases that the audit can afford to run with both specs, and how often."""
     held_out = [case for case in world.cases if case.held_out]
-    pairs = int(AUDIT_SHARE * calls) // 2
-    held_out = held_out[:pairs]
-    return held_out, max(1, min(3, min(30, pairs) // max(1, len(held_out))))
+    return held_out[: int(SHARE * calls) // 2], audit_repeats(len(held_out), calls)
