@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ class Host:
 
     def load(self, reference: str, name: str | None = None) -> Any:
         """A function from `module:name` or `file.py:name`, beside the agent or under the project's root."""
+        os.environ.update(self.environment.everything())  # the owner's code looks for its keys there
         module, _, attribute = reference.partition(":")
         try:
             return getattr(_module(module, self.folder, self.root), attribute or name or "")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -13,8 +12,6 @@ from nightforge.adapters.target import Target
 from nightforge.errors import CallFailed
 from nightforge.models import Message, Reply, Request, ToolCall, Usage
 from nightforge.replies import read_object
-
-_OPENAIS_OWN = re.compile(r"gpt-(?!oss)|o\d|chatgpt|ft:")
 
 
 class OpenAIModel:
@@ -53,10 +50,8 @@ class OpenAIModel:
         """Prompt caching is automatic here, since what all cases share comes first."""
         system = [{"role": "system", "content": request.system}] if request.system else []
         messages = system + [turn for message in request.messages for turn in _turns(message)]
-        # OpenAI's reasoning models refuse `max_tokens`; some compatible servers ignore its newer name.
-        own = not self._target.base_url or self._target.provider == "azure" or _OPENAIS_OWN.match(self._target.name)
         body: dict[str, Any] = {"model": self._target.name, "messages": messages}
-        body["max_completion_tokens" if own else "max_tokens"] = request.max_tokens
+        body[self._target.limit_name] = request.max_tokens
         if request.temperature is not None:
             body["temperature"] = request.temperature
         if request.schema:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import os
-import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from nightforge.adapters import tree
 from nightforge.environment import scrub
-from nightforge.errors import BadInput, CallFailed, Transient
+from nightforge.errors import CallFailed, Transient
 from nightforge.files import MEGABYTE
 from nightforge.text import one_line
 
@@ -43,12 +42,7 @@ async def run_process(
     with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as err:
         given.write(stdin.encode())
         given.seek(0)
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *argv, stdin=given, stdout=out, stderr=err, cwd=cwd, env=env, start_new_session=True
-            )
-        except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
-            raise BadInput(f"Cannot run {argv[0]}: {error.strerror}: {error.filename}. Check the command.") from None
+        process = await tree.start(argv, stdin=given, stdout=out, stderr=err, cwd=cwd, env=env)
         try:
             async with asyncio.timeout(timeout):
                 while process.returncode is None and out.tell() + err.tell() <= MAX_OUTPUT:
@@ -57,9 +51,7 @@ async def run_process(
         except TimeoutError:
             raise Transient(f"the command ran past its time-out of {timeout:g} s", maybe_billed=True) from None
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
+            await tree.end(process)
         if out.tell() + err.tell() > MAX_OUTPUT:
             raise CallFailed(f"the command printed more than {MAX_OUTPUT // MEGABYTE} MB")
         out.seek(0)

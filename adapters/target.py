@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -51,6 +52,12 @@ class Target:
     def service(self) -> str:
         """Equal for models that share a rate limit."""
         return f"{self.provider} {self.base_url}"
+
+    @property
+    def limit_name(self) -> str:
+        """OpenAI's reasoning models refuse `max_tokens`, and some compatible servers ignore its newer name."""
+        own = self.provider == "azure" or not self.base_url or re.match(r"gpt-(?!oss)|o\d|chatgpt|ft:", self.name)
+        return "max_completion_tokens" if own else "max_tokens"
 
     def check(self, environment: Environment) -> None:
         """Refuse a model that cannot be called. A server of one's own may need no key."""

@@ -104,7 +104,7 @@ class Metered:
 
     def __init__(self, setup: Setup, caller: Caller, adapter: Adapter, role: str) -> None:
         self._setup, self._caller, self._adapter = setup, caller, adapter
-        self._flat = setup.spec.config.cost_per_run
+        self._flat = setup.spec.config.cost_per_run if role == "agent" else None
         name = adapter.host.framework
         provider = setup.target().service if adapter.calls_the_model else f"{name} {setup.folder}"
         self._estimate = Estimate(caller, Service(f"the {name} {role}", provider), role, self._flat or None)

@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
+from nightforge.adapters import tree
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.coding import session
-from nightforge.adapters.frameworks import tree
 from nightforge.adapters.frameworks.common import require
 from nightforge.adapters.process import MAX_OUTPUT
 from nightforge.agent import Output, Task

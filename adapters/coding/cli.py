@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import re
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -18,14 +16,12 @@ from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.coding import session
 from nightforge.adapters.coding.rows import PROVIDERS, ROWS
 from nightforge.adapters.coding.transcripts import Transcript
-from nightforge.adapters.frameworks import tree
 from nightforge.adapters.frameworks.common import served
-from nightforge.adapters.process import MAX_OUTPUT, Finished, run_process
+from nightforge.adapters.process import Finished, run_process
 from nightforge.adapters.target import Target
 from nightforge.agent import Output, Task
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, CallFailed, NightforgeError, Transient
-from nightforge.files import MEGABYTE
 from nightforge.spec.config import Endpoint
 from nightforge.spec.document import Spec
 from nightforge.text import one_line
@@ -72,7 +68,8 @@ class CodingCli(Adapter):
             argv = [self._program, *(Template(word).substitute(plain) for word in row.arguments.split())]
             if row.prepare:
                 await run_process(row.prepare, "", self.host.timeout, task.folder, env)
-            done = await self._execute(argv, task, home, env)
+            timeout = self._settings.coding_timeout_seconds or self.host.timeout
+            done = await run_process(argv, session.prompt(task), timeout, task.folder, env)
         try:
             run = row.read(done.stdout)
         except (LookupError, TypeError, AttributeError) as error:
@@ -83,22 +80,6 @@ class CodingCli(Adapter):
         priced = target.tariff(run.usage) if target.tariff and run.usage else None
         cost = priced if run.cost_usd is None or (target.price and run.usage) else run.cost_usd
         return Output(run.text, tuple(run.calls.values()), cost)
-
-    async def _execute(self, argv: list[str], task: Task, home: Path, env: Mapping[str, str]) -> Finished:
-        timeout = self._settings.coding_timeout_seconds or self.host.timeout
-        given, out, err = home / "stdin", home / "stdout", home / "stderr"
-        given.write_text(session.prompt(task), encoding="utf-8")
-        with given.open("rb") as stdin, out.open("ab") as stdout, err.open("wb") as stderr:
-            process = await tree.start(argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=task.folder, env=env)
-        try:
-            status = await asyncio.wait_for(process.wait(), timeout)
-        except TimeoutError:
-            raise Transient(f"{self._row.program} ran past its time-out of {timeout:g} s", maybe_billed=True) from None
-        finally:
-            await tree.end(process)
-        if out.stat().st_size + err.stat().st_size > MAX_OUTPUT:
-            raise CallFailed(f"{self._row.program} printed more than {MAX_OUTPUT // MEGABYTE} MB")
-        return Finished(status, *(path.read_text("utf-8", errors="replace") for path in (out, err)))
 
     def _target(self, spec: Spec) -> Target:
         """As the proposer for an agent of another framework, a CLI has its provider's default model."""

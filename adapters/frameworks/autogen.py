@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 from nightforge.adapters.base import Adapter, Host
-from nightforge.adapters.frameworks.common import limit_name, one_call, provider_errors, request, require, served
+from nightforge.adapters.frameworks.common import one_call, provider_errors, request, require, served
 from nightforge.adapters.target import AZURE_API_VERSION, Target, resolve
 from nightforge.agent import Output, Task
 from nightforge.environment import keep_secret
@@ -151,7 +151,7 @@ def _client(
     from openai import AsyncAzureOpenAI, AsyncOpenAI
 
     warnings.filterwarnings("ignore", "Resolved model mismatch")  # about its own estimates, which are not used
-    model["create_args"] |= {limit_name(target): max_tokens} | (
+    model["create_args"] |= {target.limit_name: max_tokens} | (
         {} if temperature is None else {"temperature": temperature}
     )
     if target.provider == "azure":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,12 +43,6 @@ def request(task: Task) -> Request:
 def one_call(target: Target, task: Task) -> float | None:
     """The most that a run of a single model call can cost."""
     return worst_case(target.tariff, request(task)) if target.tariff else None
-
-
-def limit_name(target: Target) -> str:
-    """What a Chat Completions server calls the limit of a reply: only OpenAI's own models insist on the newer name."""
-    own = target.provider == "azure" or not target.base_url or re.match(r"gpt-(?!oss)|o\d|chatgpt|ft:", target.name)
-    return "max_completion_tokens" if own else "max_tokens"
 
 
 @contextmanager

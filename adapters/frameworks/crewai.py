@@ -11,10 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from nightforge.adapters import faults
+from nightforge.adapters import faults, tree
 from nightforge.adapters.base import Adapter, Host
-from nightforge.adapters.frameworks import tree
-from nightforge.adapters.frameworks.common import limit_name, request, served
+from nightforge.adapters.frameworks.common import request, served
 from nightforge.adapters.process import MAX_OUTPUT
 from nightforge.adapters.target import Target
 from nightforge.agent import Output, Task
@@ -65,7 +64,7 @@ class CrewAIAgent(Adapter):
         if target.provider == "anthropic":  # its API takes no temperature
             llm["max_tokens"] = asked.max_tokens
         else:
-            llm |= {limit_name(target): asked.max_tokens, "temperature": asked.temperature}
+            llm |= {target.limit_name: asked.max_tokens, "temperature": asked.temperature}
         job = {
             "llm": llm,
             "role": self._settings.crewai_role,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from nightforge.adapters.base import Adapter, Host
-from nightforge.adapters.frameworks.common import limit_name, one_call, provider_errors, request, require, served
+from nightforge.adapters.frameworks.common import one_call, provider_errors, request, require, served
 from nightforge.adapters.target import Target
 from nightforge.agent import Output, Task
 from nightforge.models import Usage
@@ -53,7 +53,7 @@ class LangChainAgent(Adapter):
             return ChatAnthropic(**options | {"base_url": target.base_url, "max_tokens": max_tokens})
         from langchain_openai import AzureChatOpenAI, ChatOpenAI
 
-        options |= {"temperature": temperature, "extra_body": {limit_name(target): max_tokens}}
+        options |= {"temperature": temperature, "extra_body": {target.limit_name: max_tokens}}
         options |= {"use_responses_api": False}
         if target.provider == "azure":
             return AzureChatOpenAI(azure_endpoint=target.base_url, api_version=target.api_version, **options)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import os
 import uuid
 from functools import lru_cache
 from typing import Any
@@ -68,7 +67,6 @@ class LangGraphAgent(Adapter):
         """Cases that see the same spec share a graph, and so its models' connections."""
         from langgraph.graph import StateGraph
 
-        os.environ.update(self.host.environment.everything())  # the graph's models look for their keys there
         build = self.host.load(self._settings.langgraph_module, self._settings.langgraph_build_fn)
         graph = build(json.loads(view, object_hook=SpecView))
         return graph.compile() if isinstance(graph, StateGraph) else graph

@@ -18,7 +18,7 @@ DEMO_FOLDER = Path("nightforge-demo")
 @app.command()
 def demo(
     as_json: Json = False,
-    max_iterations: Annotated[int, typer.Option(help="Most edits to try.")] = 4,
+    max_iterations: Annotated[int, typer.Option(help="Most edits to try.")] = 3,
     seed: Annotated[int | None, typer.Option(help="Seed for the night. Default: a new one.")] = None,
 ) -> None:
     """Improve an example agent with a real local model, in the new folder nightforge-demo."""

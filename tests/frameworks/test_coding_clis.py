@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from frameworks.owner import documented, ended
+from loopback import rule
 
 from nightforge.adapters.base import Host
 from nightforge.adapters.coding.cli import CodingCli, installed
@@ -129,6 +130,13 @@ def test_a_proposer_only_reads_and_has_a_model_of_its_own(owner):
     assert as_proposer(owner, "codex").text == "Done"
     [run] = runs()
     assert {"read-only", "gpt-5.4-mini"} <= set(run["argv"]) and not run["home"][".codex/AGENTS.md"]
+
+
+def test_a_night_takes_its_edit_from_a_cli_and_pays_for_it(owner, project, prefect):
+    runs = fake(owner, "claude-code", RESULT | {"result": json.dumps(rule("Say alpha."))})
+    night = project.night(options=["--proposer", "claude-code"]).json
+    assert night["commits"] == 1 and night["cost_usd"] == pytest.approx(0.25 + project.models.sonnet_bill)
+    assert "Says alpha" in runs()[0]["stdin"] and not runs()[0]["folder"]
 
 
 def test_a_time_out_ends_the_whole_tree(owner, monkeypatch):
