@@ -177,12 +177,14 @@ class _Reader:
         return [Message(turn.role, fill(turn.content, variables)) for turn in turns]
 
     def _file(self, written: str, where: str) -> tuple[str, Path]:
-        """Under the agent's folder, or under evals/. One from above those keeps only its name."""
+        """Under the agent's folder, or under evals/. One from above those keeps its path from `evals` on, or its name."""
         name = written.replace("\\", "/")
         places = (folder / name for folder in (self._path.parent.parent, self._path.parent))
         if not (path := next((place for place in places if place.is_file()), None)):
             raise BadInput(f"{where}: there is no file {written}. Give its path from the agent's folder.")
-        return path.name if ".." in Path(name).parts or Path(name).is_absolute() else name, path.resolve()
+        if ".." in Path(name).parts or Path(name).is_absolute():
+            name = re.sub(r"^.*?((/evals/(?!.*\.\./).*)|/[^/]*)$", r"\1", name)[1:]
+        return name, path.resolve()
 
     def _assertion(
         self, written: _WrittenAssertion, case: int | str, number: int, expected: str, where: str
