@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Set up .venv in this clone, then run the demo, the tests or the checks. Needs Python 3.11+, pip and git.
 
-    python3 nf demo [OPTIONS]     python3 nf test [PYTEST OPTIONS]     python3 nf check
+python3 nf demo [OPTIONS]     python3 nf test [PYTEST OPTIONS]     python3 nf check
 """
 
 import os
@@ -30,7 +30,20 @@ def install(extras: str) -> None:
     shutil.rmtree(ROOT / "build", ignore_errors=True)
     # Strict mode links each file under the one import name, which mypy and import-linter need.
     strict = ["--config-settings", "editable_mode=strict"]
-    run("python", "-m", "pip", "install", "-q", "-c", "constraints.txt", "-e", f".[{extras}]", *strict, setup=True)
+    run(
+        "python",
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-compile",
+        "-c",
+        "constraints.txt",
+        "-e",
+        f".[{extras}]",
+        *strict,
+        setup=True,
+    )
 
 
 def main() -> None:

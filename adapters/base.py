@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
-from nightforge.adapters.target import Target, resolve
+from nightforge.adapters.providers.target import Target, resolve
 from nightforge.agent import Output, Task
 from nightforge.environment import Environment, scrub
 from nightforge.errors import BadInput

@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
-from nightforge.adapters.target import Target
+from nightforge.adapters.providers.target import Target
 from nightforge.environment import Environment
 from nightforge.errors import CallFailed, NightforgeError, Stop, Transient, Unfinished
 from nightforge.models import Ask, Model, Reply, Request

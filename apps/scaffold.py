@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
-from nightforge.adapters.target import DEFAULT_MODELS, keyed_provider, resolve
+from nightforge.adapters.providers.target import DEFAULT_MODELS, keyed_provider, resolve
 from nightforge.environment import Environment
 from nightforge.errors import BadInput
 from nightforge.files import read_text, shown

@@ -177,7 +177,7 @@ class _Reader:
         return [Message(turn.role, fill(turn.content, variables)) for turn in turns]
 
     def _file(self, written: str, where: str) -> tuple[str, Path]:
-        """Under the agent's folder, or under evals/. One from above those keeps its path from `evals` on, or its name."""
+        """Under the agent's folder, or under evals/. One from elsewhere keeps its name, or its path from evals/."""
         name = written.replace("\\", "/")
         places = (folder / name for folder in (self._path.parent.parent, self._path.parent))
         if not (path := next((place for place in places if place.is_file()), None)):

@@ -9,7 +9,7 @@ from nightforge.flows.view import name_run, say
 from nightforge.report import wording
 from nightforge.results import Evaluation
 from nightforge.settings import EvalSettings, spread
-from nightforge.tasks.evaluation import Evaluator
+from nightforge.tasks.scoring.evaluation import Evaluator
 from nightforge.tasks.steps import fan_out
 
 

@@ -14,9 +14,9 @@ from nightforge.flows.running import raise_if_interrupted, this_run
 from nightforge.flows.view import NightView
 from nightforge.spec.document import Spec
 from nightforge.tasks import steps
-from nightforge.tasks.attempt import Attempt
-from nightforge.tasks.harness import Job
-from nightforge.tasks.night import Night
+from nightforge.tasks.night.attempt import Attempt
+from nightforge.tasks.night.state import Night
+from nightforge.tasks.scoring.harness import Job
 
 
 class Search:

@@ -19,10 +19,10 @@ from nightforge.results import NightResult
 from nightforge.settings import NightSettings, spread
 from nightforge.stores.project import locate
 from nightforge.stores.reports import load_report
-from nightforge.tasks.audit import audit
-from nightforge.tasks.closing import close_night
-from nightforge.tasks.night import Night
-from nightforge.tasks.opening import open_night
+from nightforge.tasks.night.audit import audit
+from nightforge.tasks.night.closing import close_night
+from nightforge.tasks.night.opening import open_night
+from nightforge.tasks.night.state import Night
 from nightforge.tasks.steps import FEW_TASKS, fan_out
 
 

@@ -19,7 +19,7 @@ from nightforge.flows.running import this_run
 from nightforge.report import markdown, wording
 from nightforge.report.markdown import Report
 from nightforge.results import Iteration
-from nightforge.tasks.night import Night
+from nightforge.tasks.night.state import Night
 from nightforge.text import count, dollars
 
 progress = logging.getLogger("nightforge.progress")

@@ -15,7 +15,7 @@ from nightforge.stores.history import History
 from nightforge.stores.journal import absorb_orphans
 from nightforge.stores.project import Project, agent_folders
 from nightforge.stores.repo import Repo
-from nightforge.tasks.opening import RESUME_WITHIN
+from nightforge.tasks.night.opening import RESUME_WITHIN
 from nightforge.verse import Verse
 
 

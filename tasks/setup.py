@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from nightforge.adapters.base import Adapter, Host
-from nightforge.adapters.embeddings import require_embeddings
+from nightforge.adapters.providers.embeddings import require_embeddings
+from nightforge.adapters.providers.target import DEFAULT_MODELS, Target, keyed_provider, resolve
 from nightforge.adapters.registry import BUILT_IN, adapter_class
-from nightforge.adapters.target import DEFAULT_MODELS, Target, keyed_provider, resolve
 from nightforge.adapters.tools import Toolbox
 from nightforge.adapters.workspace import Workspace
 from nightforge.cases import Assertion, Case

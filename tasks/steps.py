@@ -16,9 +16,9 @@ from prefect.client.schemas import State, TaskRun
 from nightforge.environment import scrub
 from nightforge.errors import BadEdit, CallFailed, Stop, Transient
 from nightforge.spec.edit import Edit
-from nightforge.tasks.attempt import Attempt
-from nightforge.tasks.harness import Harness, Job, together
-from nightforge.tasks.night import Night
+from nightforge.tasks.night.attempt import Attempt
+from nightforge.tasks.night.state import Night
+from nightforge.tasks.scoring.harness import Harness, Job, together
 
 TASKS_AT_ONCE, TASKS_PER_SECOND = 100, 5
 FEW_TASKS = 4

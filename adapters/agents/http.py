@@ -9,10 +9,10 @@ from functools import cached_property
 import httpx2
 from pydantic import Field
 
-from nightforge.adapters import faults
 from nightforge.adapters.agents.protocol import read_json_answer
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.process import MAX_OUTPUT
+from nightforge.adapters.providers import faults
 from nightforge.agent import Output, Task
 from nightforge.environment import keep_secret, scrub
 from nightforge.errors import BadInput, CallFailed, Unfinished

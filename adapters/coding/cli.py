@@ -11,14 +11,14 @@ from typing import Any
 
 from pydantic import Field
 
-from nightforge.adapters import faults
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.coding import session
 from nightforge.adapters.coding.rows import PROVIDERS, ROWS
 from nightforge.adapters.coding.transcripts import Transcript
 from nightforge.adapters.frameworks.common import served
 from nightforge.adapters.process import Finished, run_process
-from nightforge.adapters.target import Target
+from nightforge.adapters.providers import faults
+from nightforge.adapters.providers.target import Target
 from nightforge.agent import Output, Task
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, CallFailed, NightforgeError, Transient

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.frameworks.common import one_call, provider_errors, request, require, served
-from nightforge.adapters.target import AZURE_API_VERSION, Target, resolve
+from nightforge.adapters.providers.target import AZURE_API_VERSION, Target, resolve
 from nightforge.agent import Output, Task
 from nightforge.environment import keep_secret
 from nightforge.errors import BadInput, Transient

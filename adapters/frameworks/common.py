@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from nightforge.adapters import faults
 from nightforge.adapters.base import Host
-from nightforge.adapters.target import Target
+from nightforge.adapters.providers import faults
+from nightforge.adapters.providers.target import Target
 from nightforge.agent import Task
 from nightforge.errors import BadInput
 from nightforge.files import shown

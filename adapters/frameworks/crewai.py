@@ -11,11 +11,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from nightforge.adapters import faults, tree
+from nightforge.adapters import tree
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.frameworks.common import request, served
 from nightforge.adapters.process import MAX_OUTPUT
-from nightforge.adapters.target import Target
+from nightforge.adapters.providers import faults
+from nightforge.adapters.providers.target import Target
 from nightforge.agent import Output, Task
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, CallFailed, NightforgeError, Transient

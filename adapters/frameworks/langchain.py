@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.frameworks.common import one_call, provider_errors, request, require, served
-from nightforge.adapters.target import Target
+from nightforge.adapters.providers.target import Target
 from nightforge.agent import Output, Task
 from nightforge.models import Usage
 

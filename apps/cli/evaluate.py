@@ -15,7 +15,7 @@ from nightforge.text import one_line
 
 if TYPE_CHECKING:
     from nightforge.results import Evaluation
-    from nightforge.tasks.evaluation import Evaluator
+    from nightforge.tasks.scoring.evaluation import Evaluator
 
 app = typer.Typer()
 MOST_FAILURES = 20
@@ -32,7 +32,7 @@ def test(
     """Send the agent one prompt and print its answer."""
     import asyncio
 
-    from nightforge.tasks.evaluation import try_once
+    from nightforge.tasks.scoring.evaluation import try_once
     from nightforge.tasks.setup import Setup
 
     setup = Setup(agent, CallSettings(**options))
@@ -54,7 +54,7 @@ def evaluate(
     import asyncio
 
     from nightforge.report import wording
-    from nightforge.tasks.evaluation import Evaluator
+    from nightforge.tasks.scoring.evaluation import Evaluator
 
     evaluator = Evaluator(agent, EvalSettings(**options))
     tell(*evaluator.setup.warnings)
@@ -88,7 +88,7 @@ def judge(
     """Check the judge against your labels, and find assertions that are vague or flip."""
     import asyncio
 
-    from nightforge.tasks.judge_check import check_judge
+    from nightforge.tasks.scoring.judge_check import check_judge
     from nightforge.tasks.setup import Setup
 
     settings = JudgeSettings(**options)

@@ -22,7 +22,7 @@ def run(agent: Agent = None, as_json: Json = False, **options: Any) -> None:
 
 def run_night(agent: str | Path | None, as_json: bool, options: dict[str, Any]) -> None:
     from nightforge.report import wording
-    from nightforge.tasks.opening import check_night
+    from nightforge.tasks.night.opening import check_night
 
     folder = check_night(agent, NightSettings(**options))
     with progress("connecting to Prefect"):

@@ -116,7 +116,7 @@ def test_a_missing_key_says_what_to_set_and_dot_env_is_read(project, monkeypatch
 
 
 def test_a_compatible_server_needs_no_key_and_gets_none(project, models, monkeypatch):
-    from nightforge.adapters.target import resolve
+    from nightforge.adapters.providers.target import resolve
     from nightforge.environment import Environment
     from nightforge.spec.document import Spec
 

@@ -15,7 +15,7 @@ from nightforge.money.meter import Meter
 from nightforge.results import Evaluation, Run
 from nightforge.settings import EvalSettings
 from nightforge.stores.journal import absorb_orphans
-from nightforge.tasks.harness import Harness, Job
+from nightforge.tasks.scoring.harness import Harness, Job
 from nightforge.tasks.setup import Setup
 
 Work = Callable[[Harness, Sequence[Job]], Awaitable[None]]

@@ -15,10 +15,10 @@ from nightforge.settings import NightSettings
 from nightforge.spec.document import Spec
 from nightforge.stores.checkpoint import Checkpoint, Destination
 from nightforge.stores.history import Spend
-from nightforge.tasks.allowance import Allowance
-from nightforge.tasks.harness import Harness, Job
-from nightforge.tasks.ideas import Ideas
-from nightforge.tasks.opening import Opening
+from nightforge.tasks.night.allowance import Allowance
+from nightforge.tasks.night.ideas import Ideas
+from nightforge.tasks.night.opening import Opening
+from nightforge.tasks.scoring.harness import Harness, Job
 
 LEAST_RUNS = 3
 """A proposal is not worth asking for with fewer runs left than this."""

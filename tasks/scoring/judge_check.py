@@ -19,7 +19,7 @@ from nightforge.results import Run
 from nightforge.settings import JudgeSettings
 from nightforge.spec.config import Strict
 from nightforge.suite import MAX_BYTES
-from nightforge.tasks.harness import Harness, together
+from nightforge.tasks.scoring.harness import Harness, together
 from nightforge.tasks.setup import Setup
 from nightforge.text import count, dollars, one_line
 from nightforge.validation import explain

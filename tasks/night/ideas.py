@@ -21,9 +21,9 @@ from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.guards import Guards, editable_sections
 from nightforge.spec.layout import MODEL_CONFIG
-from nightforge.tasks.harness import Job
-from nightforge.tasks.opening import Opening
-from nightforge.tasks.runner import Metered
+from nightforge.tasks.night.opening import Opening
+from nightforge.tasks.scoring.harness import Job
+from nightforge.tasks.scoring.runner import Metered
 
 LEAST_SIZE_CAP, GROWTH = 12_000, 1.5
 """By default a spec may grow to this many characters, or by half since its first night if that is more."""

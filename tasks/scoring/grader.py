@@ -6,9 +6,9 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from nightforge.adapters import embeddings
 from nightforge.adapters.caller import Caller
-from nightforge.adapters.target import Target
+from nightforge.adapters.providers import embeddings
+from nightforge.adapters.providers.target import Target
 from nightforge.cases import Assertion, Case
 from nightforge.environment import scrub
 from nightforge.errors import CallFailed, Stop, Unfinished

@@ -7,8 +7,8 @@ from typing import Any
 
 import openai
 
-from nightforge.adapters import faults
-from nightforge.adapters.target import Target
+from nightforge.adapters.providers import faults
+from nightforge.adapters.providers.target import Target
 from nightforge.errors import CallFailed
 from nightforge.models import Message, Reply, Request, ToolCall, Usage
 from nightforge.replies import read_object

@@ -75,11 +75,11 @@ class Target:
         key = environment.get(self.key_name) if self.key_name else None
         keep_secret(key)
         if self.provider == "anthropic":
-            from nightforge.adapters.anthropic_sdk import AnthropicModel
+            from nightforge.adapters.providers.anthropic_sdk import AnthropicModel
 
             return AnthropicModel(self, key, timeout)
         if self.provider in ("openai", "azure"):
-            from nightforge.adapters.openai_sdk import OpenAIModel
+            from nightforge.adapters.providers.openai_sdk import OpenAIModel
 
             return OpenAIModel(self, key, timeout)
         from nightforge.adapters.local import LocalModel

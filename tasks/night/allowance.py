@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from nightforge.gate.audit import SHARE, audit_repeats
 from nightforge.money.meter import Meter
-from nightforge.tasks.harness import Harness, Job
+from nightforge.tasks.scoring.harness import Harness, Job
 
 PLENTY = 10**6
 

@@ -18,8 +18,8 @@ from nightforge.spec.document import Spec
 from nightforge.stores.database import Row
 from nightforge.stores.history import History
 from nightforge.stores.journal import Journal
-from nightforge.tasks.grader import Grader
-from nightforge.tasks.runner import Runner
+from nightforge.tasks.scoring.grader import Grader
+from nightforge.tasks.scoring.runner import Runner
 from nightforge.tasks.setup import Setup
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Harness:
         self.caller.exits.push_async_callback(asyncio.to_thread, self.journal.close)
         self.caller.exits.push_async_callback(self._runner.close)
         if setup.settings.dask:
-            from nightforge.tasks.cluster import Cluster
+            from nightforge.tasks.scoring.cluster import Cluster
 
             cluster = Cluster(setup.settings.dask, setup.settings.timeout)
             self.caller.elsewhere = cluster.model

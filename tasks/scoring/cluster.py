@@ -21,7 +21,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import get_settings_context
 from prefect_dask.client import PrefectDaskClient
 
-from nightforge.adapters.target import Target
+from nightforge.adapters.providers.target import Target
 from nightforge.environment import Environment, scrub
 from nightforge.errors import NightforgeError, Transient, Unfinished
 from nightforge.models import Reply, Request

@@ -13,8 +13,8 @@ from nightforge.results import Iteration, Sample
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.stores.messages import accepted_message
-from nightforge.tasks.harness import Job
-from nightforge.tasks.night import Night
+from nightforge.tasks.night.state import Night
+from nightforge.tasks.scoring.harness import Job
 from nightforge.text import unified_diff
 
 MOST_SAMPLES, LONGEST_SAMPLE, MOST_UNPROVEN = 2, 2000, 20

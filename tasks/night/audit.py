@@ -7,8 +7,8 @@ import random
 from nightforge.errors import Unfinished
 from nightforge.gate.intervals import cases_needed, gain_interval
 from nightforge.results import Audit
-from nightforge.tasks.evaluation import Work, case_weights
-from nightforge.tasks.night import Night
+from nightforge.tasks.night.state import Night
+from nightforge.tasks.scoring.evaluation import Work, case_weights
 
 
 async def audit(night: Night, work: Work) -> Audit | None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import anthropic
 
-from nightforge.adapters import faults
-from nightforge.adapters.target import Target
+from nightforge.adapters.providers import faults
+from nightforge.adapters.providers.target import Target
 from nightforge.models import Message, Reply, Request, ToolCall, Usage
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}

@@ -10,7 +10,7 @@ from nightforge.gate.intervals import gain_interval
 from nightforge.results import NightResult, Outcome, StillFailing, now, pareto_front
 from nightforge.stores.messages import describe_edit, message
 from nightforge.stores.publisher import short, unproven_ref
-from nightforge.tasks.night import Night
+from nightforge.tasks.night.state import Night
 from nightforge.text import count
 
 FEW_PROPOSALS, MOST_FAILING = 5, 10

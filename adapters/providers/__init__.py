@@ -1,0 +1,1 @@
+"""Model providers, and which one a name stands for."""
