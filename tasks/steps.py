@@ -20,7 +20,7 @@ from nightforge.tasks.night.attempt import Attempt
 from nightforge.tasks.night.state import Night
 from nightforge.tasks.scoring.harness import Harness, Job, together
 
-TASKS_AT_ONCE, TASKS_PER_SECOND = 100, 5
+TASKS_AT_ONCE, TASKS_PER_SECOND = 100, 2
 FEW_TASKS = 4
 """For rounds outside an iteration, whose tasks would crowd the iterations out of the night's graph."""
 _FLOWS = ("improve-agent", "evaluate-agent", "iteration")

@@ -53,6 +53,7 @@ class Effort:
     most_runs: int  # to prove a gain
     most_pairs: int  # to show that a cheaper edit holds the score
     look: int  # cases with something to lose that an edit must have run before it passes
+    least_round: int  # where runs are plenty, a few wasted ones cost less than the waits that they save
 
     @classmethod
     def affordable(cls, runs_left: int, score: float) -> Effort:
@@ -62,6 +63,7 @@ class Effort:
             most_runs=int(_between(200, runs_left / 8, 300)),
             most_pairs=int(_between(24, runs_left / 12, 250)),
             look=int(_between(6, runs_left / 60, 30)),
+            least_round=int(_between(3, runs_left / 400, 12)),
         )
 
 
@@ -71,9 +73,9 @@ def sign_odds(won: int, lost: int) -> float:
     return sum((1 + bet) ** won * (1 - bet) ** lost for bet in bets) / len(bets)
 
 
-def round_size(runs_so_far: int, width: int) -> int:
+def round_size(runs_so_far: int, least: int) -> int:
     """Rounds grow with the trial, since each is one wait for the model."""
-    return max(3, width, runs_so_far // 6)
+    return max(least, runs_so_far // 6)
 
 
 def _between(low: float, value: float, high: float) -> float:

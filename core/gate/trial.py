@@ -216,4 +216,4 @@ class Trial:
 
     @property
     def _size(self) -> int:
-        return round_size(self.runs, self.night.width)
+        return round_size(self.runs, max(self.night.width, self._effort.least_round))
