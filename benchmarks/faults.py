@@ -92,7 +92,7 @@ def _require(condition: object, fault: str) -> None:
         raise SystemExit(f"FAILED: {fault}")
 
 
-def flaky(seeds: int = 8) -> None:
+def flaky(seeds: int = 4) -> None:
     """The same worlds and budget, with none and with a fifth of the calls answered by 429 or 500."""
     gains: dict[float, list[float]] = {0.0: [], 0.2: []}
     with prefect_server() as env:

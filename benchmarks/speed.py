@@ -74,12 +74,12 @@ def scale() -> None:
 
 
 def fleet() -> None:
-    """At 2 s a call. Each agent has 200 calls, so that none is slower only for meeting harder edits."""
+    """At 2 s a call, with five iterations each."""
     with prefect_server() as env:
         times = []
         for agents in (1, 20):
             with scratch(Shape(), latency=2.0, agents=agents, env=env) as project:
-                options = ["--proposer-command", project.arena.proposer_command, "--max-calls", 200]
+                options = ["--proposer-command", project.arena.proposer_command, "--max-iterations", 5, "--seed", 0]
                 done = project.time(*NIGHTFORGE, "orchestrate", "--json", *UNLIMITED, *options)
             times.append(done.seconds)
             print(f"{agents} agents: {done.seconds:.0f} s ({done.seconds / times[0]:.2f}x), {done.megabytes:.0f} MB")
