@@ -12,6 +12,8 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from statistics import mean, stdev
 
@@ -94,17 +96,18 @@ def _require(condition: object, fault: str) -> None:
 
 def flaky(seeds: int = 4) -> None:
     """The same worlds and budget, with none and with a fifth of the calls answered by 429 or 500."""
-    gains: dict[float, list[float]] = {0.0: [], 0.2: []}
-    with prefect_server() as env:
-        for seed in range(seeds):
-            for share, found in gains.items():
-                with scratch(Shape(), seed, flaky=share, env=env) as project:
-                    project.time(*project.night, "--budget", BUDGET)
-                    score = project.arena.world.true_score
-                    found.append(score((project.root / "agents/a0/AGENT.md").read_text()) - score(BASE_PROMPT))
-            print(f"seed {seed}: clean {gains[0.0][-1]:+.1f}, flaky {gains[0.2][-1]:+.1f}", flush=True)
-    for share, found in gains.items():
-        print(f"{share:.0%} failing: true gain {mean(found):+.1f} ± {stdev(found) / seeds**0.5:.1f} (simulated)")
+
+    def gain(share: float, seed: int) -> float:
+        with scratch(Shape(), seed, flaky=share, env=env) as project:
+            project.time(*project.night, "--budget", BUDGET)
+            score = project.arena.world.true_score
+            return score((project.root / "agents/a0/AGENT.md").read_text()) - score(BASE_PROMPT)
+
+    with prefect_server() as env, ThreadPoolExecutor(2 * seeds) as nights:  # flaky nights mostly wait
+        gains = {share: nights.map(partial(gain, share), range(seeds)) for share in (0.2, 0.0)}
+        for share, results in gains.items():
+            found = list(results)
+            print(f"{share:.0%} failing: true gain {mean(found):+.1f} ± {stdev(found) / seeds**0.5:.1f} (simulated)")
 
 
 if __name__ == "__main__":

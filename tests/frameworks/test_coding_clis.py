@@ -132,7 +132,8 @@ def test_a_proposer_only_reads_and_has_a_model_of_its_own(owner):
     assert {"read-only", "gpt-5.4-mini"} <= set(run["argv"]) and not run["home"][".codex/AGENTS.md"]
 
 
-def test_a_night_takes_its_edit_from_a_cli_and_pays_for_it(owner, project, prefect):
+def test_a_night_takes_its_edit_from_a_cli_and_pays_for_it(owner, project, prefect, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", project.models.url)
     runs = fake(owner, "claude-code", RESULT | {"result": json.dumps(rule("Say alpha."))})
     night = project.night(options=["--proposer", "claude-code"]).json
     assert night["commits"] == 1 and night["cost_usd"] == pytest.approx(0.25 + project.models.sonnet_bill)
