@@ -130,6 +130,19 @@ class Server:
         raise Unfinished(f"The Prefect server did not start:\n{self._log.read().decode(errors='replace')[-2000:]}")
 
 
+def _queue_writers() -> None:
+    """Have SQLite transactions take the write lock as they begin, and so wait for it.
+
+    Prefect defers that. One that read before another wrote then fails at once, and its client sleeps for seconds.
+    """
+    from prefect.server.database.configurations import AioSqliteConfiguration
+
+    begin = AioSqliteConfiguration.begin_transaction
+    AioSqliteConfiguration.begin_transaction = (  # type: ignore[method-assign]
+        lambda self, session, with_for_update=False: begin(self, session, True)
+    )
+
+
 def _serve(descriptor: int) -> None:
     import gc
 
@@ -137,6 +150,7 @@ def _serve(descriptor: int) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
+    _queue_writers()
     server = uvicorn.Server(uvicorn.Config(create_app(), log_level="error", lifespan="on", timeout_graceful_shutdown=2))
     gc.freeze()
     gc.enable()
