@@ -74,15 +74,21 @@ def scale() -> None:
 
 
 def fleet() -> None:
-    """At 2 s a call, with five iterations each."""
+    """At 2 s a call. Under one cap the agents do equal work; without one, some edits take far more runs than others."""
+    limits = {"200 calls": ["--max-calls", 200], "5 iterations": ["--max-iterations", 5]}
     with prefect_server() as env:
-        times = []
-        for agents in (1, 20):
-            with scratch(Shape(), latency=2.0, agents=agents, env=env) as project:
-                options = ["--proposer-command", project.arena.proposer_command, "--max-iterations", 5, "--seed", 0]
-                done = project.time(*NIGHTFORGE, "orchestrate", "--json", *UNLIMITED, *options)
-            times.append(done.seconds)
-            print(f"{agents} agents: {done.seconds:.0f} s ({done.seconds / times[0]:.2f}x), {done.megabytes:.0f} MB")
+        for name, limit in limits.items():
+            times = []
+            for agents in (1, 20):
+                with scratch(Shape(), latency=2.0, agents=agents, env=env) as project:
+                    options = ["--proposer-command", project.arena.proposer_command, *limit, "--seed", 0]
+                    done = project.time(*NIGHTFORGE, "orchestrate", "--json", *UNLIMITED, *options)
+                times.append(done.seconds)
+                most = max(night["calls"] for night in done.json["agents"])
+                print(
+                    f"{name}, {agents} agents: {done.seconds:.0f} s ({done.seconds / times[0]:.2f}x), "
+                    f"{done.megabytes:.0f} MB, at most {most} calls each"
+                )
 
 
 if __name__ == "__main__":

@@ -107,6 +107,7 @@ class FleetSettings(NightSettings):
     budget_per_agent: float | None = option(None, "Hard cap for each agent. Default: an equal share of --budget.", 0)
     hourly_budget: float | None = option(None, "Pause all nights while the last hour cost three times this.", 1e-6)
     parallel: int = option(32, "Most nights at once.", 1)
+    only: str | None = option(None, "Improve just these agents: their ids, separated by commas.")
 
     def for_one_of(self, agents: int) -> dict[str, Any]:
         """The options of one agent's night."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from nightforge.flows import improve_agent, improve_fleet
 from nightforge.flows.connection import connected
 from nightforge.settings import FleetSettings, NightSettings
 from nightforge.stores.project import Project
+from nightforge.tasks.fleet import Fleet
 
 PAGE = 200
 
@@ -68,6 +69,21 @@ class Plan:
     def timezone(self) -> str:
         return self.settings.timezone or get_localzone_name() or "UTC"
 
+    def over(self, pools: Sequence[str]) -> dict[str, Plan]:
+        """A plan for each pool. A fleet is split, and its caps with it, so that the parts together keep to them."""
+        settings = self.settings
+        if len(pools) == 1:
+            return {pools[0]: self}
+        if not isinstance(settings, FleetSettings):
+            raise BadInput("One agent runs on one pool. Give --work-pool once, or add --agents-root.")
+        fleet, plans = Fleet(self.folder, settings.only), {}
+        for pool, part in zip(pools, fleet.parts(len(pools)), strict=False):
+            share = len(part) / len(fleet.members)
+            hourly = settings.hourly_budget and settings.hourly_budget * share
+            caps = replace(settings, only=",".join(part), budget=settings.budget * share, hourly_budget=hourly)
+            plans[pool] = replace(self, name=f"{self.name}-{pool}", settings=caps)
+        return plans
+
     def parameters(self, project: Project) -> dict[str, Any]:
         """The folder from the project's root, the budget, the zone, and whatever else is not a default."""
         place = "agents_root" if isinstance(self.settings, FleetSettings) else "agent"
@@ -105,7 +121,7 @@ class Schedules:
     def __init__(self, project: Project, client: SyncPrefectClient) -> None:
         self._project, self._client = project, client
 
-    def add(self, plan: Plan, work_pool: str | None) -> Scheduled:
+    def add(self, plan: Plan, work_pool: str) -> Scheduled:
         """Add a schedule, or replace this project's of the same name.
 
         It gets no Prefect concurrency limit, whose lease a crash can hold: the agent's own lock keeps nights apart.
@@ -123,7 +139,7 @@ class Schedules:
             parameter_openapi_schema=plan.flow.parameters.model_dump_for_openapi(),
             description=plan.flow.description,
             entrypoint=plan.entrypoint,
-            work_pool_name=self.ensure_pool(work_pool or default_pool(self._project)),
+            work_pool_name=self.ensure_pool(work_pool),
             job_variables={"working_dir": str(self._project.root)},
             paused=False,
         )

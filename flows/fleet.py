@@ -37,7 +37,7 @@ def improve_fleet(agents_root: str | Path = ".", **options: Any) -> FleetResult:
     meter = Meter(settings.budget)
     meter.hourly_limit = BREAKER * (settings.hourly_budget or math.inf)
     with Digest(agents_root) as digest:
-        fleet = Fleet(agents_root)
+        fleet = Fleet(agents_root, settings.only)
         with fleet.running(), ThreadPoolExecutor(settings.parallel, "night") as threads:
             result = run_to_end(_Nights(fleet, settings, meter, threads).run, meter, [this_run()])
         digest.send(f"{len(result.agents)} nights done, {len(result.failed)} failed", wording.fleet_summary(result))

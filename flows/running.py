@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.context import AsyncClientContext, FlowRunContext
 
 from nightforge.errors import Interrupted, Missed
@@ -24,6 +25,9 @@ GRACE_SECONDS, WATCH_SECONDS = 5.0, 2.0
 LATEST_START = 3600
 INTERRUPTED, CANCELLED = "interrupted", "cancelled"
 fleet_meter: contextvars.ContextVar[Meter | None] = contextvars.ContextVar("fleet_meter", default=None)
+Watchlist = dict[Meter, list[UUID]]
+_watchlist: contextvars.ContextVar[Watchlist | None] = contextvars.ContextVar("watchlist", default=None)
+"""The runs whose cancelling stops each meter. A fleet asks the server once for all its nights."""
 
 
 def this_run() -> UUID:
@@ -60,12 +64,17 @@ def raise_if_interrupted(meter: Meter) -> None:
 
 async def _supervised(work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, watched: list[UUID]) -> T:
     """After a stop no call starts. Those in flight get a moment to finish, since they are paid for."""
+    outer = _watchlist.get()
+    watchlist = outer or {}
+    watchlist[meter] = watched
+    _watchlist.set(watchlist)
     async with AsyncClientContext.get_or_create():
         task = asyncio.create_task(work())
         while not task.done() and meter.stop_reason not in (INTERRUPTED, CANCELLED):
-            await asyncio.wait([task], timeout=WATCH_SECONDS)
-            if not task.done() and await _cancel_asked(watched):
-                meter.stopped = CANCELLED
+            await asyncio.wait([task], timeout=0.25 if outer else WATCH_SECONDS)
+            if not task.done() and not outer:
+                await _stop_cancelled(watchlist.copy())
+        del watchlist[meter]
         await asyncio.wait([task], timeout=GRACE_SECONDS)
         if task.cancel():
             await asyncio.wait([task])
@@ -73,12 +82,10 @@ async def _supervised(work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, 
         return task.result()
 
 
-async def _cancel_asked(runs: list[UUID]) -> bool:
+async def _stop_cancelled(watchlist: Watchlist) -> None:
     """Prefect itself stops only the runs that a worker started."""
+    meters = {run: meter for meter, runs in watchlist.items() for run in list(runs)}
+    asked = {"id": {"any_": list(meters)}, "state": {"type": {"any_": ["CANCELLING", "CANCELLED"]}}}
     with suppress(Exception):  # a server that is away for a moment must not end the night
-        for run in list(runs):
-            if (state := (await get_client().read_flow_run(run)).state) and (
-                state.is_cancelling() or state.is_cancelled()
-            ):
-                return True
-    return False
+        for run in await get_client().read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(asked)):
+            meters[run.id].stopped = CANCELLED

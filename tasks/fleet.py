@@ -20,7 +20,7 @@ from nightforge.verse import Verse
 
 
 class Fleet:
-    def __init__(self, agents_root: str | Path) -> None:
+    def __init__(self, agents_root: str | Path, only: str | None = None) -> None:
         self.root = Path(agents_root).resolve()
         self.project = Project.around(self.root)
         self.folders: dict[str, Path] = {}
@@ -33,11 +33,13 @@ class Fleet:
         for folder in dict.fromkeys([*members, *agent_folders(self.project.root)]):
             self._add(folder, folder in members)
         self.members = [agent_id for agent_id, folder in self.folders.items() if folder in members]
+        if only:
+            self._keep([name.strip() for name in only.split(",")])
         self._verse = Verse.find(self.root, self.project.root)
         if self.unreadable:  # their ids cannot be known, and must not stop the others
             self._verse.listed |= self._verse.named
         self.callees = self._verse.callees(self.folders)
-        self._name = f"fleet-{digest(str(self.root))[:8]}"
+        self._name = f"fleet-{digest(str(self.root), only)[:8]}"
         self._started = self.project.state("nights") / f"{self._name}.started"
 
     def running(self) -> AbstractContextManager[None]:
@@ -69,6 +71,22 @@ class Fleet:
                     repo.land(branch, commit, head, {path: scored})
         self._started.unlink(missing_ok=True)
         return notes
+
+    def parts(self, most: int) -> list[list[str]]:
+        """The members in up to this many even parts. Agents that call each other stay together."""
+        groups = [{agent_id} for agent_id in self.folders]
+        for caller, callees in self.callees.items():
+            linked = [group for group in groups if group & {caller, *callees}]
+            groups = [*(group for group in groups if group not in linked), set().union(*linked)]
+        parts: list[list[str]] = [[] for _ in range(most)]
+        for group in sorted(groups, key=len, reverse=True):
+            min(parts, key=len).extend(sorted(group & set(self.members)))
+        return [part for part in parts if part]
+
+    def _keep(self, wanted: list[str]) -> None:
+        if unknown := [name for name in wanted if name not in self.members]:
+            raise BadInput(f"--only: no agent under {shown(self.root)} has the id {unknown[0]!r}.")
+        self.members = [agent_id for agent_id in self.members if agent_id in wanted]
 
     def _add(self, folder: Path, member: bool) -> None:
         try:

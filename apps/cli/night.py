@@ -43,8 +43,7 @@ def orchestrate(
     from nightforge.report import wording
     from nightforge.tasks.fleet import Fleet
 
-    FleetSettings(**options)
-    root = Fleet(agents_root).root
+    root = Fleet(agents_root, FleetSettings(**options).only).root
     with progress("connecting to Prefect", name_agents=True):
         fleet = flows().improve_fleet(str(root), **options)
     answer(as_json, fleet, *wording.fleet_summary(fleet))

@@ -44,18 +44,23 @@ def add(
     agents_root: AgentsRoot = None,
     cron: Cron = NIGHTLY,
     name: Annotated[str | None, typer.Option(help="Default: the agent's id, or `fleet`.")] = None,
-    work_pool: Annotated[str | None, typer.Option(help="Run on this pool's workers, not under `up`.")] = None,
+    work_pool: Annotated[
+        list[str] | None, typer.Option(help="Run on this pool's workers, not under `up`. Repeat it to spread a fleet.")
+    ] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Schedule nights for an agent or a fleet, with the options of run or orchestrate."""
+    plan = _plan(agent, agents_root, cron, name, options)
+    from nightforge.deployments.schedules import default_pool
     from nightforge.stores.project import Project
 
-    plan = _plan(agent, agents_root, cron, name, options)
+    project = Project.of(plan.folder)
+    plans = plan.over(list(dict.fromkeys(work_pool or [default_pool(project)])))
     with _book(plan.folder) as book:
-        added = book.add(plan, work_pool)
-    answer(as_json, added, _line(added))
-    if not work_pool and not Project.of(plan.folder).is_locked("up"):
+        added = [book.add(part, pool) for pool, part in plans.items()]
+    answer(as_json, added, *map(_line, added))
+    if not work_pool and not project.is_locked("up"):
         tell("It runs only while this is running: nightforge up")
 
 
@@ -138,7 +143,7 @@ def _plan(
     if agents_root and agent:
         raise BadInput("Give --agent or --agents-root, not both.")
     if agents_root:
-        return Plan(name or "fleet", Fleet(agents_root).root, settings, cron)
+        return Plan(name or "fleet", Fleet(agents_root, settings.only).root, settings, cron)
     own = {setting.name for setting in fields(NightSettings)}
     for setting in fields(FleetSettings):
         if setting.name not in own and options[setting.name] != setting.default:

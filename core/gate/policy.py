@@ -15,6 +15,7 @@ REWARD = 0.4  # wealth earned by a proven edit
 TOP_STAKE = 0.125  # however rich the night, an edit needs odds of 1 / TOP_STAKE
 LOSS_RISK = 0.2  # the highest chance of a net loss with which a proven edit may pass; above half of it, look further
 MARGIN = 5.0  # points of loss that a night's cheaper edits, all together, need not rule out
+MOST_RUNS = 200  # to prove a gain
 WORTH_GOING_ON = 0.8  # a trial ends when it is expected to win less than this multiple of its cost
 
 
@@ -50,7 +51,6 @@ class Effort:
     """How hard to look at one edit. Plenty of budget buys patience and a wider look for damage."""
 
     price: float  # points that a run would gain if it went to other edits
-    most_runs: int  # to prove a gain
     most_pairs: int  # to show that a cheaper edit holds the score
     look: int  # cases with something to lose that an edit must have run before it passes
     least_round: int  # where runs are plenty, a few wasted ones cost less than the waits that they save
@@ -60,10 +60,9 @@ class Effort:
         headroom = _between(0.1, (100 - score) / 50, 1)
         return cls(
             price=0.23 * headroom * (400 / _between(300, runs_left, 3000)) ** 0.5,
-            most_runs=int(_between(200, runs_left / 8, 300)),
             most_pairs=int(_between(24, runs_left / 12, 250)),
             look=int(_between(6, runs_left / 60, 30)),
-            least_round=int(_between(3, runs_left / 400, 12)),
+            least_round=int(_between(3, runs_left / 400, 16)),
         )
 
 

@@ -15,7 +15,7 @@ from nightforge.gate.holding import Holding
 from nightforge.gate.layout import Floats
 from nightforge.gate.night import OUTAGE, SHORTLIST, Night
 from nightforge.gate.planner import Planner
-from nightforge.gate.policy import LOSS_RISK, WORTH_GOING_ON, Effort, round_size, sign_odds
+from nightforge.gate.policy import LOSS_RISK, MOST_RUNS, WORTH_GOING_ON, Effort, round_size, sign_odds
 from nightforge.gate.record import Record
 from nightforge.gate.scenarios import scenarios
 
@@ -127,7 +127,7 @@ class Trial:
         outlook = self._planner.outlook(self.weighing, self.needed, price)
         if outlook >= WORTH_GOING_ON or not self.candidate.runs:
             runs = self._planner.for_gain(self.weighing, self._size, self._noisy)
-            if runs and self.runs < self._effort.most_runs:
+            if runs and self.runs < MOST_RUNS:
                 return runs
         if self._odds() > 1:
             return Verdict(False, "too little evidence of a gain")

@@ -57,7 +57,7 @@ def test_up_fires_a_cron_schedule_and_its_commit_and_artifacts_are_there(project
 
 def test_schedules_are_added_listed_paused_triggered_and_removed(project, prefect):
     options = ["--cron", "30 2 * * *", "--timezone", "Asia/Tokyo", "--until", "06:00", "--budget", 3]
-    added = project.cli("schedule", "add", "--name", "one", "--json", *options).json
+    (added,) = project.cli("schedule", "add", "--name", "one", "--json", *options).json
     assert added["parameters"] == {"agent": "agents/bot", "until": "06:00", "timezone": "Asia/Tokyo", "budget": 3}
     assert added["next_run"].endswith("02:30:00+09:00")
     project.cli("schedule", "add", "--agents-root", "agents", "--hourly-budget", 1, "--work-pool", "big")
@@ -84,6 +84,18 @@ def test_schedules_are_added_listed_paused_triggered_and_removed(project, prefec
 def test_a_bad_schedule_is_refused(project, options, message):
     done = project.cli("schedule", "add", *options)
     assert done.code == 2 and message in done.err
+
+
+def test_a_fleet_spreads_over_pools_with_its_cap_and_its_callers_together(project, prefect):
+    for name in ("two", "three", "four"):
+        project.write(name=name)
+    (project.root / "AGENT_VERSE.md").write_text("two --> bot\nthree --> bot\n")
+    options = ["--agents-root", "agents", "--name", "all", "--budget", 8, "--work-pool", "a", "--work-pool", "b"]
+    added = project.cli("schedule", "add", "--json", *options).json
+    parts = [(s["name"], s["work_pool"], s["parameters"]["only"], s["parameters"]["budget"]) for s in added]
+    assert parts == [("all-a", "a", "bot,three,two", 6), ("all-b", "b", "four", 2)]
+    fleet = project.cli("orchestrate", "--json", "--only", "four", "--max-iterations", 1).json
+    assert [night["agent_id"] for night in fleet["agents"]] == ["four"]
 
 
 def test_a_missed_night_is_not_run_at_noon(project, models, prefect):
