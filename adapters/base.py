@@ -65,6 +65,8 @@ class Adapter(ABC):
     """Whether it calls the spec's model with the provider's key, which must then be set."""
     works_in_folder: ClassVar[bool] = False
     """Whether it needs `task.folder`, and finds the case's files there rather than in the prompt."""
+    finds_references: ClassVar[bool] = False
+    """Whether it opens the files in references/ by itself, so that none is retrieved for it."""
     can_propose: ClassVar[bool] = False
     """Whether `--proposer FRAMEWORK` may use it. It then gets an empty folder and no system prompt."""
 

@@ -19,12 +19,13 @@ from pydantic_core import to_json
 from nightforge.adapters.base import Host
 from nightforge.adapters.functions import call_function
 from nightforge.environment import scrub
-from nightforge.errors import BadInput, Unfinished
+from nightforge.errors import BadInput, NightforgeError, Unfinished
 from nightforge.files import shown
 from nightforge.models import Tool, ToolCall
 from nightforge.spec.config import Strict
 
 LONGEST_RESULT = 20_000
+Function = Callable[[Mapping[str, Any]], Awaitable[Any]]
 
 
 class _Server(Strict):
@@ -44,7 +45,7 @@ class Toolbox:
     def __init__(self, host: Host) -> None:
         self._host, self._settings, self._where = host, host.spec.settings(_Settings), shown(host.spec.path)
         self.max_rounds = self._settings.max_tool_rounds
-        self._tools: dict[str, tuple[Tool, Callable[[Mapping[str, Any]], Awaitable[Any]]]] = {}
+        self._tools: dict[str, tuple[Tool, Function]] = {}
         for reference in self._settings.python_tools:
             self._add_function(reference)
         if any(bool(server.command) == bool(server.url) for server in self._settings.mcp_servers):
@@ -66,13 +67,17 @@ class Toolbox:
             raise Unfinished(self._fault)
         return tuple(tool for tool, _ in self._tools.values())
 
-    async def call(self, call: ToolCall) -> ToolCall:
-        """The call with its result. A tool's failure is a result too, for the model to deal with."""
+    async def call(self, call: ToolCall, ours: Mapping[str, Function]) -> ToolCall:
+        """The call with its result. A tool's failure is a result too, for the model to deal with.
+
+        `ours` are Nightforge's own tools. A tool of the owner's wins over one of the same name.
+        """
+        function = self._tools[call.name][1] if call.name in self._tools else ours.get(call.name)
         try:
-            result = (
-                await self._tools[call.name][1](call.arguments) if call.name in self._tools else "Error: no such tool"
-            )
+            result = await function(call.arguments) if function else "Error: no such tool"
         except Exception as error:
+            if isinstance(error, NightforgeError) and call.name not in self._tools:
+                raise
             result = f"Error: {error}"
         text = result if isinstance(result, str) else to_json(result, fallback=str).decode()
         return replace(call, result=scrub(text)[:LONGEST_RESULT])
@@ -82,7 +87,7 @@ class Toolbox:
         if self._connection:
             await self._connection
 
-    def _add(self, tool: Tool, call: Callable[[Mapping[str, Any]], Awaitable[Any]]) -> None:
+    def _add(self, tool: Tool, call: Function) -> None:
         if self._tools.setdefault(tool.name, (tool, call))[0] is not tool:
             raise BadInput(f"{self._where}: two tools are named {tool.name}. Rename one.")
 

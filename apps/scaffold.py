@@ -42,17 +42,17 @@ class Made:
     left_out: list[str] = field(default_factory=list)
 
 
-def scaffold(folder: Path) -> Made:
-    """The support example under the folder's name, on the provider whose key is set."""
+def scaffold(folder: Path, example: str) -> Made:
+    """An example under the folder's name. One that needs a key goes on the provider whose key is set."""
     folder = folder.resolve()
-    root, made = _root_for(folder), Made(_id_for(folder), folder)
+    root, made = _root_for(folder), Made(id_for(folder), folder)
     made.notes.append(
         f"Replace the example's prompt in {SPEC} and its cases in {SUITE} with your own, and commit them."
     )
-    spec = _example("support", SPEC)
-    for key, value in _front_matter(made, root).items():
-        spec = layout.set_key(spec, key, value, "\n")
-    _commit(root, {folder / SPEC: spec, folder / SUITE: _example("support", SUITE)}, f"Add the agent {made.agent_id}")
+    new = _example(example, folder)
+    spec = Spec(folder / SPEC, new[folder / SPEC])
+    front = {"agent_id": f'"{made.agent_id}"'} if spec.config.framework == "local" else _front_matter(made, root)
+    _commit(root, new | {spec.path: spec.with_front_matter(front)}, f"Add the agent {made.agent_id}")
     _count(made, Suite.load(folder))
     return made
 
@@ -60,10 +60,10 @@ def scaffold(folder: Path) -> Made:
 def adopt(folder: Path, prompt_file: Path | None, evals_file: Path | None, choices: Choices) -> Made:
     """An agent from the user's own files. Everything is read and checked before anything is written."""
     folder = folder.resolve()
-    made, new = Made(_id_for(folder), folder), dict[Path, str]()
+    made, new = Made(id_for(folder), folder), dict[Path, str]()
     existing = Spec.load(folder) if (folder / SPEC).is_file() and not prompt_file else None
     if not existing:
-        _require_free([folder / SPEC])
+        require_free([folder / SPEC])
     in_place = (folder / SUITE).is_file() and not existing
     evals_file = evals_file.resolve() if evals_file else folder / SUITE if in_place else None
     in_place = in_place and evals_file == (folder / SUITE).resolve()
@@ -136,7 +136,7 @@ def _count(made: Made, suite: Suite) -> None:
     made.cases, made.held_out = len(suite.training) + len(suite.held_out), len(suite.held_out)
 
 
-def _id_for(folder: Path) -> str:
+def id_for(folder: Path) -> str:
     return re.sub(r"[^\w-]+", "-", folder.name).strip("-")[:100] or "agent"
 
 
@@ -178,14 +178,16 @@ def scaffold_demo(root: Path) -> Path:
         return folder
     if root.exists() and (root.is_file() or any(root.iterdir())):
         raise BadInput(f"{shown(root)} exists and is not an earlier demo. Move it, or run the demo in another folder.")
-    environment = Environment.load(root)
-    resolve(Spec(folder / SPEC, _example("demo", SPEC)), environment).check(environment)
-    _commit(root, {folder / name: _example("demo", name) for name in (SPEC, SUITE)}, "Add the demo agent")
+    environment, new = Environment.load(root), _example("demo", folder)
+    resolve(Spec(folder / SPEC, new[folder / SPEC]), environment).check(environment)
+    _commit(root, new, "Add the demo agent")
     return folder
 
 
-def _example(agent: str, name: str) -> str:
-    return (files("nightforge.agents") / agent / name).read_text("utf-8")
+def _example(name: str, folder: Path) -> dict[Path, str]:
+    """An example's files, as they would stand in a folder."""
+    home = Path(str(files("nightforge.agents"))) / name
+    return {folder / path.relative_to(home): read_text(path) for path in home.rglob("*.*")}
 
 
 def _root_for(folder: Path, source: Path | None = None) -> Path:
@@ -204,7 +206,7 @@ def _holds(root: Path, file: Path) -> bool:
     return file.is_relative_to(root) and not any((above / ".git").exists() for above in between)
 
 
-def _require_free(paths: Iterable[Path]) -> None:
+def require_free(paths: Iterable[Path]) -> None:
     for path in paths:
         if os.path.lexists(path) or any(above.is_file() for above in path.parents):
             raise BadInput(f"{shown(path)} exists already, or a file is in its way. Choose another folder.")
@@ -212,7 +214,7 @@ def _require_free(paths: Iterable[Path]) -> None:
 
 def _commit(root: Path, new: Mapping[Path, str], subject: str, theirs: Sequence[Path] = ()) -> list[str]:
     """Commits the new files, and those of the user's own that git does not have yet. Returns what to tell the user."""
-    _require_free(new)
+    require_free(new)
     texts, notes = {path: read_text(path, MAX_BYTES) for path in theirs}, []
     root.mkdir(parents=True, exist_ok=True)
     if (root / ".git").exists():

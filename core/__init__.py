@@ -1,1 +1,15 @@
-"""Nightforge improves an AI agent overnight, one tested edit at a time."""
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nightforge.tasks.memory.api import Memory
+
+__all__ = ["Memory"]
+_HOMES = {"Memory": "nightforge.tasks.memory.api"}
+
+
+def __getattr__(name: str) -> Any:
+    """Loaded on first use, since every command imports this package."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nightforge' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

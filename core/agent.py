@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nightforge.memory.context import Context
 from nightforge.models import Message, ToolCall, Usage
 from nightforge.spec.document import Spec
 
@@ -24,20 +25,22 @@ class Task:
     """The case's variables."""
     folder: Path
     """This run's own working folder, with the case's files and the spec under test. It is deleted afterwards."""
+    recalled: Context = field(default_factory=Context)
+    """From memory. `messages` and `prompt` include it."""
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        return (*self.examples, *self.conversation)
+        return (*self.examples, *self.conversation[:-1], Message("user", self.prompt))
 
     @property
     def prompt(self) -> str:
-        return self.conversation[-1].text
+        return self.recalled.before(self.conversation[-1].text)
 
     def payload(self) -> dict[str, Any]:
         """The task as JSON, for an agent in another process."""
-        *earlier, _ = ({"role": message.role, "content": message.text} for message in self.conversation)
-        context = {**self.context, **({"messages": earlier} if earlier else {})}
-        return {"prompt": self.prompt, "context": context, "spec": self.spec.view(self.context)}
+        *earlier, request = ({"role": message.role, "content": message.text} for message in self.conversation)
+        context = {**self.context, **({"messages": earlier} if earlier else {}), **self.recalled.as_json()}
+        return {"prompt": request["content"], "context": context, "spec": self.spec.view(self.context)}
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,29 @@ class Evaluation(BaseModel):
     cases: list[Run]
 
 
+class Contender(BaseModel):
+    """One model or commit of a comparison."""
+
+    name: str
+    score: float | None
+    interval: Interval | None
+    gain: float | None
+    """Over the first contender, on the cases that both were graded on."""
+    gain_interval: Interval | None
+    cases: int
+    errors: int
+    cost_per_run: float | None
+    seconds_per_run: float
+    """The median."""
+
+
+class Comparison(BaseModel):
+    agent_id: str
+    contenders: list[Contender]
+    calls: int
+    cost_usd: float | None
+
+
 class Sample(BaseModel):
     """One training case, answered before and after an edit."""
 
@@ -97,6 +120,10 @@ class Iteration(BaseModel):
     tested_on: str | None = None
     """Names the spec and suite, when the test ran to its end."""
     flow_run_id: str | None = None
+    aims: list[str] = []
+    """The wording of the assertions that the edit was meant to mend."""
+    offered: bool = False
+    """Whether other agents get it as a hint."""
 
 
 class Audit(BaseModel):

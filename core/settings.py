@@ -61,6 +61,14 @@ class JudgeSettings(CallSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SuggestSettings(CallSettings):
+    rating: int = option(2, "Episodes with this rating or a lower one count as bad.", 1, 5)
+    clusters: int = option(8, "Most clusters to draft cases for, the largest first.", 1, 100)
+    proposer: str | None = option(None, "The model that writes the drafts. Default: the agent's.")
+    budget: float = option(15.0, "Hard cap in US dollars.", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class NightSettings(CallSettings):
     max_iterations: int = option(50, "Most edits to try.", 1)
     budget: float = option(15.0, "Hard cap in US dollars.", 0)
@@ -78,6 +86,7 @@ class NightSettings(CallSettings):
     feedback: Literal["blind", "outputs", "traces"] = option(
         "blind", "What the proposer sees beyond pass rates: failing training outputs, or those and the reasons."
     )
+    no_hints: bool = option(False, "Take no hints from the edits that helped the project's other agents.")
     review: bool = option(False, "Commit to the branch nightforge/<agent_id>, for approve or reject.")
     seed: int | None = option(None, "Seed for the choice of cases. Default: a new one each night.")
 

@@ -43,8 +43,11 @@ class Suite:
             raise BadInput(
                 f"{shown(path)} is missing. Write it, or import one: nightforge init {shown(folder)} --evals FILE"
             )
-        where, document = shown(path), read_json(path, MAX_BYTES)
-        written = _valid(_WrittenSuite, document, where)
+        return cls.of(path, read_json(path, MAX_BYTES))
+
+    @classmethod
+    def of(cls, path: Path, document: Any) -> Suite:
+        written = _valid(_WrittenSuite, document, shown(path))
         cases = _Reader(path, written).cases()
         training, held_out = (tuple(case for case in cases if case.held_out == held) for held in (False, True))
         return cls(

@@ -13,6 +13,17 @@ def printable(text: str) -> str:
     return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
+def words(text: str) -> tuple[str, ...]:
+    """In lower case, without punctuation. Scripts written without spaces count a character as a word."""
+    return tuple(re.findall(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+", text.casefold()))
+
+
+def sentences(text: str) -> list[str]:
+    """A line break inside a paragraph ends no sentence, unless a list item or a heading follows it."""
+    parts = re.split(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n(?=[^\S\n]{0,8}(?:\n|[-*#|]|\d{1,3}[.)] ))", text)
+    return [sentence for part in parts if (sentence := " ".join(part.split()))]
+
+
 def one_line(text: str, width: int = 300) -> str:
     line = printable(" ".join(text.split()))
     return line if len(line) <= width else line[: width - 3] + "..."

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
 import duckdb
@@ -22,7 +23,9 @@ from nightforge.stores.project import Project
 Row = dict[str, Any]
 Connection = duckdb.DuckDBPyConnection
 LOCK_SECONDS = 120
-_KEYED = ("nights", "iterations")
+AMONG = "IN (SELECT unnest(from_json(?, '[\"VARCHAR\"]')))"
+"""Takes a list of texts as one JSON parameter."""
+_KEYED = ("nights", "iterations", "episodes")
 _CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
@@ -78,6 +81,14 @@ class Database:
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             connection.execute(f"BEGIN; {migration}; UPDATE schema_version SET version = {number}; COMMIT")
         self._migrated = True
+
+
+def in_utc(row: Row) -> Row:
+    """Times are stored in UTC without a zone."""
+    return {
+        name: datetime.fromisoformat(value).replace(tzinfo=UTC) if value and name.endswith("_at") else value
+        for name, value in row.items()
+    }
 
 
 def insert(connection: Connection, table: str, rows: Sequence[Mapping[str, Any]]) -> None:

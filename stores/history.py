@@ -5,16 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
 
 from nightforge.results import Iteration, NightResult
 from nightforge.spec.edit import Edit
-from nightforge.stores.database import Database, Row, insert
-
-_AMONG = "IN (SELECT unnest(from_json(?, '[\"VARCHAR\"]')))"
+from nightforge.stores.database import AMONG, Database, Row, in_utc, insert
 
 
 class NightRecord(BaseModel):
@@ -52,19 +50,28 @@ class History(Database):
     def nights(self, agent_id: str) -> list[NightRecord]:
         """Oldest first."""
         rows = self.select("SELECT * FROM nights WHERE agent_id = ? ORDER BY started_at", agent_id)
-        return [NightRecord.model_validate(_in_utc(row)) for row in rows]
+        return [NightRecord.model_validate(in_utc(row)) for row in rows]
 
     def iterations(self, agent_id: str, after: int = 0, night_id: str | None = None) -> list[Iteration]:
         query = """SELECT * FROM iterations WHERE agent_id = ? AND iteration > ? AND night_id = coalesce(?, night_id)
                    ORDER BY iteration"""
-        return [Iteration.model_validate(_in_utc(row)) for row in self.select(query, agent_id, after, night_id)]
+        return [Iteration.model_validate(in_utc(row)) for row in self.select(query, agent_id, after, night_id)]
+
+    def offers(self, to: str, most: int) -> list[Iteration]:
+        """Other agents' latest edits that are offered as hints and still stand."""
+        query = "FROM iterations WHERE offered AND fate IS NULL AND agent_id != ? ORDER BY made_at DESC LIMIT ?"
+        return [Iteration.model_validate(in_utc(row)) for row in self.select(query, to, most)]
+
+    def grounds(self, agents: Collection[str]) -> dict[str, tuple[str, list[str]]]:
+        rows = self.select(f"FROM grounds WHERE agent_id {AMONG}", json.dumps(list(agents)))
+        return {row["key"]: (row["settings"], row["lines"]) for row in rows}
 
     def last_iteration(self, agent_id: str) -> int:
         rows = self.select("SELECT max(iteration) AS last FROM iterations WHERE agent_id = ?", agent_id)
         return int(rows[0]["last"] or 0) if rows else 0
 
     def set_fate(self, commits: Collection[str], fate: str) -> None:
-        self.execute(f'UPDATE iterations SET fate = ? WHERE "commit" {_AMONG}', fate, json.dumps(list(commits)))
+        self.execute(f'UPDATE iterations SET fate = ? WHERE "commit" {AMONG}', fate, json.dumps(list(commits)))
 
     def proposal(self, night_id: str, iteration: int) -> Edit | None:
         rows = self.select("SELECT edit FROM proposals WHERE night_id = ? AND iteration = ?", night_id, iteration)
@@ -75,7 +82,7 @@ class History(Database):
         return self._spend(by, "night_id = ?", night_id)
 
     def spend_since(self, start: datetime, agents: Collection[str]) -> Spend:
-        where = f"made_at >= ?::TIMESTAMP AND night_id IS NOT NULL AND agent_id {_AMONG}"
+        where = f"made_at >= ?::TIMESTAMP AND night_id IS NOT NULL AND agent_id {AMONG}"
         return self._spend("true", where, start.isoformat(), json.dumps(list(agents))).get(True, Spend())
 
     def _spend(self, by: str, where: str, *parameters: Any) -> dict[Any, Spend]:
@@ -105,13 +112,5 @@ class History(Database):
         return self._latest("SELECT key, passed, reason FROM judgements WHERE key", keys)
 
     def _latest(self, query: str, keys: Collection[str]) -> dict[str, Row]:
-        rows = self.select(f"{query} {_AMONG} ORDER BY made_at", json.dumps(list(keys))) if keys else []
+        rows = self.select(f"{query} {AMONG} ORDER BY made_at", json.dumps(list(keys))) if keys else []
         return {row["key"]: row for row in rows}
-
-
-def _in_utc(row: Row) -> Row:
-    """Times are stored in UTC without a zone."""
-    return {
-        name: datetime.fromisoformat(value).replace(tzinfo=UTC) if value and name.endswith("_at") else value
-        for name, value in row.items()
-    }

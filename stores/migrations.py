@@ -35,4 +35,14 @@ MIGRATIONS = (
     );
     CREATE TABLE absorbed_journals (name VARCHAR);
     """,
+    """
+    ALTER TABLE iterations ADD COLUMN aims JSON DEFAULT '[]';
+    ALTER TABLE iterations ADD COLUMN offered BOOLEAN DEFAULT false;
+    CREATE TABLE grounds (agent_id VARCHAR, key VARCHAR, settings VARCHAR, lines JSON);
+    CREATE TABLE episodes (
+        id VARCHAR PRIMARY KEY, agent_id VARCHAR NOT NULL, made_at TIMESTAMP, task VARCHAR, decisions JSON,
+        outcome VARCHAR, rating INTEGER, comment VARCHAR, shared BOOLEAN, "commit" VARCHAR,
+        state VARCHAR NOT NULL, revision BIGINT NOT NULL
+    );
+    """,
 )

@@ -93,7 +93,7 @@ def find_agent(name: str | Path | None) -> Path:
         if (folder / "AGENT.md").is_file():
             return folder.resolve()
     folders = agent_folders(Project.around(Path.cwd()).root)
-    matches = [folder for folder in folders if not name or _id_of(folder) == str(name)]
+    matches = [folder for folder in folders if not name or id_of(folder) == str(name)]
     matches = matches or [folder for folder in folders if folder.name == str(name)]
     if len(matches) == 1:
         return matches[0]
@@ -109,7 +109,7 @@ def locate(agent: str | Path | None) -> tuple[Path, Project, str]:
     return folder, Project.around(folder), Spec.load(folder).agent_id
 
 
-def _id_of(folder: Path) -> str | None:
+def id_of(folder: Path) -> str | None:
     with suppress(BadInput):
         return Spec.load(folder).agent_id
     return None

@@ -45,9 +45,7 @@ class Publisher:
         tip = repo.tip(ref)
         fork = repo.ask("merge-base", head, tip) if tip and not repo.reaches(head, tip) else None
         if tip and fork and all(repo.read(fork, path) == repo.read(head, path) for path in paths):
-            source = repo.read(tip, spec.source_path) if spec.source_path else None
-            waiting = Spec(spec.path, repo.read(tip, spec.path) or "", source)
-            return waiting, Destination(ref=ref, base=tip, aside=True, why_aside=why)
+            return repo.spec_at(tip, spec.path) or spec, Destination(ref=ref, base=tip, aside=True, why_aside=why)
         return spec, Destination(ref=ref, base=head, aside=True, why_aside=why)
 
     def log(self, destination: Destination) -> str:

@@ -12,6 +12,7 @@ from tempfile import TemporaryFile
 
 from nightforge.errors import BadInput, Transient, Unfinished
 from nightforge.files import read_text, shown, write_atomically
+from nightforge.spec.document import Spec
 from nightforge.stores.project import Project
 
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # a missing git is reported below, not by a failed import
@@ -80,6 +81,15 @@ class Repo:
         status, out, _ = _execute(self._git, ["cat-file", "--filters", f"{commit}:{self.name(path)}"])
         return None if status else out
 
+    def spec_at(self, commit: str, path: Path) -> Spec | None:
+        """An agent's spec in a commit, or None when that lacks it or its source."""
+        if (text := self.read(commit, path)) is None:
+            return None
+        spec = Spec(path, text, "")
+        if not spec.source_path:
+            return Spec(path, text)
+        return None if (source := self.read(commit, spec.source_path)) is None else Spec(path, text, source)
+
     def changed(self, paths: Iterable[Path]) -> list[str]:
         """Those of the paths that differ from HEAD, in the work tree or the index."""
         status = self.run(
@@ -99,14 +109,16 @@ class Repo:
             self._finish_landing()
             yield
 
-    def build(self, parents: list[str], files: Files, message: str) -> str:
-        """A commit of the first parent's tree with these files. No branch points to it yet."""
+    def build(self, parents: list[str], files: Files, message: str, copied: Iterable[Path] = ()) -> str:
+        """A commit of the first parent's tree with these texts, and `copied` as on disk. No branch has it yet."""
         index = self.project.state("git") / "index"
         for leftover in index.parent.glob("index*"):
             leftover.unlink()
         env = {"GIT_INDEX_FILE": str(index)}
         self.run("read-tree", parents[0] if parents else "--empty", env=env)
         self.run("update-index", "-z", "--index-info", stdin=self._entries(parents[:1], files), env=env)
+        if names := "".join(f"{self.name(path)}\0" for path in copied):
+            self.run("update-index", "-z", "--add", "--stdin", stdin=names, env=env)
         tree = self.run("write-tree", env=env).strip()
         unknown = [role for role in ("AUTHOR", "COMMITTER") if not self.ask("var", f"GIT_{role}_IDENT")]
         identity = {f"GIT_{role}_{part}": value for role in unknown for part, value in _NOBODY.items()}

@@ -22,6 +22,7 @@ from nightforge.settings import CallSettings, NightSettings
 from nightforge.spec.document import Spec
 from nightforge.stores.project import Project, find_agent
 from nightforge.suite import Suite
+from nightforge.tasks.memory.recall import Recall
 
 
 class Setup:
@@ -37,13 +38,19 @@ class Setup:
         self._targets: dict[str | None, Target] = {}
         self.adapter = self.new_adapter(self.spec.config.framework)
         self.toolbox = Toolbox(self._host(self.spec.config.framework))
-        if self.toolbox and (self.adapter or self.target().provider == "local"):
+        self.takes_tools = not self.adapter and self.target().provider != "local"
+        if self.toolbox and not self.takes_tools:
             frameworks = "anthropic-sdk, openai-sdk or azure-openai"
             raise BadInput(f"{shown(self.spec.path)}: python_tools and mcp_servers need the framework {frameworks}.")
 
     @cached_property
     def suite(self) -> Suite:
         return Suite.load(self.folder)
+
+    @cached_property
+    def recall(self) -> Recall:
+        has_files = bool(self.adapter and self.adapter.finds_references)
+        return Recall(self.spec, self.project, lambda: self.suite, self.takes_tools, has_files)
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -87,11 +94,12 @@ class Setup:
 
     def models_for(self, cases: Iterable[Case]) -> set[Target]:
         """The models that these cases make Nightforge call. Refuses any that cannot be called."""
+        self.recall.check(self.spec)
         targets = {self.target()} if not self.adapter or self.adapter.calls_the_model else set()
         for assertion in (assertion for case in cases for assertion in case.assertions):
             targets.update(self.judges(assertion) if assertion.judged else ())
             if assertion.probe and assertion.probe.like:
-                require_embeddings()
+                require_embeddings("similar")
         for target in targets:
             target.check(self.environment)
         return targets
@@ -141,4 +149,4 @@ class Setup:
             and self.spec.model_config.temperature is not None
         )
         temperature = f"{shown(self.spec.path)}: Anthropic's API takes no temperature, so that setting is ignored."
-        return [*self.spec.warnings, *([temperature] if ignored else [])]
+        return [*self.spec.warnings, *self.recall.warnings(), *([temperature] if ignored else [])]

@@ -69,7 +69,7 @@ async def propose(night: Night, attempt: Attempt) -> None:
     try:
         edit = night.ideas.saving(night.spec) if night.gate.perfect() else None
         latest = reversed(night.latest.values())
-        edit = edit or await night.ideas.propose(night.ideas.briefing(night.spec, night.gate.pass_rates(), latest))
+        edit = edit or await night.ideas.next(night.spec, night.gate.pass_rates(), latest)
         attempt.edit = Edit.model_validate_json(scrub(edit.model_dump_json()))
         night.harness.journal.add("proposals", {"edit": attempt.edit.model_dump()})
     except BadEdit as error:
@@ -85,7 +85,7 @@ async def apply(night: Night, attempt: Attempt) -> None:
     """The candidate is a value in memory. Only `decide` writes to the repository."""
     assert attempt.edit
     try:
-        attempt.candidate = night.ideas.candidate(night.spec, attempt.edit)
+        attempt.candidate = await asyncio.to_thread(night.ideas.candidate, night.spec, attempt.edit)
     except BadEdit as error:
         attempt.refusal = f"refused: {error}"
     else:

@@ -14,6 +14,8 @@ os.environ |= {
     "PREFECT_HOME": _scratch.name,
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "DO_NOT_TRACK": "1",
+    "NIGHTFORGE_EMBEDDING_MODEL": "none",
+    "NIGHTFORGE_VOCABULARY": "none",
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_SYSTEM": os.devnull,
 }

@@ -38,7 +38,7 @@ class Settings(session.Settings):
 
 
 class AcpAgent(Adapter):
-    works_in_folder = can_propose = True
+    works_in_folder = finds_references = can_propose = True
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)

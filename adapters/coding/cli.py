@@ -37,7 +37,7 @@ def installed() -> dict[str, str | None]:
 
 
 class CodingCli(Adapter):
-    works_in_folder = can_propose = True
+    works_in_folder = finds_references = can_propose = True
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)

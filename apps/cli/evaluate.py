@@ -1,4 +1,4 @@
-"""test, eval, judge"""
+"""test, eval, compare, judge"""
 
 from __future__ import annotations
 
@@ -75,6 +75,38 @@ def evaluate(
     if fail_under is not None and (result.score or 0) < fail_under - 1e-9:
         tell(f"The score is under {fail_under:g}.")
         raise typer.Exit(1)
+
+
+@app.command()
+@options_of(EvalSettings, without=("dask",))
+def compare(
+    agent: Agent = None,
+    models: Annotated[list[str] | None, typer.Option(help="Models, separated by commas.")] = None,
+    commits: Annotated[list[str] | None, typer.Option(help="Commits or branches, separated by commas.")] = None,
+    plot: Annotated[Path | None, typer.Option(dir_okay=False, help="Where to write the plot, an SVG.")] = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Score the spec on several models, or at several commits, against the first."""
+    import asyncio
+
+    from nightforge.files import shown
+    from nightforge.report import comparison
+    from nightforge.stores.project import locate
+    from nightforge.tasks.scoring import compare as comparing
+
+    def names(written: list[str] | None) -> list[str]:
+        return [name.strip() for part in written or () for name in part.split(",") if name.strip()]
+
+    result = asyncio.run(comparing.compare(agent, names(models), names(commits), EvalSettings(**options)))
+    path = plot.resolve() if plot else locate(agent)[1].state("reports") / f"{result.agent_id}-comparison.svg"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(comparison.plot(result), "utf-8")
+    answer(as_json, result.model_dump() | {"plot": path}, *comparison.lines(result))
+    tell(f"As a plot: {shown(path)}")
+    if errors := sum(contender.errors for contender in result.contenders):
+        tell(f"{errors} runs errored or were not made, and are left out.")
+        raise typer.Exit(3)
 
 
 @app.command()

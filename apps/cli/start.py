@@ -1,14 +1,14 @@
-"""demo, init"""
+"""demo, init, fork"""
 
 from __future__ import annotations
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from nightforge.apps.cli.console import Json, answer, tell
+from nightforge.apps.cli.console import Agent, Json, answer, tell
 from nightforge.apps.cli.night import run_night
 
 app = typer.Typer()
@@ -39,6 +39,9 @@ def init(
     evals: Annotated[
         Path | None, typer.Option(help="A skill's evals.json, promptfoo tests, or a labelled CSV, TSV, JSONL or xlsx.")
     ] = None,
+    example: Annotated[
+        Literal["support", "handbook"], typer.Option(help="support, or handbook: a local model with references/.")
+    ] = "support",
     input_column: Annotated[
         list[str] | None, typer.Option(help="The column with the input, when that is not clear. May be repeated.")
     ] = None,
@@ -59,7 +62,7 @@ def init(
         raise typer.BadParameter("--hold-out must be a number.")
     if choices != Choices() and not evals:
         raise typer.BadParameter("The options for columns, sheet and held-out cases need --evals.")
-    made = adopt(folder, prompt, evals, choices) if prompt or evals else scaffold(folder)
+    made = adopt(folder, prompt, evals, choices) if prompt or evals else scaffold(folder, example)
     where = shlex.quote(shown(made.folder))
     lines = [f"Committed {made.agent_id} in {shown(made.folder)}/{made.model and f', on the model {made.model}'}."]
     lines += [f"Accepted edits land in {shown(made.source)}."] if made.source else []
@@ -68,3 +71,13 @@ def init(
     if made.cases:
         lines += [f"Score it: nightforge eval --agent {where}", f"Improve it: nightforge run --agent {where}"]
     answer(as_json, made, *lines)
+
+
+@app.command()
+def fork(folder: Annotated[Path, typer.Argument(metavar="DIR")], agent: Agent = None, as_json: Json = False) -> None:
+    """Start an agent from another's spec, evals and references, and commit it."""
+    from nightforge.apps.fork import fork as make
+    from nightforge.files import shown
+
+    made = make(agent, folder)
+    answer(as_json, made, f"Committed {made.agent_id} in {shown(made.folder)}/.", *made.notes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from nightforge.cases import Assertion, Case
 from nightforge.environment import scrub
@@ -12,7 +12,7 @@ from nightforge.results import Iteration, Run
 from nightforge.spec.document import Spec
 from nightforge.spec.layout import FRAMEWORK_CONFIG
 
-MOST_FAILING, MOST_HOLDING, MOST_TRIED = 60, 12, 20
+MOST_FAILING, MOST_HOLDING, MOST_TRIED, MOST_AIMS = 60, 12, 20, 8
 LONGEST_TEXT = 600
 FEEDBACK_CHARACTERS = 12_000
 """About 3,000 tokens of failing runs."""
@@ -33,6 +33,11 @@ class Briefer:
         holding = [pair for pair in pairs if pair[0] <= 0][:MOST_HOLDING]
         return [_group(*pair) for pair in failing], [_group(*pair) for pair in holding]
 
+    def wording(self, ids: Collection[str]) -> list[str]:
+        """How the commonest groups among these assertions are worded."""
+        named = set(ids)
+        return [_clip(group[0].statement) for group in self._groups if any(a.id in named for a in group)][:MOST_AIMS]
+
 
 def spec_view(spec: Spec) -> dict[str, str]:
     return {name: scrub(text) for name, text in spec.sections.items() if name != FRAMEWORK_CONFIG}
@@ -48,7 +53,7 @@ def tried_view(steps: Sequence[Iteration]) -> list[Tried]:
             decision=step.decision,
             reason=f"later {step.fate}" if step.fate else _clip(step.reason),
         )
-        for step in steps[-MOST_TRIED:]
+        for step in steps
         if (edit := step.edit)
     ]
 

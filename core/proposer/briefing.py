@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from nightforge.spec.config import RetrievalConfig
 from nightforge.spec.edit import Edit
 
 
@@ -41,6 +42,18 @@ class FailedRun(BaseModel):
     """Each failed assertion's text; with `traces`, the grader's reason follows it."""
 
 
+class Retrieval(BaseModel):
+    """What the current settings bring from references/, over some training prompts."""
+
+    settings: RetrievalConfig
+    found_nothing: float
+    """The share of prompts."""
+    passages_per_prompt: float
+    passage_characters: int
+    best_similarity: float | None
+    """The median cosine of a prompt's best passage, threshold aside. None when there are no vectors."""
+
+
 class Briefing(BaseModel):
     spec: dict[str, str]
     """Each section's text, by its name in capitals."""
@@ -59,6 +72,7 @@ class Briefing(BaseModel):
     models: list[str] = []
     """The models that `default_model` may move to, cheapest first."""
     runs: list[FailedRun] = []
+    retrieval: Retrieval | None = None
 
 
 Proposer = Callable[[Briefing], Awaitable[Edit]]

@@ -14,6 +14,7 @@ from nightforge.models import Ask
 from nightforge.proposer.briefing import Briefing
 from nightforge.proposer.steps_demands import Demand, Demands, lost, targets
 from nightforge.proposer.steps_examples import MOST_LABELS, ExampleWriter
+from nightforge.proposer.steps_retrieval import retrieval_edits
 from nightforge.proposer.steps_rules import FAITHFUL, command, definitions, format_rule, overlap, rules_of, verbatim
 from nightforge.proposer.steps_talk import job, words
 from nightforge.spec.edit import Edit
@@ -46,6 +47,7 @@ class StepsProposer:
         rng = random.Random(f"{self._seed} {len(briefing.tried)} {self._uses.total()}")
         demands = Demands.of(briefing)
         moves = [*self._example_moves(briefing, demands, rng), *self._rule_moves(briefing, demands)]
+        moves += [_Move(edit.text, demands.lost * factor, edit) for factor, edit in retrieval_edits(briefing)]
         moves = [move for move in moves if not (isinstance(move.make, Edit) and _was_tried(move.make, briefing))]
         rng.shuffle(moves)
         if briefing.mode == "explore":

@@ -57,7 +57,7 @@ class ExampleWriter:
             for demand in demands.sometimes
             if not demands.classes or (len(demand.group.ids) > 1 and not demand.label)
         ][:FEWEST]
-        self._taken = {tuple(words(example.input)) for example in self._present}
+        self._taken = {words(example.input) for example in self._present}
 
     async def write(self) -> Edit:
         plans = self._plans()
@@ -109,9 +109,9 @@ class ExampleWriter:
             line = await one_line(self._ask, _INVENT, _INVENTED, question, f'"{opening}', HEAT if attempt else None)
             message = line.strip('"\u201c\u201d ')
             echo = repeats(message, role, 4) or any(repeats(message, prompt, 4) for prompt in seen)
-            if len(words(message)) < 3 or echo or tuple(words(message)) in self._taken:
+            if len(words(message)) < 3 or echo or words(message) in self._taken:
                 continue
-            self._taken.add(tuple(words(message)))
+            self._taken.add(words(message))
             usable = message
             if not topic or stems(topic) & stems(message):
                 break

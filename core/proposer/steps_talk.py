@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from nightforge.models import Ask, Message, Request
 from nightforge.proposer.briefing import Briefing
+from nightforge.text import words as plain_words
 
 T = TypeVar("T")
 Turns = Sequence[tuple[str, str]]
@@ -51,8 +52,9 @@ def job(briefing: Briefing) -> str:
     return re.split(r"(?<=[.!?])\s", " ".join(" ".join(lines).split()))[0][:JOB_CHARACTERS]
 
 
-def words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text.casefold())
+def words(text: str) -> tuple[str, ...]:
+    """A label such as card_arrival counts as its words."""
+    return plain_words(text.replace("_", " "))
 
 
 def stems(text: str) -> set[str]:

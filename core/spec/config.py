@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -29,6 +30,17 @@ class Endpoint(Strict):
     price: Price | None = None
 
 
+class ContextTokens(Strict):
+    """The budget of each tier of a prompt."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    spec: int = Field(32_000, ge=1)
+    knowledge: int = Field(3_000, ge=0)
+    episodes: int = Field(1_500, ge=0)
+    conversation: int = Field(60_000, ge=0)
+
+
 class Config(Endpoint):
     """Front matter, overlaid by FRAMEWORK_CONFIG. Unknown keys stay in the file and are ignored."""
 
@@ -45,6 +57,11 @@ class Config(Endpoint):
     allowed_models: tuple[str, ...] = ()
     max_spec_chars: int | None = Field(None, gt=0)
     loop_iterations: int = Field(0, ge=0)
+    embedding_model: str | None = None
+    recall: Literal["auto", "tool", "context", "off"] = "auto"
+    context_tokens: ContextTokens = ContextTokens()
+    share_edits: bool = True
+    lineage: tuple[str, ...] = ()
 
     @field_validator("agent_id")
     @classmethod
@@ -67,3 +84,16 @@ class ModelConfig(Strict):
     default_model: str | None = None
     temperature: float | None = Field(None, ge=0, le=2)
     max_tokens: int | None = Field(None, gt=0)
+
+
+class RetrievalConfig(Strict):
+    retrieval_k: int = Field(5, ge=0, le=100)
+    similarity_threshold: float = Field(0.0, ge=0, le=1)
+    chunk_strategy: Literal["semantic", "section", "paragraph", "sentence", "fixed"] = "semantic"
+    chunk_size: int = Field(800, ge=20, le=20_000)
+
+    @field_validator("chunk_strategy", mode="before")
+    @classmethod
+    def _as_other_tools_spell_it(cls, name: object) -> str:
+        plain = re.sub("[ -]", "_", str(name).strip().lower()).removesuffix("s")
+        return {"fixed_size": "fixed", "sliding_window": "fixed", "recursive": "semantic"}.get(plain, plain)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,11 +14,12 @@ from pydantic import BaseModel, ValidationError
 from nightforge.environment import scrub
 from nightforge.errors import BadInput
 from nightforge.files import digest, read_text, shown
+from nightforge.memory.tokens import fits
 from nightforge.models import Message
 from nightforge.spec import layout
-from nightforge.spec.config import Config, ModelConfig
+from nightforge.spec.config import Config, ModelConfig, RetrievalConfig
 from nightforge.spec.examples import parse_examples
-from nightforge.spec.layout import EXAMPLES, FRAMEWORK_CONFIG, MODEL_CONFIG, SYSTEM_PROMPT
+from nightforge.spec.layout import EXAMPLES, FRAMEWORK_CONFIG, MODEL_CONFIG, RETRIEVAL_CONFIG, SYSTEM_PROMPT
 from nightforge.spec.source import read_prompt
 from nightforge.templates import fill
 from nightforge.validation import explain, load_mapping
@@ -54,7 +56,8 @@ class Spec:
         self.system = "\n\n".join(filter(None, map(self.sections.get, layout.PROSE)))
         self.turns = tuple(m for e in self.examples for m in (Message("user", e.input), Message("assistant", e.output)))
         fixed = self.config.framework, self.config.base_url, self.model_config.max_tokens, self.model_config.temperature
-        self.digest = digest(self.model, fixed, self.system, [turn.text for turn in self.turns])
+        self.tuning = digest(self.model, fixed, sorted(self.yaml[RETRIEVAL_CONFIG].items()))
+        self.digest = digest(self.tuning, self.system, [turn.text for turn in self.turns])
         """Equal for specs that behave alike, whatever their comments and counters say."""
 
     @classmethod
@@ -81,6 +84,20 @@ class Spec:
         by_task = [v for k, v in (self.model_config.model_extra or {}).items() if "model" in k and isinstance(v, str)]
         return list(dict.fromkeys(filter(None, [self.model, *self.config.allowed_models, *by_task])))
 
+    @cached_property
+    def retrieval(self) -> RetrievalConfig:
+        """Checked only when it is used: an agent that retrieves by itself may keep other values there."""
+        return self._valid(RetrievalConfig, self.yaml[RETRIEVAL_CONFIG], f"[{RETRIEVAL_CONFIG}]")
+
+    @property
+    def ancestors(self) -> list[str]:
+        """The ids of the agents that this one was forked from, the oldest first."""
+        return [entry.partition("@")[0] for entry in self.config.lineage]
+
+    @property
+    def sent(self) -> str:
+        return "\n".join([self.system, *(turn.text for turn in self.turns)])
+
     @property
     def size(self) -> int:
         """Characters sent with every prompt."""
@@ -98,6 +115,8 @@ class Spec:
             found.append(f"{self._where}: text outside a section is not sent. Put it under `## [{SYSTEM_PROMPT}]`.")
         if self.sections.get(EXAMPLES) and not self.examples:
             found.append(f"{self._where}: [{EXAMPLES}] has no `Input:` and `Output:` lines, so none of it is sent.")
+        if not fits(self.sent, budget := self.config.context_tokens.spec):
+            found.append(f"{self._where} is over its budget of {budget} tokens. It is sent whole, and cannot grow.")
         return found
 
     def settings(self, model: type[M]) -> M:
@@ -113,16 +132,20 @@ class Spec:
 
     def stamped(self, score: float, iteration: int, day: date) -> Spec:
         """This spec with the counters that the loop maintains brought up to date."""
-        front = self._front.of(self.text)
         values = {
-            "version": _next_version(front),
+            "version": _next_version(self._front.of(self.text)),
             "current_score": f"{score:.1f}",
             "loop_iterations": str(iteration),
             "last_improved": day.isoformat(),
         }
+        return Spec(self.path, self.with_front_matter(values), self.source_text)
+
+    def with_front_matter(self, values: Mapping[str, str]) -> str:
+        """The text with these keys set to these pieces of YAML."""
+        front = self._front.of(self.text)
         for key, value in values.items():
             front = layout.set_key(front, key, value, layout.newline(self.text))
-        return Spec(self.path, self._front.swap(self.text, front), self.source_text)
+        return self._front.swap(self.text, front)
 
     def _take_source(self, path: Path, text: str) -> None:
         if self.sections.get(SYSTEM_PROMPT):
@@ -143,7 +166,7 @@ class Spec:
         try:
             return model.model_validate(values)
         except ValidationError as error:
-            if set(error.errors()[0]["loc"][:1]) & self.yaml[FRAMEWORK_CONFIG].keys() and model is not ModelConfig:
+            if set(error.errors()[0]["loc"][:1]) & self.yaml[FRAMEWORK_CONFIG].keys() and place == "front matter":
                 place = f"[{FRAMEWORK_CONFIG}]"
             raise BadInput(f"{self._where}, {place}: {explain(error)}") from None
 

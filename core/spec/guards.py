@@ -6,12 +6,15 @@ import re
 from collections.abc import Iterable, Sequence
 
 from nightforge.environment import MASK, scrub
-from nightforge.errors import BadEdit
+from nightforge.errors import BadEdit, BadInput
+from nightforge.memory.tokens import count_tokens, fits
 from nightforge.spec import layout
 from nightforge.spec.apply import apply_edit
+from nightforge.spec.config import RetrievalConfig
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
-from nightforge.spec.layout import CONSTRAINTS, EXAMPLES, MODEL_CONFIG, SYSTEM_PROMPT, TOOL_ROUTING
+from nightforge.spec.layout import CONSTRAINTS, EXAMPLES, MODEL_CONFIG, RETRIEVAL_CONFIG, SYSTEM_PROMPT, TOOL_ROUTING
+from nightforge.text import words
 
 COPIED_WORDS = 8
 """This many words in a row from an eval prompt are a copy."""
@@ -19,28 +22,40 @@ SHORTEST_PROMPT = 4
 """A whole prompt of fewer words is a copy only as an example's input: "thank you" may stand in a rule."""
 _PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$?\{[A-Za-z_][\w.]*\}")
 _THINKING = re.compile(r"</?think(ing)?>", re.IGNORECASE)
+_TUNABLE = {
+    MODEL_CONFIG: {"default_model", "temperature", "max_tokens"},
+    RETRIEVAL_CONFIG: {*RetrievalConfig.model_fields},
+}
 Words = tuple[str, ...]
 
 
-def editable_sections(spec: Spec) -> list[str]:
+def editable_sections(spec: Spec, retrieves: bool = False) -> list[str]:
     """With `source`, the user's agent reads that file alone, so no new section is started beside it."""
     can_start = [SYSTEM_PROMPT] if spec.source_path else [SYSTEM_PROMPT, CONSTRAINTS, EXAMPLES, MODEL_CONFIG]
     offered = (SYSTEM_PROMPT, CONSTRAINTS, EXAMPLES, TOOL_ROUTING, MODEL_CONFIG)
-    return [name for name in offered if (name in can_start or name in spec.spans) and name not in spec.locked]
+    names = [name for name in offered if name in can_start or name in spec.spans] + [RETRIEVAL_CONFIG] * retrieves
+    return [name for name in names if name not in spec.locked]
 
 
 class Guards:
-    def __init__(self, prompts: Iterable[str], assertions: Iterable[str], models: Sequence[str], max_size: int) -> None:
+    def __init__(
+        self,
+        prompts: Iterable[str],
+        assertions: Iterable[str],
+        models: Sequence[str],
+        max_size: int,
+        retrieves: bool = False,
+    ) -> None:
         """`assertions` are texts that the proposer is shown, and so may repeat."""
-        self._models, self.max_size = models, max_size
-        self._prompts = {_words(prompt) for prompt in prompts}
-        self._copies = {hash(run) for words in self._prompts for run in _runs(words, COPIED_WORDS)}
-        self._copies |= {hash(words) for words in self._prompts if SHORTEST_PROMPT <= len(words) < COPIED_WORDS}
+        self._models, self.max_size, self._retrieves = models, max_size, retrieves
+        self._prompts = {words(prompt) for prompt in prompts}
+        self._copies = {hash(run) for prompt in self._prompts for run in _runs(prompt, COPIED_WORDS)}
+        self._copies |= {hash(prompt) for prompt in self._prompts if SHORTEST_PROMPT <= len(prompt) < COPIED_WORDS}
         self._copies -= {phrase for text in set(assertions) for phrase in _phrases(text)}
 
     def candidate(self, spec: Spec, edit: Edit) -> Spec:
         """The edited spec. Raises BadEdit, with the reason, when the edit is not allowed."""
-        if edit.section not in editable_sections(spec):
+        if edit.section not in editable_sections(spec, self._retrieves):
             why = "locked" if edit.section in spec.locked else "not a section that the loop may edit"
             raise BadEdit(f"{edit.section} is {why}")
         if len(edit.text) > max(self.max_size, spec.size):
@@ -54,31 +69,43 @@ class Guards:
         if (
             edit.op == "add"
             and edit.section in layout.PROSE
-            and _words(edit.text) in map(_words, spec.system.split("\n"))
+            and words(edit.text) in map(words, spec.system.split("\n"))
         ):
             raise BadEdit("the spec already says that")
         if candidate.size > max(self.max_size, spec.size):
             raise self._too_large()
+        budget = spec.config.context_tokens.spec
+        if not fits(candidate.sent, budget) and count_tokens(candidate.sent) > count_tokens(spec.sent):
+            raise BadEdit(f"the spec would pass its budget of {budget} tokens (context_tokens)")
         if changed := _placeholders(spec) ^ _placeholders(candidate):
             raise BadEdit(f"it drops or invents the placeholder {min(changed)}")
         self._check_settings(spec, candidate)
         self._check_copies(spec, candidate)
         return candidate
 
+    def quotes_a_prompt(self, text: str) -> bool:
+        return bool(_phrases(text) & self._copies)
+
     def _too_large(self) -> BadEdit:
         return BadEdit(f"the spec would pass its cap of {self.max_size} characters (max_spec_chars)")
 
     def _check_settings(self, spec: Spec, candidate: Spec) -> None:
-        old, new = spec.yaml[MODEL_CONFIG], candidate.yaml[MODEL_CONFIG]
-        changed = {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
-        if fixed := changed - {"default_model", "temperature", "max_tokens"}:
-            raise BadEdit(f"the loop may not change the setting {min(fixed)}")
+        for section, tunable in _TUNABLE.items():
+            old, new = spec.yaml[section], candidate.yaml[section]
+            if fixed := {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)} - tunable:
+                raise BadEdit(f"the loop may not change the setting {min(fixed)}")
+        try:
+            same = self._retrieves and candidate.retrieval == spec.retrieval
+        except BadInput as error:
+            raise BadEdit(f"it would break the spec: {error}") from None
+        if same and candidate.yaml[RETRIEVAL_CONFIG] != spec.yaml[RETRIEVAL_CONFIG]:
+            raise BadEdit("it changes nothing that the agent is sent")
         if candidate.model != spec.model and candidate.model not in self._models:
             raise BadEdit(f"{candidate.model} is not among the models that the owner listed")
 
     def _check_copies(self, spec: Spec, candidate: Spec) -> None:
-        inputs = {_words(e.input) for e in candidate.examples if e not in spec.examples}
-        if inputs & self._prompts or (_phrases(_sent(candidate)) - _phrases(_sent(spec))) & self._copies:
+        inputs = {words(e.input) for e in candidate.examples if e not in spec.examples}
+        if inputs & self._prompts or (_phrases(candidate.sent) - _phrases(spec.sent)) & self._copies:
             raise BadEdit("it copies text from an eval prompt")
 
 
@@ -100,23 +127,14 @@ def _others(spec: Spec, edit: Edit) -> dict[str, str]:
     return {name: text for name, text in spec.sections.items() if name != edit.section}
 
 
-def _sent(spec: Spec) -> str:
-    return "\n".join([spec.system, *(f"{example.input}\n{example.output}" for example in spec.examples)])
-
-
 def _placeholders(spec: Spec) -> set[str]:
-    return set(_PLACEHOLDER.findall(_sent(spec)))
+    return set(_PLACEHOLDER.findall(spec.sent))
 
 
-def _words(text: str) -> Words:
-    """Scripts written without spaces count a character as a word."""
-    return tuple(re.findall(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+", text.casefold()))
-
-
-def _runs(words: Words, length: int) -> list[Words]:
-    return [words[start : start + length] for start in range(len(words) - length + 1)]
+def _runs(said: Words, length: int) -> list[Words]:
+    return [said[start : start + length] for start in range(len(said) - length + 1)]
 
 
 def _phrases(text: str) -> set[int]:
-    words = _words(text)
-    return {hash(run) for length in range(SHORTEST_PROMPT, COPIED_WORDS + 1) for run in _runs(words, length)}
+    said = words(text)
+    return {hash(run) for length in range(SHORTEST_PROMPT, COPIED_WORDS + 1) for run in _runs(said, length)}

@@ -12,7 +12,9 @@ from nightforge.gate.trial import Trial
 from nightforge.results import Iteration, Sample
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
+from nightforge.spec.layout import CONFIGS
 from nightforge.stores.messages import accepted_message
+from nightforge.tasks.night.lessons import HINT_GAIN
 from nightforge.tasks.night.state import Night
 from nightforge.tasks.scoring.harness import Job
 from nightforge.text import unified_diff
@@ -70,7 +72,7 @@ class Attempt:
         state.iterations, state.last_number = state.iterations + 1, self.number
         state.rejections = 0 if accepted else state.rejections + 1
         night.count_failure(self.failure)
-        night.ideas.remember(step)
+        night.ideas.lessons.remember(step)
         if accepted:
             night.latest = {job.case.key: job for job in made if job.run.passed is not None}
         return step
@@ -83,11 +85,21 @@ class Attempt:
         step.diff = scrub(
             "".join(unified_diff(name(path), before[path], text) for path, text in self.candidate.files.items())
         )
+        step.aims = night.ideas.briefer.wording(self.edit.targets or self._mended(night))
+        worth_sharing = evidence.accepted and evidence.gain > HINT_GAIN and self.edit.section not in CONFIGS
+        step.offered = worth_sharing and bool(step.aims) and night.spec.config.share_edits
         if finished:
-            step.tested_on = night.ideas.ground(night.spec)
+            step.tested_on = night.ideas.lessons.note_ground(night.spec)
             night.state.tested += 1
         if evidence.promising and len(night.state.unproven) < MOST_UNPROVEN:
             night.state.unproven.append(self.edit)
+
+    def _mended(self, night: Night) -> list[str]:
+        """For an edit that names no targets: the assertions that failed with the current spec, and never with it."""
+        passes: dict[str, bool] = {}
+        for verdict in (verdict for job in self.jobs for verdict in job.run.assertions):
+            passes[verdict.id] = passes.get(verdict.id, True) and bool(verdict.passed)
+        return [v.id for job in night.latest.values() for v in job.run.assertions if not v.passed and passes.get(v.id)]
 
     def _samples(self, night: Night) -> Iterator[Sample]:
         """Cases on which the candidate passed more than the current spec did."""

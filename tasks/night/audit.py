@@ -8,7 +8,7 @@ from nightforge.errors import Unfinished
 from nightforge.gate.intervals import cases_needed, gain_interval
 from nightforge.results import Audit
 from nightforge.tasks.night.state import Night
-from nightforge.tasks.scoring.evaluation import Work, case_weights
+from nightforge.tasks.scoring.evaluation import Work, paired_shares
 
 
 async def audit(night: Night, work: Work) -> Audit | None:
@@ -24,12 +24,7 @@ async def audit(night: Night, work: Work) -> Audit | None:
     # In pairs, so that a cap that ends the audit early leaves whole pairs.
     jobs = [job for pair in zip(before, after, strict=True) for job in dict.fromkeys(pair)]
     await work(night.harness, jobs)
-    old, new = case_weights(before), case_weights(after)
-    shares = [
-        (old[key][0] / old[key][1], new[key][0] / new[key][1], case.weight)
-        for case in cases
-        if (key := case.key) in old and key in new
-    ]
+    shares = paired_shares(before, after)
     if not shares:
         if problem := next((job.run.problem for job in jobs if job.run.problem and not job.stopped), None):
             raise Unfinished(f"The held-out cases could not be scored: {problem}")

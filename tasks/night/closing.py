@@ -55,6 +55,7 @@ def close_night(night: Night) -> NightResult:
     ended = {"status": "finished", "ended_at": now(), "last_spec": night.spec.digest, "result": result}
     night.history.save(night.opening.record.model_copy(update=ended))
     night.checkpoint.clear()
+    night.setup.recall.episodes.thaw()
     return result
 
 

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from nightforge.adapters.caller import Caller
 from nightforge.adapters.proposer_command import CommandProposer
 from nightforge.cases import Case
-from nightforge.errors import BadEdit
-from nightforge.files import digest
+from nightforge.errors import BadEdit, BadInput
 from nightforge.models import Reply, Request
-from nightforge.proposer.briefer import MOST_TRIED, Briefer, failed_runs, spec_view, tried_view
+from nightforge.proposer.briefer import Briefer, failed_runs, spec_view, tried_view
 from nightforge.proposer.briefing import Briefing, Proposer
 from nightforge.proposer.whole import WholeProposer
 from nightforge.replies import without_thinking
-from nightforge.results import Iteration
 from nightforge.settings import NightSettings
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.guards import Guards, editable_sections
 from nightforge.spec.layout import MODEL_CONFIG
+from nightforge.tasks.night.lessons import Hint, Lessons
 from nightforge.tasks.night.opening import Opening
-from nightforge.tasks.scoring.harness import Job
+from nightforge.tasks.scoring.harness import Harness, Job
 from nightforge.tasks.scoring.runner import Metered
 
 LEAST_SIZE_CAP, GROWTH = 12_000, 1.5
@@ -31,7 +32,7 @@ SHORTER = 0.9
 
 
 class Ideas:
-    def __init__(self, opening: Opening, settings: NightSettings, caller: Caller) -> None:
+    def __init__(self, opening: Opening, settings: NightSettings, harness: Harness) -> None:
         self._setup, self._state, self._settings = opening.setup, opening.state, settings
         spec, suite = self._setup.spec, self._setup.suite
         self._models = self._setup.listed_models()
@@ -41,42 +42,53 @@ class Ideas:
             (text for case in suite.training for a in case.assertions for text in (a.text, a.check)),
             self._models,
             spec.config.max_spec_chars or max(LEAST_SIZE_CAP, int(GROWTH * first_size)),
+            self._setup.recall.retrieves,
         )
         self.briefer = Briefer(suite.training)
-        self._tried: list[Iteration] = []
-        self._rejected: set[tuple[str, str | None]] = set()
-        for step in opening.history.iterations(spec.agent_id):
-            self.remember(step)
-        self.propose = self._proposer(caller)
+        self.lessons = Lessons(self._setup, opening.history, harness.journal, not settings.no_hints)
+        self._propose = self._proposer(harness.caller)
+        self._offered: set[str] = set()
 
-    def remember(self, step: Iteration) -> None:
-        self._tried = [*self._tried[-MOST_TRIED:], step] if step.edit else self._tried
-        if step.edit and step.tested_on and (step.decision != "commit" or step.fate):
-            self._rejected |= {(step.edit.fingerprint, step.tested_on), (step.edit.fingerprint, step.night_id)}
+    async def next(self, spec: Spec, pass_rates: Mapping[str, float], latest: Iterable[Job]) -> Edit:
+        """The proposer is shown each hint, and may adapt it. One that it passes over is then tried as it is."""
+        briefing, hints = await asyncio.to_thread(self._briefing, spec, pass_rates, latest)
+        for edit in (hint.edit for hint in hints if hint.edit.fingerprint in self._offered):
+            with suppress(BadEdit):
+                await asyncio.to_thread(self.candidate, spec, edit)
+                return edit
+        self._offered |= {hint.edit.fingerprint for hint in hints}
+        return await self._propose(briefing)
 
-    def ground(self, spec: Spec) -> str:
-        return digest(spec.digest, self._state.suite)
-
-    def briefing(self, spec: Spec, pass_rates: Mapping[str, float], latest: Iterable[Job]) -> Briefing:
+    def _briefing(
+        self, spec: Spec, pass_rates: Mapping[str, float], latest: Iterable[Job]
+    ) -> tuple[Briefing, list[Hint]]:
         failing, holding = self.briefer.groups(pass_rates)
-        feedback, plateau = self._settings.feedback, self._settings.plateau
-        return Briefing(
+        feedback, plateau, recall = self._settings.feedback, self._settings.plateau, self._setup.recall
+        hints = [hint for hint in self.lessons.hints(failing) if not self.guards.quotes_a_prompt(hint.text)]
+        briefing = Briefing(
             spec=spec_view(spec),
-            editable=editable_sections(spec),
+            editable=editable_sections(spec, recall.retrieves),
             mode="explore" if 0 < plateau <= self._state.rejections else "exploit",
             failing=failing,
             holding=holding,
             cases=len(self._setup.suite.training),
-            tried=tried_view(self._tried),
+            tried=tried_view(self.lessons.tried(failing)),
+            hints=[hint.text for hint in hints],
             models=self._models,
             runs=[] if feedback == "blind" else failed_runs(((j.case, j.run) for j in latest), feedback == "traces"),
+            retrieval=recall.survey(spec, self._setup.suite.training) if recall.retrieves else None,
         )
+        return briefing, hints
 
     def candidate(self, spec: Spec, edit: Edit) -> Spec:
         """Raises BadEdit when the edit is not allowed, or has had its test."""
-        if self._was_rejected(spec, edit):
-            raise BadEdit("it was tried and rejected before")
         candidate = self.guards.candidate(spec, edit)
+        if earlier := self.lessons.rejection_of(spec, edit):
+            raise BadEdit(f"it was tried and rejected before, in iteration {earlier.iteration} of {earlier.agent_id}")
+        try:
+            self._setup.recall.check(candidate)
+        except BadInput:
+            raise BadEdit("similarity_threshold needs an embedding model") from None
         provider = self._setup.agent(candidate).provider
         if provider in ("anthropic", "local") and candidate.model_config.temperature != spec.model_config.temperature:
             why = "takes no temperature" if provider == "anthropic" else "keeps the temperature that its owner set"
@@ -93,14 +105,10 @@ class Ideas:
         for model in self._models if MODEL_CONFIG in editable_sections(spec) else ():
             why = "Every assertion passes, and this model costs less."
             edit = Edit(section=MODEL_CONFIG, op="add", text=f"default_model: {model}", diagnosis=why)
-            tried = self._was_rejected(spec, edit) or any(step.edit == edit for step in self._tried)
+            tried = self.lessons.rejection_of(spec, edit) or any(step.edit == edit for step in self.lessons.tried(()))
             if not tried and self._setup.price_of(model) < self._setup.price_of(spec.model):
                 return edit
         return None
-
-    def _was_rejected(self, spec: Spec, edit: Edit) -> bool:
-        """Tonight, or on this very spec and suite."""
-        return any((edit.fingerprint, on) in self._rejected for on in (self._state.night_id, self.ground(spec)))
 
     def _proposer(self, caller: Caller) -> Proposer:
         settings = self._settings

@@ -39,10 +39,11 @@ class Night:
         self.latest: dict[str, Job] = {}
         """The current spec's newest graded run of each training case, oldest first."""
         self.checkpoint = Checkpoint(self.history, self.agent_id)
+        self.setup.recall.freeze(self.state.night_id)
         self.harness = Harness(self.setup, meter, self.state.night_id)
         deadline = meter.parent.deadline if meter.parent else settings.deadline(opening.record.started_at.timestamp())
         self.allowance = Allowance(self.harness, deadline)
-        self.ideas = Ideas(opening, settings, self.harness.caller)
+        self.ideas = Ideas(opening, settings, self.harness)
         self.replaying = opening.resumed
         self._step_start = Spend()
 

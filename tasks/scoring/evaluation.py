@@ -12,8 +12,9 @@ from nightforge.errors import BadInput, Unfinished
 from nightforge.files import digest, shown
 from nightforge.gate.intervals import score_interval
 from nightforge.money.meter import Meter
-from nightforge.results import Evaluation, Run
+from nightforge.results import Evaluation, Interval, Run
 from nightforge.settings import EvalSettings
+from nightforge.spec.document import Spec
 from nightforge.stores.journal import absorb_orphans
 from nightforge.tasks.scoring.harness import Harness, Job
 from nightforge.tasks.setup import Setup
@@ -39,27 +40,43 @@ class Evaluator:
         if settings.budget is not None:
             self.setup.require_prices(models, "or leave --budget out")
 
-    async def evaluate(self, work: Work = run_and_grade) -> Evaluation:
+    async def run(self, specs: Sequence[Spec], work: Work = run_and_grade) -> list[list[Job]]:
+        """Each spec's jobs. The specs take turns, so that a cap or a slow spell meets them all alike."""
         harness = Harness(self.setup, self.meter, reuse=not self._settings.no_cache)
+        cases = [case for case in self.cases for _ in range(self._settings.repeats)]
         try:
             absorb_orphans(harness.history)
-            jobs = await harness.plan(self.setup.spec, (c for c in self.cases for _ in range(self._settings.repeats)))
-            await work(harness, jobs)
+            plans = [await harness.plan(spec, cases) for spec in specs]
+            await work(harness, [job for jobs in zip(*plans, strict=True) for job in jobs])
         finally:
             await harness.close()
-        weights = [(passed, graded) for passed, graded in case_weights(jobs).values() if graded]
+        return plans
+
+    async def evaluate(self, work: Work = run_and_grade) -> Evaluation:
+        (jobs,) = await self.run([self.setup.spec], work)
+        score, interval = scored(jobs)
         return Evaluation(
             agent_id=self.setup.spec.agent_id,
-            score=100 * sum(p for p, _ in weights) / sum(g for _, g in weights) if weights else None,
-            interval=score_interval([(p / self._settings.repeats, g / self._settings.repeats) for p, g in weights])
-            if weights
-            else None,
+            score=score,
+            interval=interval,
             calls=self.meter.calls,
             cost_usd=self.meter.cost_usd,
             errors=sum(job.run.passed is None for job in jobs),
             cached=sum(job.cached for job in jobs),
             cases=[job.run for job in jobs],
         )
+
+
+def scored(jobs: Sequence[Job]) -> tuple[float | None, Interval | None]:
+    if not (weights := case_weights(jobs).values()):
+        return None, None
+    return 100 * sum(passed for passed, _ in weights) / sum(graded for _, graded in weights), score_interval([*weights])
+
+
+def paired_shares(before: Sequence[Job], after: Sequence[Job]) -> list[tuple[float, float, float]]:
+    """For each case that was graded on both sides: the share passed before and after, and its weight."""
+    old, new, weights = case_weights(before), case_weights(after), {job.case.key: job.case.weight for job in before}
+    return [(old[key][0] / old[key][1], new[key][0] / new[key][1], weights[key]) for key in old if key in new]
 
 
 def case_weights(jobs: Sequence[Job]) -> dict[str, tuple[float, float]]:

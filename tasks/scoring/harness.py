@@ -62,7 +62,7 @@ class Harness:
 
     async def plan(self, spec: Spec, cases: Iterable[Case]) -> list[Job]:
         """A job for each case, filled in already where the history has that very run."""
-        scope, jobs = (self.journal.stamp, self.setup.agent(spec).identity, spec.digest), []
+        scope, jobs = (self.journal.stamp, self.setup.agent(spec).identity, spec.digest, self.setup.recall.digest), []
         for case in cases:
             repeat = self._repeats[spec.digest, case.key]
             self._repeats[spec.digest, case.key] += 1

@@ -23,6 +23,7 @@ from nightforge.files import MEGABYTE, shown
 from nightforge.models import Ask, Message, Reply, Request, ToolCall
 from nightforge.results import Run
 from nightforge.spec.document import Spec
+from nightforge.tasks.memory import recall
 from nightforge.tasks.setup import Setup
 from nightforge.templates import fill
 from nightforge.text import one_line
@@ -58,6 +59,7 @@ class Runner:
             await self._setup.adapter.close()
 
     async def _turn(self, task: Task, run: Run) -> str:
+        task = await self._setup.recall.fill(task)
         output, seconds = await self._adapter.run(task) if self._adapter else await self._tool_loop(task)
         if len(output.text) > MAX_OUTPUT:
             raise CallFailed(f"the output is longer than {MAX_OUTPUT // MEGABYTE} MB")
@@ -72,9 +74,10 @@ class Runner:
     async def _tool_loop(self, task: Task) -> tuple[Output, float]:
         """Each call to the model passes the meter by itself, so the cap is hard here too."""
         toolbox, target, config = self._setup.toolbox, self._setup.agent(task.spec), task.spec.model_config
-        request = Request(
-            task.system, task.messages, config.max_tokens, config.temperature, tools=await toolbox.tools()
-        )
+        ours = [(recall.TOOL, self._setup.recall.call_tool)] if self._setup.recall.offers_tool else []
+        tools = {tool.name: tool for tool in (*(tool for tool, _ in ours), *await toolbox.tools())}
+        functions = {tool.name: function for tool, function in ours}
+        request = Request(task.system, task.messages, config.max_tokens, config.temperature, tools=(*tools.values(),))
         called: tuple[ToolCall, ...] = ()
         seconds, cost = 0.0, 0.0
         for _ in range(toolbox.max_rounds + 1):
@@ -84,7 +87,7 @@ class Runner:
             if not reply.tool_calls or reply.truncated:
                 return Output(reply.text, called, None if answer.cost_usd is None else cost), seconds
             if len(request.messages) - len(task.messages) < toolbox.max_rounds:
-                results = tuple(await asyncio.gather(*map(toolbox.call, reply.tool_calls)))
+                results = tuple(await asyncio.gather(*(toolbox.call(call, functions) for call in reply.tool_calls)))
                 turn = Message("assistant", reply.text, results, reply.native)
                 request, called = replace(request, messages=(*request.messages, turn)), called + results
                 seconds += time.monotonic() - start

@@ -1,0 +1,1 @@
+"""Episodes in DuckDB, and the LanceDB indexes over them and over references/."""

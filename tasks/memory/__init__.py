@@ -1,0 +1,1 @@
+"""Memory as agents and their owners use it."""

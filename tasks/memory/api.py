@@ -1,0 +1,134 @@
+"""`nightforge.Memory`: record an agent's production tasks, and search them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from nightforge.environment import Environment
+from nightforge.errors import BadInput
+from nightforge.files import digest, shown
+from nightforge.memory.episode import Episode
+from nightforge.spec.document import Spec
+from nightforge.stores.memory.episode_index import discard_indexes, erase_from_indexes
+from nightforge.stores.memory.episodes import Episodes
+from nightforge.stores.project import locate
+from nightforge.suite import Suite
+from nightforge.tasks.memory.recall import Recall
+from nightforge.validation import explain
+
+MOST_RESULTS = 100
+
+
+class Found(BaseModel):
+    text: str
+    source: str
+    """An episode's id, or a document's name."""
+    similarity: float | None
+    """The cosine with the query, or None when the search was by full text only."""
+    episode: Episode | None = None
+
+
+class Memory:
+    """Any number of threads and processes may use one agent's memory at once."""
+
+    def __init__(self, agent: str | Path | None = None) -> None:
+        folder, self._project, self.agent_id = locate(agent)
+        Environment.load(self._project.root)
+        self._spec, self._episodes = Spec.load(folder), Episodes(self._project)
+        self.recall = Recall(self._spec, self._project, partial(Suite.load, folder), has_tools=True)
+
+    def add(
+        self,
+        task: str,
+        *,
+        decisions: Sequence[str] = (),
+        outcome: str = "",
+        rating: int | None = None,
+        comment: str = "",
+        shared: bool = False,
+        key: str | None = None,
+    ) -> Episode:
+        """Record a task. With a `key` of your own, recording it again replaces it."""
+        fields = {"decisions": decisions, "outcome": outcome, "rating": rating, "comment": comment, "shared": shared}
+        return self.add_many([{"task": task, "key": key, **fields}])[0]
+
+    def add_many(self, records: Iterable[Mapping[str, Any]]) -> list[Episode]:
+        """Each record has the arguments of `add`. All are stored, or none."""
+        episodes = list(map(self._episode, records))
+        self._episodes.put(episodes)
+        return episodes
+
+    def rate(self, id: str, rating: int, comment: str = "") -> Episode:
+        (episode,) = self._own([id])
+        rated = _valid(episode.model_dump() | {"rating": rating, "comment": comment})
+        self._episodes.put([rated])
+        return rated
+
+    def search(self, text: str, k: int = 5, *, references: bool = False) -> list[Found]:
+        """The episodes that the agent may recall or, with `references`, the passages that it would be given."""
+        if not text.strip() or not 1 <= k <= MOST_RESULTS:
+            raise BadInput(f"A search needs some text, and a k from 1 to {MOST_RESULTS}.")
+        if references:
+            self.recall.check(self._spec)
+            config = self._spec.retrieval.model_copy(update={"retrieval_k": k})
+            passages = self.recall.passages(config, text) if self.recall.retrieves else []
+            return [Found(text=p.text, source=p.source, similarity=cosine) for p, cosine in passages]
+        episodes = self.recall.similar(text, k)
+        return [Found(text=e.task, source=e.id, similarity=cosine, episode=e) for e, cosine in episodes]
+
+    def forget(self, *ids: str) -> int:
+        """Erase episodes from the history and from every index. Without ids, nothing is erased."""
+        self._own(ids)
+        self._episodes.withdraw(self.agent_id, ids, "forgotten")
+        erase_from_indexes(self._project, ids)
+        return len(set(ids))
+
+    def episodes(self) -> list[Episode]:
+        """The agent's own, oldest first."""
+        return self._episodes.own(self.agent_id)
+
+    def export(self, folder: str | Path) -> list[Path]:
+        """Write one Markdown note for each episode into a new or empty folder."""
+        place = Path(folder)
+        if place.is_file() or (place.exists() and any(place.iterdir())):
+            raise BadInput(f"{shown(place)} is not empty. Export to a new folder.")
+        place.mkdir(parents=True, exist_ok=True, mode=0o700)
+        notes = {place / f"{episode.made_at:%Y-%m-%d}-{episode.id}.md": episode for episode in self.episodes()}
+        for path, episode in notes.items():
+            path.write_text(episode.note, "utf-8")
+        return list(notes)
+
+    def rebuild(self) -> tuple[int, int]:
+        """Make the indexes anew from the history and references/. Returns how many episodes and passages they hold."""
+        recall = self.recall
+        discard_indexes(self._project, self.agent_id)
+        recall.knowledge.discard()
+        return recall.episodes.size(), len(recall.knowledge.index(self._spec.retrieval)) if recall.retrieves else 0
+
+    def _episode(self, record: Mapping[str, Any]) -> Episode:
+        fields = {name: value for name, value in record.items() if name != "key"} | {"agent_id": self.agent_id}
+        key = record.get("key")
+        episode = _valid(fields if key is None else fields | {"id": digest(self.agent_id, key)[:16]})
+        if not episode.task.strip():
+            raise BadInput("An episode needs a task: say what the agent was asked to do.")
+        if episode in self.recall.eval_prompts:
+            raise BadInput("That task is an eval case, and memory never holds one: the agent would recall its test.")
+        return episode
+
+    def _own(self, ids: Sequence[str]) -> list[Episode]:
+        episodes = self._episodes.own(self.agent_id, ids)
+        if unknown := set(ids) - {episode.id for episode in episodes}:
+            raise BadInput(f"{self.agent_id} has no episode {min(unknown)}. Find its id: nightforge memory search")
+        return episodes
+
+
+def _valid(fields: Mapping[str, Any]) -> Episode:
+    try:
+        return Episode.model_validate(fields)
+    except ValidationError as error:
+        raise BadInput(f"The episode's {explain(error)}") from None

@@ -1,0 +1,113 @@
+"""The loop's own memory: what this agent has tried, and what has helped others."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nightforge.memory.ground import Ground
+from nightforge.memory.rewording import find_rewording
+from nightforge.memory.words import likeness
+from nightforge.proposer.briefer import MOST_TRIED
+from nightforge.proposer.briefing import Failing
+from nightforge.results import Iteration
+from nightforge.spec.document import Spec
+from nightforge.spec.edit import Edit
+from nightforge.stores.history import History
+from nightforge.stores.journal import Journal
+from nightforge.tasks.setup import Setup
+
+HINT_GAIN = 5.0
+MOST_HINTS, MOST_OLDER, MOST_OFFERS = 5, 10, 200
+ALIKE, NEARLY_AS_ALIKE = 0.6, 0.15
+LOOK_AGAIN_SECONDS = 30
+"""Agents of one fleet hear of each other's gains during the night."""
+
+
+@dataclass(frozen=True)
+class Hint:
+    edit: Edit
+    """Aimed at this agent's assertions."""
+    origin: Iteration
+
+    @property
+    def text(self) -> str:
+        edit, origin = self.edit, self.origin
+        what = f"{edit.op} in {edit.section}" + (f" (find: {edit.find})" if edit.find else "")
+        return f"Gained {origin.gain:.0f} points for {origin.agent_id}, on '{origin.aims[0]}'. {what}: {edit.text}"
+
+
+class Lessons:
+    def __init__(self, setup: Setup, history: History, journal: Journal, hints: bool) -> None:
+        self._setup, self._history, self._journal = setup, history, journal
+        self._wants_hints = hints and setup.spec.config.share_edits
+        self._steps: list[Iteration] = []
+        self._offers: list[Iteration] = []
+        self._looked = -np.inf
+        family = [*setup.spec.ancestors, setup.spec.agent_id]
+        self._grounds = history.grounds(family)
+        for step in (step for agent_id in family for step in history.iterations(agent_id)):
+            self.remember(step)
+
+    def remember(self, step: Iteration) -> None:
+        if step.edit:
+            self._steps.append(step.model_copy(update={"samples": [], "diff": ""}))
+
+    def note_ground(self, spec: Spec) -> str:
+        """Record what an edit has just been tested on, and return its key."""
+        ground = self._ground(spec)
+        if ground.key not in self._grounds:
+            self._grounds[ground.key] = ground.settings, list(ground.lines)
+            self._journal.add("grounds", {"key": ground.key, "settings": ground.settings, "lines": list(ground.lines)})
+        return ground.key
+
+    def tried(self, failing: Sequence[Failing]) -> list[Iteration]:
+        """The latest edits, after older ones that aimed at what fails now."""
+        texts = {group.text for group in failing}
+        older = [step for step in self._steps[:-MOST_TRIED] if texts.intersection(step.aims)]
+        return [*older[-MOST_OLDER:], *self._steps[-MOST_TRIED:]]
+
+    def rejection_of(self, spec: Spec, edit: Edit) -> Iteration | None:
+        """The iteration that rejected this edit, in these words or others, on a spec like this one."""
+        ground = self._ground(spec)
+        standing = {
+            step.edit: step
+            for step in self._steps
+            if step.edit
+            and step.tested_on in self._grounds
+            and (step.decision != "commit" or step.fate)
+            and not ground.matters_since(*self._grounds[step.tested_on], step.edit.text)
+        }
+        same = find_rewording(edit, list(standing), self._setup.recall.embedder) if standing else None
+        return standing[same] if same else None
+
+    def hints(self, failing: Sequence[Failing]) -> list[Hint]:
+        """Other agents' large gains on assertions like those that fail here, the most promising first."""
+        if self._wants_hints and time.monotonic() - self._looked > LOOK_AGAIN_SECONDS:
+            self._offers = self._history.offers(self._setup.spec.agent_id, MOST_OFFERS)
+            self._looked = time.monotonic()
+        tried = {step.edit.fingerprint for step in self._steps if step.edit and step.decision != "error"}
+        offers = {s.edit.fingerprint: (s.edit, s) for s in self._offers if s.edit and s.edit.fingerprint not in tried}
+        if not offers or not failing:
+            return []
+        lost, found = np.array([group.weight * (1 - group.pass_rate) for group in failing]), []
+        for edit, step in offers.values():
+            alike = self._alike(step.aims, failing)
+            if (aimed := alike >= max(ALIKE, alike.max() - NEARLY_AS_ALIKE)).any():
+                targets = tuple(id_ for group, hit in zip(failing, aimed, strict=True) if hit for id_ in group.ids)
+                why = f"It helped {step.agent_id}, which failed assertions like these. {edit.diagnosis}".strip()
+                hint = Hint(edit.model_copy(update={"targets": targets, "diagnosis": why}), step)
+                found.append((float(lost @ (alike * aimed)), hint))
+        return [hint for _, hint in sorted(found, key=lambda pair: -pair[0])[:MOST_HINTS]]
+
+    def _alike(self, aims: Sequence[str], failing: Sequence[Failing]) -> np.ndarray:
+        """By failing group: how much it resembles any assertion that an edit aimed at."""
+        texts = [group.text for group in failing]
+        return np.asarray(likeness(aims, texts, self._setup.recall.embedder).max(axis=0))
+
+    def _ground(self, spec: Spec) -> Ground:
+        recall = self._setup.recall
+        return Ground.of(spec, (self._setup.suite.digest, recall.retrieves and recall.references.digest))

@@ -1,0 +1,48 @@
+from xml.etree import ElementTree
+
+from loopback import obedient, rule
+
+
+def test_commits_are_compared_in_pairs(project, models):
+    project.spec.write_text(project.spec.read_text().replace("Be polite", "Say alpha"))
+    project.commit()
+    result = project.cli("compare", "--commits", "HEAD~1,HEAD", "--plot", "out/plot.svg", "--json").json
+    old, new = result["contenders"]
+    assert (old["score"], new["score"], new["gain"], result["calls"]) == (25, 50, 25, 32)
+    assert 0 < new["gain_interval"][0] < 25 and new["cost_per_run"] > 0
+    assert "better than HEAD~1" in "".join(ElementTree.parse(project.root / "out/plot.svg").getroot().itertext())
+    assert project.cli("compare", "--commits", "HEAD~1", "--json").json["calls"] == 0
+
+
+def test_models_are_compared_under_one_judge_and_one_cap(project, models):
+    project.write([{"prompt": f"Question {n}", "assertions": ["Is kind"]} for n in range(3)])
+    models.agent = lambda system, prompt: obedient(system, prompt) + str(models.calls)
+    done = project.cli("compare", "--models", "claude-haiku-4-5, openai:gpt-5.4-mini")
+    assert done.code == 0 and "not told apart from claude-haiku-4-5" in done.out
+    assert {request["model"] for request in models.requests["agent"]} == {"claude-haiku-4-5", "gpt-5.4-mini"}
+    assert {request["model"] for request in models.requests["judge"]} == {"claude-sonnet-4-6"}
+    calls = models.calls
+    for options in (["--models", "openai:unpriced", "--budget", 1], ["--commits", "nothing"], []):
+        assert (project.cli("compare", *options).code, models.calls) == (2, calls)
+
+
+def test_a_fork_has_its_own_files_and_its_ancestors_lessons(project, prefect):
+    (project.root / "prompt.md").write_text("You answer questions.\n")
+    (project.root / "agents/bot/logo.png").write_bytes(b"\x89PNG\0\xff")
+    project.write(spec="---\nagent_id: bot\nframework: anthropic-sdk\nsource: ../../prompt.md\n---\n")
+    useless = rule("Hum quietly.", section="SYSTEM_PROMPT")
+    project.night(useless)
+    head = project.git("rev-parse", "--short=12", "HEAD")
+    assert project.cli("fork", "agents/child", "--agent", "bot").code == 0
+    assert project.cli("fork", "elsewhere/child", "--agent", "bot").code == 2
+    assert project.cli("fork", "agents/grandchild", "--agent", "child").code == 0
+    assert f'lineage: ["bot@{head}", "child@' in (project.root / "agents/grandchild/AGENT.md").read_text()
+    names = project.git("ls-files", "agents/child").replace("agents/child/", "").split()
+    assert names == ["AGENT.md", "evals/evals.json", "logo.png", "prompt.md"] and not project.git("status", "-s")
+    project.models.edits = [useless, rule("Say alpha.", section="SYSTEM_PROMPT")]
+    project.cli("run", "--agent", "grandchild", "--max-iterations", 2)
+    assert [(step["decision"], step["runs"] > 0) for step in project.history("grandchild")] == [
+        ("reject", False),
+        ("commit", True),
+    ]
+    assert (project.root / "prompt.md").read_text() == "You answer questions.\n"
