@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -62,11 +63,23 @@ class Database:
         with self.connect() as connection:
             connection.execute(statement, parameters)
 
-    def _create(self) -> None:
-        """Made aside and moved in: a crash during creation would leave a file that never opens."""
+    def compact(self) -> None:
+        """Write the file anew. DuckDB keeps deleted text in its free blocks, and does not give them back."""
+        with self.project.lock("history").acquire(timeout=LOCK_SECONDS), duckdb.connect(config=_CONFIG) as connection:
+            draft = self._draft()
+            connection.execute(f"ATTACH {quoted(self.path)} AS old; CHECKPOINT old; ATTACH {quoted(draft)} AS new")
+            connection.execute("COPY FROM DATABASE old TO new; DETACH new; DETACH old")
+            draft.replace(self.path)
+
+    def _draft(self) -> Path:
         draft = self.path.with_suffix(".draft")
         for leftover in self.path.parent.glob(f"{draft.name}*"):
             leftover.unlink()
+        return draft
+
+    def _create(self) -> None:
+        """Made aside and moved in: a crash during creation would leave a file that never opens."""
+        draft = self._draft()
         with duckdb.connect(draft, config=_CONFIG) as connection:
             connection.execute("CREATE TABLE schema_version AS SELECT 0 AS version")
             self._migrate(connection)
@@ -81,6 +94,11 @@ class Database:
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             connection.execute(f"BEGIN; {migration}; UPDATE schema_version SET version = {number}; COMMIT")
         self._migrated = True
+
+
+def quoted(path: Path) -> str:
+    """For the statements that take no parameter."""
+    return "'" + str(path).replace("'", "''") + "'"
 
 
 def in_utc(row: Row) -> Row:

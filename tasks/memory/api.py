@@ -83,9 +83,11 @@ class Memory:
 
     def forget(self, *ids: str) -> int:
         """Erase episodes from the history and from every index. Without ids, nothing is erased."""
-        self._own(ids)
+        if not self._own(ids):
+            return 0
         self._episodes.withdraw(self.agent_id, ids, "forgotten")
         erase_from_indexes(self._project, ids)
+        self._episodes.compact()
         return len(set(ids))
 
     def episodes(self) -> list[Episode]:

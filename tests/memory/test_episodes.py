@@ -29,7 +29,7 @@ def test_an_episode_is_added_rated_found_exported_and_erased(project, monkeypatc
     assert "rating: 2\n" in note.read_text() and "````text\nRefunded ``` with [secret]\n````" in note.read_text()
     assert project.cli("memory", "export", "notes").code == 2
     assert project.cli("memory", "forget", episode["id"]).code == 0
-    files = [path for path in (project.root / ".nightforge/memory").rglob("*") if path.is_file()]
+    files = [path for path in (project.root / ".nightforge").rglob("*") if path.is_file()]
     assert files and not [path for path in files if b"zeppelin" in path.read_bytes()]
     assert tasks(project, "zeppelin kettle") == ["Ship a kettle"]
     assert sorted(project.sql("SELECT task FROM episodes")) == [("",), ("Ship a kettle",)]
