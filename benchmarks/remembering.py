@@ -53,27 +53,22 @@ def retrieval() -> None:
         print(project.time(*NIGHTFORGE, "history", "--agent", "handbook").out)
 
 
-def hints(seeds: str = "6") -> None:
-    """Two simulated agents with the same weak skills. The second has other cases, and its assertions are reworded."""
-    shapes = {
-        "6 skills": Shape(cases=80, held_out=0, skills=6, weak_skills=4, assertions=3),
-        "12 skills": Shape(cases=80, held_out=0),
-    }
+def hints(seeds: str = "12") -> None:
+    """Two simulated agents with the same weak skills. The second has other cases, and rewrites each assertion."""
+    shape, pairs = Shape(cases=80, held_out=0, skills=6, weak_skills=4, assertions=3), []
     with prefect_server() as env:
-        for name, shape in shapes.items():
-            pairs = []
-            for seed in range(2000, 2000 + int(seeds)):
-                with scratch(shape, seed, agents=3, env=env) as project:
-                    _split_suites(project)
-                    goal = max(gain for _, gain in _night(project, "a0", FIRST_CALLS))
-                    paths = [
-                        _night(project, "a1", SECOND_CALLS, goal),
-                        _night(project, "a2", SECOND_CALLS, goal, False),
-                    ]
-                pairs.append([next((calls for calls, gain in p if gain >= goal - 1e-9), SECOND_CALLS) for p in paths])
-                print(f"{name}, seed {seed}: {goal:+.1f} in {pairs[-1][0]} calls with hints, {pairs[-1][1]} without")
-            helped, alone = map(mean, zip(*pairs, strict=True))
-            print(f"{name}: {helped:.0f} calls with hints, {alone:.0f} without ({helped / alone:.2f}x, simulated)")
+        for seed in range(3000, 3000 + int(seeds)):
+            with scratch(shape, seed, agents=3, env=env) as project:
+                _split_suites(project)
+                goal = _night(project, "a0", FIRST_CALLS)[-1][1]
+                paths = [_night(project, "a1", SECOND_CALLS, goal), _night(project, "a2", SECOND_CALLS, goal, False)]
+            pairs.append([next((calls for calls, gain in path if gain >= goal - 1e-9), SECOND_CALLS) for path in paths])
+            print(f"seed {seed}: {goal:+.1f} in {pairs[-1][0]} calls with hints, {pairs[-1][1]} without")
+    for average in (mean, median):
+        helped, alone = map(average, zip(*pairs, strict=True))
+        print(
+            f"{average.__name__}: {helped:.0f} calls with hints, {alone:.0f} without ({helped / alone:.2f}x, simulated)"
+        )
 
 
 def _split_suites(project: Scratch) -> None:
@@ -81,7 +76,8 @@ def _split_suites(project: Scratch) -> None:
         path = project.root / f"agents/{agent}/evals/evals.json"
         evals = json.loads(path.read_text())["evals"][slice(40) if agent == "a0" else slice(40, None)]
         for number, assertion in enumerate(a for case in evals for a in case["assertions"] if agent != "a0"):
-            assertion["text"] = REWORDINGS[number % 3].format(TOPIC.search(assertion["text"])[1])
+            topic = TOPIC.search(assertion["text"])[1]
+            assertion |= {"text": REWORDINGS[number % 3].format(topic), "type": "regex", "value": rf"\[{topic}\]"}
         path.write_text(json.dumps({"evals": evals}))
     project.git("commit", "-qam", "Split the suite")
 

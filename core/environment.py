@@ -28,7 +28,7 @@ class Environment(BaseSettings):
         except UnicodeDecodeError as error:
             raise not_utf8(Path(".env"), error) from None
         for name, value in [*(environment.model_extra or {}).items(), *os.environ.items()]:
-            if _SECRET_NAME.search(name):
+            if is_secret(name):
                 keep_secret(value)
         return environment
 
@@ -41,6 +41,10 @@ class Environment(BaseSettings):
 
     def get(self, name: str) -> str | None:
         return (os.environ.get(name) or (self.model_extra or {}).get(name.lower()) or "").strip() or None
+
+
+def is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
 
 
 def keep_secret(value: str | None) -> None:

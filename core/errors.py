@@ -54,3 +54,25 @@ class Interrupted(Unfinished):
 
 class Missed(Unfinished):
     """A scheduled night whose time has passed."""
+
+
+class Refused(NightforgeError):
+    """A request that a server does not take."""
+
+    STATUSES = {
+        "invalid": 400,
+        "unauthenticated": 401,
+        "expired": 401,
+        "revoked": 401,
+        "over_budget": 402,
+        "forbidden": 403,
+        "not_found": 404,
+        "conflict": 409,
+        "too_large": 413,
+        "rate_limited": 429,
+        "busy": 503,
+    }
+
+    def __init__(self, code: str, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.code, self.status, self.retry_after = code, self.STATUSES[code], retry_after

@@ -110,6 +110,8 @@ class Iteration(BaseModel):
     """What became of a commit later, by `revert`, the audit or `reject`."""
     score: float | None = None
     """The training estimate after the decision."""
+    interval: Interval | None = None
+    """Of that estimate, at 95% under the gate's model."""
     gain: float | None = None
     odds: float | None = None
     odds_needed: float | None = None
@@ -120,8 +122,11 @@ class Iteration(BaseModel):
     tested_on: str | None = None
     """Names the spec and suite, when the test ran to its end."""
     flow_run_id: str | None = None
+    candidate: str | None = None
+    """The digest of the spec under test, as its runs have it."""
+    explored: bool = False
     aims: list[str] = []
-    """The wording of the assertions that the edit was meant to mend."""
+    """The wording and code checks of the assertions that the edit mended or, if it was rejected, was meant to."""
     offered: bool = False
     """Whether other agents get it as a hint."""
 

@@ -28,6 +28,7 @@ class Verse:
         plain = layout.blank_comments(text.removeprefix("\ufeff"))
         self._edges = [*self._arrows(plain), *self._yaml(plain)]
         self.listed = {agent_id for _, agent_id, _ in self._rows()}
+        self.edges = list(dict.fromkeys((caller, callee) for _, caller, callee in self._edges))
         self.named = {agent_id for _, *pair in self._edges for agent_id in pair}
 
     @classmethod

@@ -9,7 +9,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from prefect import Flow, get_client
@@ -28,6 +27,7 @@ from nightforge.flows import improve_agent, improve_fleet
 from nightforge.flows.connection import connected
 from nightforge.settings import FleetSettings, NightSettings
 from nightforge.stores.project import Project
+from nightforge.stores.timetable import Slot, next_run, save_slots
 from nightforge.tasks.fleet import Fleet
 
 PAGE = 200
@@ -114,7 +114,9 @@ def default_pool(project: Project) -> str:
 def schedules(project: Project, temporary: bool = True) -> Iterator[Schedules]:
     """A temporary server shares its database with `nightforge up`, so schedules can be kept while that is stopped."""
     with connected(project, temporary), get_client(sync_client=True) as client:
-        yield Schedules(project, client)
+        book = Schedules(project, client)
+        yield book
+        book.copy_timetable()
 
 
 class Schedules:
@@ -147,6 +149,21 @@ class Schedules:
 
     def listed(self) -> list[Scheduled]:
         return sorted((self._describe(d) for d in self._all() if self._is_ours(d)), key=lambda entry: entry.name)
+
+    def copy_timetable(self) -> None:
+        slots = [
+            Slot(
+                cron=entry.cron,
+                timezone=entry.timezone or "UTC",
+                folder=entry.parameters.get("agent") or entry.parameters.get("agents_root") or ".",
+                fleet="agent" not in entry.parameters,
+                only=(entry.parameters.get("only") or "").replace(",", " ").split(),
+                needs_up=entry.work_pool == default_pool(self._project),
+            )
+            for entry in self.listed()
+            if entry.cron and not entry.paused
+        ]
+        save_slots(self._project, slots)
 
     def pause(self, name: str, paused: bool) -> None:
         (self._client.pause_deployment if paused else self._client.resume_deployment)(self._id(name))
@@ -190,9 +207,7 @@ class Schedules:
             deployment=f"{self._client.read_flow(deployment.flow_id).name}/{deployment.name}",
             cron=cron.cron if cron else None,
             timezone=cron.timezone if cron else None,
-            next_run=next(CronSim(cron.cron, datetime.now(ZoneInfo(cron.timezone or "UTC"))))
-            if cron and active
-            else None,
+            next_run=next_run(cron.cron, cron.timezone) if cron and active else None,
             paused=not active,
             work_pool=deployment.work_pool_name,
             parameters=deployment.parameters,

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import json
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
 
 from prefect.settings import get_current_settings
 from prefect.workers.process import ProcessWorker
 
-from nightforge.deployments.schedules import default_pool, schedules
+from nightforge.deployments.schedules import Schedules, default_pool, schedules
 from nightforge.environment import Environment, scrub
 from nightforge.errors import Unfinished
 from nightforge.files import write_atomically
@@ -20,21 +21,24 @@ from nightforge.stores.prefect_server import Server, new_password
 from nightforge.stores.project import Project
 from nightforge.text import count
 
+COPY_SECONDS = 60
+"""Schedules also change in the Prefect UI."""
 Tell = Callable[[str], None]
 
 
-def up(project: Project, port: int, host: str, tell: Tell) -> None:
-    """Serve until Ctrl-C or SIGTERM."""
+def up(project: Project, port: int, host: str, tell: Tell, beside: AbstractContextManager[object]) -> None:
+    """Serve until Ctrl-C or SIGTERM. `beside` runs for as long."""
     Environment.load(project.root)
     with (
         project.exclusively("up", "nightforge up is already running for this project."),
         _server(project, port, host, tell) as server,
-        schedules(project) as book,
+        beside,
         suppress(KeyboardInterrupt),
+        schedules(project) as book,
     ):
         pool = book.ensure_pool(default_pool(project))
         tell(f"Running {count(len(book.listed()), 'schedule')}. Add one: nightforge schedule add. Ctrl-C stops.")
-        asyncio.run(_work(pool, server))
+        asyncio.run(_work(pool, server, book))
 
 
 @contextmanager
@@ -58,9 +62,14 @@ def _server(project: Project, port: int, host: str, tell: Tell) -> Iterator[Serv
         server.stop()
 
 
-async def _work(pool: str, server: Server | None) -> None:
+async def _work(pool: str, server: Server | None, book: Schedules) -> None:
     worker = asyncio.create_task(ProcessWorker(pool, create_pool_if_not_found=False).start(printer=lambda *_: None))
+    copied = 0.0
     while (await asyncio.wait([worker], timeout=1))[1]:
+        if time.monotonic() - copied > COPY_SECONDS:
+            copied = time.monotonic()
+            with suppress(Exception):  # a server that is away for a moment must not stop the schedules
+                await asyncio.to_thread(book.copy_timetable)
         if server and not server.running:
             raise Unfinished("The Prefect server ended. Run nightforge up again.")
     raise Unfinished(f"The worker ended: {worker.exception()!r}. Run nightforge up again.")

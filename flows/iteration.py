@@ -77,6 +77,7 @@ class Search:
             current, candidate = await self._round((night.spec, asked.current), (attempt.candidate, asked.candidate))
             attempt.trial.observe(night.observations(current), night.observations(candidate))
             attempt.jobs += candidate
+            attempt.controls += current
         if attempt.trial and not night.allowance.runs_left():
             night.state.stop_reason = night.state.stop_reason or night.allowance.binding_cap()
         await steps.decide(night, attempt)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+from nightforge.environment import scrub
 from nightforge.errors import NightforgeError
 from nightforge.flows.connection import connected_flow
 from nightforge.flows.digest import Digest
@@ -17,6 +18,7 @@ from nightforge.money.meter import Meter
 from nightforge.report import wording
 from nightforge.results import NightResult
 from nightforge.settings import NightSettings, spread
+from nightforge.stores.live import LiveFile
 from nightforge.stores.project import locate
 from nightforge.stores.reports import load_report
 from nightforge.tasks.night.audit import audit
@@ -36,10 +38,11 @@ def improve_agent(agent: str | Path, **options: Any) -> NightResult:
     meter, watched = Meter(settings.budget, settings.max_calls, fleet), [this_run()]
     with Digest(agent, silent=fleet is not None) as digest:
         folder, project, agent_id = locate(agent)
+        stop = LiveFile(project, agent_id).stop_asked
         with project.working_on(agent_id):
             opening = open_night(folder, settings)
             opening.record.flow_run_id = str(this_run())
-            night = run_to_end(lambda: _night(Night(opening, settings, meter), watched), meter, watched)
+            night = run_to_end(lambda: _night(Night(opening, settings, meter), watched), meter, watched, stop)
         digest.send(f"{agent_id}: {night.outcome}", wording.summary(night))
     return night
 
@@ -62,7 +65,8 @@ async def _night(night: Night, watched: list[UUID]) -> NightResult:
             raise_if_interrupted(night.meter)
             night.save()
         result = await asyncio.to_thread(close_night, night)
-    except BaseException:
+    except BaseException as error:
+        view.end("stopped", [scrub(str(error))] if isinstance(error, NightforgeError) else [])
         with suppress(NightforgeError, OSError):
             night.history.save(night.opening.record.model_copy(update={"status": "interrupted"}))
         raise

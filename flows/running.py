@@ -1,4 +1,4 @@
-"""Running async work from a plain call, and stopping it cleanly on Ctrl-C, SIGTERM or a cancel in the UI."""
+"""Running async work from a plain call, and stopping it cleanly on Ctrl-C, SIGTERM or a cancel."""
 
 from __future__ import annotations
 
@@ -45,10 +45,14 @@ def refuse_if_missed(settings: NightSettings) -> None:
             raise Missed(f"This night was due at {run.expected_start_time:%Y-%m-%d %H:%M %Z}, and is skipped.")
 
 
-def run_to_end(work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, watched: list[UUID]) -> T:
+def run_to_end(
+    work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, watched: list[UUID], stop_asked: Callable[[], bool] = bool
+) -> T:
     """The work gets a thread and a loop of its own, so the caller may have a loop running, and signals land here."""
     with ThreadPoolExecutor(1, "nightforge") as pool:
-        future = pool.submit(contextvars.copy_context().run, lambda: asyncio.run(_supervised(work, meter, watched)))
+        future = pool.submit(
+            contextvars.copy_context().run, lambda: asyncio.run(_supervised(work, meter, watched, stop_asked))
+        )
         try:
             wait([future])
         except BaseException:
@@ -62,7 +66,9 @@ def raise_if_interrupted(meter: Meter) -> None:
         raise Interrupted(meter.stop_reason)
 
 
-async def _supervised(work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, watched: list[UUID]) -> T:
+async def _supervised(
+    work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, watched: list[UUID], stop_asked: Callable[[], bool]
+) -> T:
     """After a stop no call starts. Those in flight get a moment to finish, since they are paid for."""
     outer = _watchlist.get()
     watchlist = outer or {}
@@ -72,7 +78,9 @@ async def _supervised(work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, 
         task = asyncio.create_task(work())
         while not task.done() and meter.stop_reason not in (INTERRUPTED, CANCELLED):
             await asyncio.wait([task], timeout=0.25 if outer else WATCH_SECONDS)
-            if not task.done() and not outer:
+            if not task.done() and stop_asked():
+                meter.stopped = CANCELLED
+            elif not task.done() and not outer:
                 await _stop_cancelled(watchlist.copy())
         del watchlist[meter]
         await asyncio.wait([task], timeout=GRACE_SECONDS)

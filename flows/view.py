@@ -19,6 +19,7 @@ from nightforge.flows.running import this_run
 from nightforge.report import markdown, wording
 from nightforge.report.markdown import Report
 from nightforge.results import Iteration
+from nightforge.stores.live import Live, LiveFile
 from nightforge.tasks.night.state import Night
 from nightforge.text import count, dollars
 
@@ -65,9 +66,11 @@ class NightView:
         self._night, self._log = night, get_run_logger()
         self._bar: UUID | None = None
         self._shown = 0
+        self._file, self._lines = LiveFile(night.setup.project, night.agent_id), list[str]()
 
     async def open(self) -> None:
         night = self._night
+        self._publish("starting")
         await name_run(
             f"{night.agent_id} night {night.opening.record.started_at.astimezone():%Y-%m-%d}", night.agent_id
         )
@@ -84,10 +87,31 @@ class NightView:
     def say(self, line: str) -> None:
         """In the night's own log, even from within an iteration."""
         say(self._night.agent_id, line, self._log)
+        self._lines.append(line)
 
     def status(self, doing: str) -> None:
         paused = " (paused: the hourly budget is overspent)" if self._night.meter.paused else ""
         progress.debug("%s", f"{doing}{paused} | {self._bill}", extra={"agent_id": self._night.agent_id})
+        self._publish(f"{doing}{paused}")
+
+    def end(self, how: str, lines: Iterable[str] = ()) -> None:
+        self._lines += lines
+        self._publish(how, running=False)
+
+    def _publish(self, doing: str, running: bool = True) -> None:
+        night, meter = self._night, self._night.meter
+        live = Live(
+            running=running,
+            doing=doing,
+            lines=self._lines,
+            iterations=night.state.iterations,
+            max_iterations=night.settings.max_iterations,
+            score=None if night.state.score_before is None else night.gate.score(),
+            calls=meter.calls,
+            cost_usd=meter.cost_usd,
+            budget=meter.budget,
+        )
+        self._file.write(live)
 
     async def show(self, step: Iteration) -> None:
         """Called in the iteration's own run."""
@@ -102,6 +126,7 @@ class NightView:
         await self._advance(min(99, int(100 * max(shares))))
 
     async def close(self, report: Report) -> None:
+        self.end("finished", wording.summary(report.night))
         for line in wording.summary(report.night):
             self._log.info("%s", line)
         await publish(markdown.render(report), "The night's report", key=f"{self._night.agent_id}-report")

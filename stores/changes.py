@@ -16,6 +16,9 @@ from nightforge.stores.messages import Accepted, message, standing_edits
 from nightforge.stores.project import locate
 from nightforge.stores.publisher import review_ref, short, unproven_ref
 from nightforge.stores.repo import Repo, text_on_disk
+from nightforge.stores.trust.receipts import Chain, fingerprint, with_head
+
+OWNER = "command line"
 
 
 def last_change(folder: Path, history: History) -> tuple[list[str], str]:
@@ -30,7 +33,7 @@ def last_change(folder: Path, history: History) -> tuple[list[str], str]:
     return commits, repo.run("diff", *options, "--", *map(repo.name, spec.files))
 
 
-def revert(folder: Path, iteration: int | None) -> tuple[Accepted, str]:
+def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[Accepted, str]:
     """Undo one accepted edit, by default the last, in a new commit. Later edits stay."""
     with _changing(folder) as (spec, repo, history):
         edits = [edit for edit in standing_edits(repo, spec.agent_id) if iteration in (None, edit.iteration)]
@@ -49,15 +52,16 @@ def revert(folder: Path, iteration: int | None) -> tuple[Accepted, str]:
             files[path] = reverted
         Spec(spec.path, files[spec.path], files[spec.source_path] if spec.source_path else None)
         body = f"This reverts the edit in commit {edit.commit}."
-        commit = repo.build(
-            [head], files, message(spec.agent_id, f"revert iteration {edit.iteration}", body, reverts=edit.iteration)
-        )
+        committed = {repo.name(path): fingerprint(text) for path, text in files.items()}
+        receipt = Chain(repo.project, spec.agent_id).add("revert", by=by, iteration=edit.iteration, committed=committed)
+        reverting = message(spec.agent_id, f"revert iteration {edit.iteration}", body, reverts=edit.iteration)
+        commit = repo.build([head], files, with_head(reverting, receipt))
         repo.land(branch, commit, head, files)
         history.set_fate([edit.commit], "reverted")
         return edit, commit
 
 
-def approve(folder: Path, unproven: bool) -> list[str]:
+def approve(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
     """Bring a side branch's commits, as they are, into the current branch. Returns them."""
     with _changing(folder) as (spec, repo, _):
         ref, tip, commits = _waiting(repo, spec.agent_id, unproven)
@@ -77,15 +81,17 @@ def approve(folder: Path, unproven: bool) -> list[str]:
             files[path] = merged
         approval = message(spec.agent_id, f"approve {short(ref)}", "The owner approved the night's commits.")
         if commits:
+            approval = with_head(approval, Chain(repo.project, spec.agent_id).add("approve", by=by, commits=commits))
             repo.land(branch, tip if fork == head else repo.build([head, tip], files, approval), head, files)
         repo.run("branch", "-D", short(ref))
         return commits
 
 
-def reject(folder: Path, unproven: bool) -> list[str]:
+def reject(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
     """Drop a side branch. Its commits stay reachable under refs/nightforge/rejected/. Returns them."""
     with _changing(folder) as (spec, repo, history):
         ref, tip, commits = _waiting(repo, spec.agent_id, unproven)
+        Chain(repo.project, spec.agent_id).add("reject", by=by, commits=commits)
         repo.run("update-ref", f"refs/nightforge/rejected/{tip}", tip)
         repo.run("branch", "-D", short(ref))
         history.set_fate(commits, "discarded")

@@ -17,6 +17,7 @@ from nightforge.spec.edit import Edit
 from nightforge.stores.history import History
 from nightforge.stores.journal import Journal, absorb_orphans
 from nightforge.stores.project import Project
+from nightforge.stores.trust.receipts import Chain, Receipt
 
 SpecText = tuple[str, str | None]
 """AGENT.md and its `source` file."""
@@ -56,6 +57,7 @@ class NightState(BaseModel):
     audit: Audit | None = None
     undone: bool = False
     step: Iteration | None = None
+    receipt: Receipt | None = None
     landing: str | None = None
     """The commit that has to be on the branch for this state to hold."""
 
@@ -63,6 +65,7 @@ class NightState(BaseModel):
 class Checkpoint:
     def __init__(self, history: History, agent_id: str) -> None:
         self._history = history
+        self.chain = Chain(history.project, agent_id)
         folder = history.project.state("nights")
         self._path, self._next = folder / f"{agent_id}.json", folder / f"{agent_id}.next"
 
@@ -78,6 +81,8 @@ class Checkpoint:
         state = NightState.model_validate_json(self._next.read_bytes())
         if state.landing and not self._landed(state.destination.ref, state.landing):
             return self._next.unlink()
+        if state.receipt:
+            self.chain.append([state.receipt])
         if state.step and journal:
             journal.add("iterations", state.step.model_dump())
             journal.flush()
@@ -87,6 +92,13 @@ class Checkpoint:
             self._history.set_fate(state.commits, "reverted")
         self._next.replace(self._path)
         return None
+
+    def pending_receipt(self) -> Receipt | None:
+        """Of the step that is being saved."""
+        try:
+            return NightState.model_validate_json(self._next.read_bytes()).receipt
+        except FileNotFoundError:
+            return None
 
     def clear(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -56,8 +56,7 @@ class Database:
         if not self.path.exists():
             return []
         with self.connect() as connection:
-            rows = connection.execute(f"SELECT to_json(row) FROM ({query}) row", parameters).fetchall()
-        return [from_json(text) for (text,) in rows]
+            return rows_of(connection, query, parameters)
 
     def execute(self, statement: str, *parameters: Any) -> None:
         with self.connect() as connection:
@@ -94,6 +93,11 @@ class Database:
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             connection.execute(f"BEGIN; {migration}; UPDATE schema_version SET version = {number}; COMMIT")
         self._migrated = True
+
+
+def rows_of(connection: Connection, query: str, parameters: Sequence[Any]) -> list[Row]:
+    rows = connection.execute(f"SELECT to_json(row) FROM ({query}) row", parameters).fetchall()
+    return [from_json(text) for (text,) in rows]
 
 
 def quoted(path: Path) -> str:

@@ -45,4 +45,12 @@ MIGRATIONS = (
         state VARCHAR NOT NULL, revision BIGINT NOT NULL
     );
     """,
+    """
+    ALTER TABLE iterations ADD COLUMN candidate VARCHAR;
+    ALTER TABLE iterations ADD COLUMN "interval" JSON;
+    ALTER TABLE iterations ADD COLUMN explored BOOLEAN DEFAULT false;
+    ALTER TABLE runs ADD COLUMN prompt VARCHAR;
+    ALTER TABLE verdicts ADD COLUMN statement VARCHAR;
+    ALTER TABLE verdicts ADD COLUMN judged BOOLEAN;
+    """,
 )

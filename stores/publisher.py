@@ -61,8 +61,8 @@ class Publisher:
         message: str,
         step: Iteration | None,
         before_landing: Callable[[str, Destination], None],
-    ) -> None:
-        """Commit a spec and the log rows not yet written, if there is anything to commit."""
+    ) -> bool:
+        """Commit a spec and the log rows not yet written. False if there is nothing to commit."""
         repo = self._repo
         with repo.writing():
             destination = self._checked(destination, old)
@@ -71,11 +71,12 @@ class Publisher:
             files = {path: text for path, text in new.files.items() if text != old.files[path]}
             files |= {self.log_path: eval_log.appended(log, rows)} if rows else {}
             if not files:
-                return
+                return False
             commit = repo.build([destination.base], files, message)
             expected = self.clear_for(destination.ref, destination.base) if destination.aside else destination.base
             before_landing(commit, destination.model_copy(update={"base": commit}))
             repo.land(destination.ref, commit, expected, {} if destination.aside else files)
+        return True
 
     def clear_for(self, ref: str, base: str) -> str | None:
         """A side branch's tip, after keeping under another name whatever building on `base` would drop from it."""

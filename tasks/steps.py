@@ -89,7 +89,10 @@ async def apply(night: Night, attempt: Attempt) -> None:
     except BadEdit as error:
         attempt.refusal = f"refused: {error}"
     else:
-        attempt.trial = night.gate.trial(attempt.edit.targets, night.ideas.is_cheaper(night.spec, attempt.candidate))
+        cheaper = night.ideas.is_cheaper(night.spec, attempt.candidate)
+        attempt.trial = night.gate.trial(
+            attempt.edit.targets, cheaper, night.ideas.lessons.is_vouched_for(attempt.edit)
+        )
 
 
 @task(name="eval", task_run_name=_eval_name, **_OPTIONS)  # type: ignore[arg-type]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from nightforge.apps.cli import dashboard
 from nightforge.apps.cli.console import Agent, Json, answer, flows, options_of, show, tell
 from nightforge.errors import BadInput
 from nightforge.settings import FleetSettings, NightSettings
@@ -26,15 +27,27 @@ NIGHTLY = "0 1 * * *"
 
 @app.command()
 def up(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 4200,
-    host: Annotated[str, typer.Option(help="0.0.0.0 opens it to other machines, as a container needs.")] = "127.0.0.1",
+    port: dashboard.Port = 4200,
+    host: dashboard.Host = "127.0.0.1",
+    dashboard_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Default: 4300, or a free one if that is taken.")
+    ] = None,
+    user_rate: dashboard.UserRate = dashboard.USER_RATE,
+    org_rate: dashboard.OrgRate = dashboard.ORGANISATION_RATE,
 ) -> None:
-    """Start the local Prefect server and run this project's schedules."""
+    """Start the local Prefect server and the dashboard, and run this project's schedules."""
     flows()
+    from nightforge.apps.web import Listener
     from nightforge.deployments.up import up as serve
     from nightforge.stores.project import Project
 
-    serve(Project.of("."), port, host, show)
+    try:
+        listener = Listener(host, (port and dashboard.PORT) if dashboard_port is None else dashboard_port)
+    except BadInput:
+        if dashboard_port is not None:
+            raise
+        listener = Listener(host, 0)
+    serve(Project.of("."), port, host, show, dashboard.serving(listener, user_rate, org_rate))
 
 
 @schedule.command()

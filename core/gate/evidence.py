@@ -47,3 +47,4 @@ class Evidence:
     odds: float  # the evidence reached
     needed: float  # the evidence that acceptance takes
     promising: bool = False  # looked better and did no damage, but this suite can never prove it
+    mended: list[str] = field(default_factory=list)  # the checks that seem to have gained

@@ -10,6 +10,7 @@ from dataclasses import asdict
 import numpy as np
 
 from nightforge.gate.evidence import Check, Evidence, Observation
+from nightforge.gate.intervals import Z
 from nightforge.gate.night import OUTAGE, SHORTLIST, WHOLE_PASS, Night
 from nightforge.gate.policy import Account
 from nightforge.gate.record import SAME_REPEATS, Record, Repeats
@@ -68,6 +69,16 @@ class Gate:
             weights[night.layout.rows[case]] = 0
         return float(100 * (weights @ rates) / weights.sum())
 
+    def interval(self) -> tuple[float, float]:
+        """About where the score lies, at 95%. Each check's doubt is its own in part, and in part its pool's."""
+        night, layout, now = self._night, self._night.layout, self._night.belief.estimate()
+        slopes = layout.points * now.rate * (1 - now.rate) / np.sqrt(1 + np.pi / 8 * now.own_variance)
+        for case in night.current.runs if night.repeats.deterministic else ():
+            slopes[layout.rows[case]] = 0
+        shared = np.bincount(layout.pool, slopes * now.shared_sd)
+        half, score = Z * math.sqrt(slopes**2 @ now.own_variance + shared @ shared), self.score()
+        return max(0.0, score - half), min(100.0, score + half)
+
     def perfect(self) -> bool:
         """Whether every case passes everything, beyond luck."""
         night, laps = self._night, self._laps()
@@ -77,14 +88,17 @@ class Gate:
         """The estimated pass rates of the checks that are worth showing to the proposer, by id."""
         return {self._night.layout.checks[row].id: rate for row, rate in self._failing().items()}
 
-    def trial(self, targets: Sequence[str], cheaper: bool = False) -> Trial:
-        """Start testing an edit that aims at some checks. A cheaper edit need only hold the score."""
-        return Trial(self._night, self._failing(), targets, cheaper)
+    def trial(self, targets: Sequence[str], cheaper: bool = False, vouched: bool = False) -> Trial:
+        """Start testing an edit that aims at some checks. A cheaper edit need only hold the score.
+
+        One that is `vouched` for has helped another agent. It gets a larger stake, out of the same wealth.
+        """
+        return Trial(self._night, self._failing(), targets, cheaper, vouched)
 
     def conclude(self, trial: Trial) -> Evidence:
         """Decide. An accepted candidate becomes the current spec."""
         night, evidence, weighing = self._night, trial.evidence(), trial.weighing
-        night.account.settle(evidence.odds, proven=evidence.accepted and not trial.holding)
+        night.account.settle(1 / trial.needed, evidence.odds, proven=evidence.accepted and not trial.holding)
         if evidence.accepted:
             if trial.holding:
                 night.account.spend_margin(*trial.holding.change())

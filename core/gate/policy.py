@@ -27,18 +27,13 @@ class Account:
     rejections: int = 0  # since the last proven edit
     margin: float = MARGIN
 
-    @property
-    def stake(self) -> float:
+    def stake(self, vouched: bool = False) -> float:
         """A shrinking share, so that a good edit can still pass after a long run of bad ones."""
-        return min(self.wealth / (5 + self.rejections / 3), TOP_STAKE)
+        return min(self.wealth / ((2.5 if vouched else 5) + self.rejections / 3), TOP_STAKE)
 
-    @property
-    def needed(self) -> float:
-        return 1 / self.stake
-
-    def settle(self, odds: float, proven: bool) -> None:
+    def settle(self, stake: float, odds: float, proven: bool) -> None:
         """Pay for a trial. One that stops early gets back what its stake is still worth."""
-        self.wealth += REWARD - self.stake if proven else self.stake * (min(odds, 1) - 1)
+        self.wealth += REWARD - stake if proven else stake * (min(odds, 1) - 1)
         self.rejections = 0 if proven else self.rejections + 1
 
     def spend_margin(self, change: float, error: float) -> None:

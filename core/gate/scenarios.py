@@ -50,6 +50,7 @@ KINDS = {"one pool": 0.45, "all targets": 0.15, "scattered": 0.06, "everywhere":
 HELPFUL = 0.35  # share of edits expected to help
 LIKELY_POOLS = 8
 SLOW = 6  # a gain spread thinly takes many runs to prove, so it is given more of the stake than its chance
+VOUCHED_HELPFUL, VOUCHED_SLOW = 0.8, 0.2  # for an edit that has helped elsewhere, on targets like these
 
 
 def _mix(chances: Mapping[str, float]) -> Floats:
@@ -66,7 +67,9 @@ class Scenarios:
     shares: Floats  # of the stake, among the helpful ones
 
 
-def scenarios(belief: Belief, failing: Mapping[int, float], targets: Rows, kinds: Mapping[str, float]) -> Scenarios:
+def scenarios(
+    belief: Belief, failing: Mapping[int, float], targets: Rows, kinds: Mapping[str, float], vouched: bool
+) -> Scenarios:
     """The scenarios for an edit, from the failing checks (row: pass rate) and those that it aims at."""
     layout = belief.layout
     # A pool that nearly always passes has little room to improve.
@@ -97,11 +100,12 @@ def scenarios(belief: Belief, failing: Mapping[int, float], targets: Rows, kinds
         bets.append(("everywhere", weight, room * everywhere(effect) + (1 - room) * same))
 
     prior = np.array([kinds[kind] * w / sum(v for k, v, _ in bets if k == kind) for kind, w, _ in bets])
-    shares = prior * [SLOW if kind in ("scattered", "everywhere") else 1 for kind, _, _ in bets]
+    helpful, slow = (VOUCHED_HELPFUL, VOUCHED_SLOW) if vouched else (HELPFUL, SLOW)
+    shares = prior * [slow if kind in ("scattered", "everywhere") else 1 for kind, _, _ in bets]
     useless = {"same": 0.7, "dipped": 0.08, "sunk": 0.17, "some broken": 0.05}
     return Scenarios(
         np.array([table for _, _, table in bets] + [everywhere(effect) for effect in useless]),
-        np.concatenate([HELPFUL * prior / prior.sum(), (1 - HELPFUL) * np.array(list(useless.values()))]),
+        np.concatenate([helpful * prior / prior.sum(), (1 - helpful) * np.array(list(useless.values()))]),
         [kind for kind, _, _ in bets],
         shares / shares.sum(),
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from nightforge.gate import guards
 from nightforge.gate.comparison import Comparison
 from nightforge.gate.evidence import Evidence, Observation, Round
 from nightforge.gate.holding import Holding
-from nightforge.gate.layout import Floats
+from nightforge.gate.layout import LONERS, Floats
 from nightforge.gate.night import OUTAGE, SHORTLIST, Night
 from nightforge.gate.planner import Planner
 from nightforge.gate.policy import LOSS_RISK, MOST_RUNS, WORTH_GOING_ON, Effort, round_size, sign_odds
@@ -31,16 +31,18 @@ class Verdict:
 class Trial:
     """Ask `next_round` what to run and pass the results to `observe`, until the round is empty."""
 
-    def __init__(self, night: Night, failing: Mapping[int, float], targets: Sequence[str], cheaper: bool) -> None:
+    def __init__(
+        self, night: Night, failing: Mapping[int, float], targets: Sequence[str], cheaper: bool, vouched: bool
+    ) -> None:
         layout = night.layout
         self.night, self.cheaper = night, cheaper
         self.candidate = Record()
         self.runs = self.errors = 0
-        self.needed = night.account.needed
+        self.needed = 1 / night.account.stake(vouched)
         self.holding: Holding | None = None  # set once a cheaper edit has shown no gain
 
         rows = np.array(sorted({layout.row[id_] for id_ in targets if id_ in layout.row}), dtype=np.intp)
-        self.comparison = Comparison(night.belief, scenarios(night.belief, failing, rows, night.kinds), rows)
+        self.comparison = Comparison(night.belief, scenarios(night.belief, failing, rows, night.kinds, vouched), rows)
         self.weighing = self.comparison.weigh()
         self._rng = random.Random(f"{night.seed} {night.trials}")
         self._aimed = list(dict.fromkeys(layout.case_of[row] for row in rows))
@@ -92,7 +94,16 @@ class Trial:
             gain = float(exact.sum())
             promising = not verdict.accepted and bool(exact.min() >= 0) and (gain > 0 or self.cheaper)
         reason = "looks good, but the suite is too small to prove it" if promising else verdict.reason
-        return Evidence(verdict.accepted, reason, gain, self.runs, self._odds(), self.needed, promising)
+        found = Evidence(verdict.accepted, reason, gain, self.runs, self._odds(), self.needed, promising)
+        return replace(found, mended=self._mended()) if verdict.accepted else found
+
+    def _mended(self) -> list[str]:
+        """The checks of the pools that gained most. Among checks that resemble no other, only the targets."""
+        layout, gains = self.night.layout, (self.weighing.effects * self.comparison.gains).sum(axis=1)
+        best = (gains > max(0.0, gains.max() / 2))[layout.pool] & (
+            (layout.pool != LONERS) | (self.comparison.named > 0)
+        )
+        return [layout.checks[row].id for row in np.flatnonzero(best)]
 
     def _step(self) -> Round | Verdict:
         if refusal := self._refuse_errors():

@@ -34,9 +34,10 @@ class Briefer:
         return [_group(*pair) for pair in failing], [_group(*pair) for pair in holding]
 
     def wording(self, ids: Collection[str]) -> list[str]:
-        """How the commonest groups among these assertions are worded."""
+        """How the commonest groups among these assertions are worded, and then their code checks."""
         named = set(ids)
-        return [_clip(group[0].statement) for group in self._groups if any(a.id in named for a in group)][:MOST_AIMS]
+        aims = [_group(0, group) for group in self._groups if any(a.id in named for a in group)][:MOST_AIMS]
+        return list(dict.fromkeys([*(aim.text for aim in aims), *(aim.check for aim in aims if aim.check)]))
 
 
 def spec_view(spec: Spec) -> dict[str, str]:

@@ -60,6 +60,7 @@ class Config(Endpoint):
     embedding_model: str | None = None
     recall: Literal["auto", "tool", "context", "off"] = "auto"
     context_tokens: ContextTokens = ContextTokens()
+    keep_outputs_days: float | None = Field(None, gt=0, le=100_000)
     share_edits: bool = True
     lineage: tuple[str, ...] = ()
 

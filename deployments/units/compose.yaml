@@ -14,6 +14,7 @@ services:
       - "${PROJECT}:${PROJECT}"
     ports:
       - "127.0.0.1:4200:4200"
+      - "127.0.0.1:4300:4300"
     init: true
     restart: unless-stopped
     stop_grace_period: 1m

@@ -9,12 +9,13 @@ from itertools import islice
 from nightforge.environment import scrub
 from nightforge.gate.evidence import Evidence
 from nightforge.gate.trial import Trial
+from nightforge.memory.hints import HINT_GAIN
 from nightforge.results import Iteration, Sample
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.layout import CONFIGS
 from nightforge.stores.messages import accepted_message
-from nightforge.tasks.night.lessons import HINT_GAIN
+from nightforge.stores.trust.receipts import step_facts
 from nightforge.tasks.night.state import Night
 from nightforge.tasks.scoring.harness import Job
 from nightforge.text import unified_diff
@@ -30,6 +31,8 @@ class Attempt:
         self.trial: Trial | None = None
         self.jobs: list[Job] = []
         """The candidate's runs."""
+        self.controls: list[Job] = []
+        """The current spec's, in the same rounds."""
         self.refusal: str | None = None
         self.failure: str | None = None
         self.step: Iteration | None = None
@@ -39,12 +42,13 @@ class Attempt:
         if self.step:
             night.checkpoint.settle(night.harness.journal)
         step = self.step = self.step or self._conclude(night)
+        facts = step_facts(step) | {"results": {"candidate": _results(self.jobs), "current": _results(self.controls)}}
         if step.decision == "commit" and self.candidate and self.edit and step.score is not None:
             spec = self.candidate.stamped(step.score, self.number, date.today())
             if spec.text != night.spec.text:
-                night.commit(spec, accepted_message(step, self.edit), step)
+                night.commit(spec, accepted_message(step, self.edit), ("iteration", facts), step)
         else:
-            night.save(step)
+            night.save(step, ("iteration", facts))
 
     def _conclude(self, night: Night) -> Iteration:
         state, spend = night.state, night.step_spend()
@@ -63,6 +67,9 @@ class Attempt:
             reason=scrub(self.failure or self.refusal or reason),
             edit=self.edit,
             score=night.gate.score(),
+            interval=night.gate.interval(),
+            candidate=self.candidate.digest if self.candidate else None,
+            explored=night.ideas.exploring,
             calls=spend.calls,
             cost_usd=spend.cost_usd,
             flow_run_id=self._flow_run_id,
@@ -85,7 +92,7 @@ class Attempt:
         step.diff = scrub(
             "".join(unified_diff(name(path), before[path], text) for path, text in self.candidate.files.items())
         )
-        step.aims = night.ideas.briefer.wording(self.edit.targets or self._mended(night))
+        step.aims = night.ideas.briefer.wording(evidence.mended or self.edit.targets)
         worth_sharing = evidence.accepted and evidence.gain > HINT_GAIN and self.edit.section not in CONFIGS
         step.offered = worth_sharing and bool(step.aims) and night.spec.config.share_edits
         if finished:
@@ -93,13 +100,6 @@ class Attempt:
             night.state.tested += 1
         if evidence.promising and len(night.state.unproven) < MOST_UNPROVEN:
             night.state.unproven.append(self.edit)
-
-    def _mended(self, night: Night) -> list[str]:
-        """For an edit that names no targets: the assertions that failed with the current spec, and never with it."""
-        passes: dict[str, bool] = {}
-        for verdict in (verdict for job in self.jobs for verdict in job.run.assertions):
-            passes[verdict.id] = passes.get(verdict.id, True) and bool(verdict.passed)
-        return [v.id for job in night.latest.values() for v in job.run.assertions if not v.passed and passes.get(v.id)]
 
     def _samples(self, night: Night) -> Iterator[Sample]:
         """Cases on which the candidate passed more than the current spec did."""
@@ -109,3 +109,9 @@ class Attempt:
                     scrub(t or "")[:LONGEST_SAMPLE] for t in (job.case.prompt, old.run.output, job.run.output)
                 )
                 yield Sample(prompt=prompt, before=before, after=after)
+
+
+def _results(jobs: list[Job]) -> list[str]:
+    """Each run as its case and verdicts, such as `7:110-`."""
+    marks = {True: "1", False: "0", None: "-"}
+    return [f"{job.case.id}:{''.join(marks[v.passed] for v in job.run.assertions)}" for job in jobs if not job.stopped]

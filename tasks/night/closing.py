@@ -8,6 +8,7 @@ from contextlib import suppress
 from nightforge.errors import BadEdit
 from nightforge.gate.intervals import gain_interval
 from nightforge.results import NightResult, Outcome, StillFailing, now, pareto_front
+from nightforge.stores.archive import prune
 from nightforge.stores.messages import describe_edit, message
 from nightforge.stores.publisher import short, unproven_ref
 from nightforge.tasks.night.state import Night
@@ -25,11 +26,11 @@ def close_night(night: Night) -> NightResult:
             f"The held-out score fell from {held_out.before:.1f} to {held_out.after:.1f}, by more than chance explains."
         )
         reverts = " ".join(map(str, state.accepted))
-        night.commit(
-            night.first, message(night.agent_id, "undo the night", body, night=state.night_id, reverts=reverts)
-        )
+        undoing = message(night.agent_id, "undo the night", body, night=state.night_id, reverts=reverts)
+        night.commit(night.first, undoing, ("undo", {"iterations": state.accepted}))
     body = "Only the log changes: it gains the iterations since the last accepted edit."
-    night.commit(night.spec, message(night.agent_id, "log the night", body, night=state.night_id))
+    totals = {"held_out": held_out, "calls": night.meter.calls, "cost_usd": night.meter.cost_usd}
+    night.commit(night.spec, message(night.agent_id, "log the night", body, night=state.night_id), ("night", totals))
     night.harness.journal.flush()
     unproven = _offer_unproven(night)
     measured = state.score_before is not None
@@ -56,6 +57,8 @@ def close_night(night: Night) -> NightResult:
     night.history.save(night.opening.record.model_copy(update=ended))
     night.checkpoint.clear()
     night.setup.recall.episodes.thaw()
+    if days := night.spec.config.keep_outputs_days:
+        prune(night.history, days, night.agent_id)
     return result
 
 

@@ -11,6 +11,7 @@ from nightforge.adapters.caller import Caller
 from nightforge.adapters.proposer_command import CommandProposer
 from nightforge.cases import Case
 from nightforge.errors import BadEdit, BadInput
+from nightforge.memory.hints import adapts
 from nightforge.models import Reply, Request
 from nightforge.proposer.briefer import Briefer, failed_runs, spec_view, tried_view
 from nightforge.proposer.briefing import Briefing, Proposer
@@ -48,27 +49,44 @@ class Ideas:
         self.lessons = Lessons(self._setup, opening.history, harness.journal, not settings.no_hints)
         self._propose = self._proposer(harness.caller)
         self._offered: set[str] = set()
+        self._waiting: Edit | None = None
+
+    @property
+    def exploring(self) -> bool:
+        return 0 < self._settings.plateau <= self._state.rejections
 
     async def next(self, spec: Spec, pass_rates: Mapping[str, float], latest: Iterable[Job]) -> Edit:
-        """The proposer is shown each hint, and may adapt it. One that it passes over is then tried as it is."""
+        """The proposer is shown each hint, and may adapt one. If it does not, its edit waits until they are tried."""
         briefing, hints = await asyncio.to_thread(self._briefing, spec, pass_rates, latest)
-        for edit in (hint.edit for hint in hints if hint.edit.fingerprint in self._offered):
-            with suppress(BadEdit):
-                await asyncio.to_thread(self.candidate, spec, edit)
-                return edit
-        self._offered |= {hint.edit.fingerprint for hint in hints}
-        return await self._propose(briefing)
+        edits = [hint.edit for hint in hints]
+        usable = await asyncio.to_thread(lambda: next((edit for edit in edits if self._fits(spec, edit)), None))
+        if self._waiting and self._waiting.targets and pass_rates.keys().isdisjoint(self._waiting.targets):
+            self._waiting = None  # a hint has mended what it aimed at
+        if not self._waiting and not (usable and usable.fingerprint in self._offered):
+            self._offered |= {edit.fingerprint for edit in edits}
+            self._waiting = await self._propose(briefing)
+            usable = None if adapts(self._waiting, edits) else usable
+        if usable:
+            return usable
+        edit, self._waiting = self._waiting, None
+        assert edit
+        return edit
+
+    def _fits(self, spec: Spec, edit: Edit) -> bool:
+        with suppress(BadEdit):
+            return bool(self.candidate(spec, edit))
+        return False
 
     def _briefing(
         self, spec: Spec, pass_rates: Mapping[str, float], latest: Iterable[Job]
     ) -> tuple[Briefing, list[Hint]]:
         failing, holding = self.briefer.groups(pass_rates)
-        feedback, plateau, recall = self._settings.feedback, self._settings.plateau, self._setup.recall
+        feedback, recall = self._settings.feedback, self._setup.recall
         hints = [hint for hint in self.lessons.hints(failing) if not self.guards.quotes_a_prompt(hint.text)]
         briefing = Briefing(
             spec=spec_view(spec),
             editable=editable_sections(spec, recall.retrieves),
-            mode="explore" if 0 < plateau <= self._state.rejections else "exploit",
+            mode="explore" if self.exploring else "exploit",
             failing=failing,
             holding=holding,
             cases=len(self._setup.suite.training),

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from nightforge.memory.ground import Ground
+from nightforge.memory.hints import aim
 from nightforge.memory.rewording import find_rewording
-from nightforge.memory.words import likeness
 from nightforge.proposer.briefer import MOST_TRIED
 from nightforge.proposer.briefing import Failing
 from nightforge.results import Iteration
@@ -20,9 +19,7 @@ from nightforge.stores.history import History
 from nightforge.stores.journal import Journal
 from nightforge.tasks.setup import Setup
 
-HINT_GAIN = 5.0
 MOST_HINTS, MOST_OLDER, MOST_OFFERS = 5, 10, 200
-ALIKE, NEARLY_AS_ALIKE = 0.6, 0.15
 LOOK_AGAIN_SECONDS = 30
 """Agents of one fleet hear of each other's gains during the night."""
 
@@ -46,7 +43,7 @@ class Lessons:
         self._wants_hints = hints and setup.spec.config.share_edits
         self._steps: list[Iteration] = []
         self._offers: list[Iteration] = []
-        self._looked = -np.inf
+        self._looked = -math.inf
         family = [*setup.spec.ancestors, setup.spec.agent_id]
         self._grounds = history.grounds(family)
         for step in (step for agent_id in family for step in history.iterations(agent_id)):
@@ -93,20 +90,17 @@ class Lessons:
         offers = {s.edit.fingerprint: (s.edit, s) for s in self._offers if s.edit and s.edit.fingerprint not in tried}
         if not offers or not failing:
             return []
-        lost, found = np.array([group.weight * (1 - group.pass_rate) for group in failing]), []
+        found = []
         for edit, step in offers.values():
-            alike = self._alike(step.aims, failing)
-            if (aimed := alike >= max(ALIKE, alike.max() - NEARLY_AS_ALIKE)).any():
-                targets = tuple(id_ for group, hit in zip(failing, aimed, strict=True) if hit for id_ in group.ids)
+            if groups := aim(step.aims, failing, self._setup.recall.embedder):
+                targets = tuple(id_ for group in groups for id_ in group.ids)
                 why = f"It helped {step.agent_id}, which failed assertions like these. {edit.diagnosis}".strip()
                 hint = Hint(edit.model_copy(update={"targets": targets, "diagnosis": why}), step)
-                found.append((float(lost @ (alike * aimed)), hint))
+                found.append((sum(g.weight * (1 - g.pass_rate) for g in groups) * (step.gain or 0), hint))
         return [hint for _, hint in sorted(found, key=lambda pair: -pair[0])[:MOST_HINTS]]
 
-    def _alike(self, aims: Sequence[str], failing: Sequence[Failing]) -> np.ndarray:
-        """By failing group: how much it resembles any assertion that an edit aimed at."""
-        texts = [group.text for group in failing]
-        return np.asarray(likeness(aims, texts, self._setup.recall.embedder).max(axis=0))
+    def is_vouched_for(self, edit: Edit) -> bool:
+        return any(step.edit and step.edit.fingerprint == edit.fingerprint for step in self._offers)
 
     def _ground(self, spec: Spec) -> Ground:
         recall = self._setup.recall

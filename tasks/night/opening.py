@@ -19,6 +19,7 @@ from nightforge.stores.history import History, NightRecord
 from nightforge.stores.project import locate
 from nightforge.stores.publisher import Publisher
 from nightforge.stores.repo import Repo
+from nightforge.stores.trust.keys import signing_key
 from nightforge.tasks.setup import Setup
 
 RESUME_WITHIN = timedelta(hours=12)
@@ -52,6 +53,7 @@ def open_night(folder: Path, settings: NightSettings) -> Opening:
     repo, history = Repo(project), recover(project, agent_id)
     setup = Setup(folder, settings)
     setup.check_night(settings)
+    signing_key(project)
     publisher = Publisher(repo, history, folder, agent_id)
     spec, destination = publisher.begin(setup.spec, settings.review)
     texts, nights = (spec.text, spec.source_text), history.nights(agent_id)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from nightforge.errors import Unfinished
 from nightforge.files import digest
@@ -15,6 +16,7 @@ from nightforge.settings import NightSettings
 from nightforge.spec.document import Spec
 from nightforge.stores.checkpoint import Checkpoint, Destination
 from nightforge.stores.history import Spend
+from nightforge.stores.trust.receipts import Receipt, fingerprint, with_head
 from nightforge.tasks.night.allowance import Allowance
 from nightforge.tasks.night.ideas import Ideas
 from nightforge.tasks.night.opening import Opening
@@ -24,6 +26,8 @@ LEAST_RUNS = 3
 """A proposal is not worth asking for with fewer runs left than this."""
 LOCAL_BATCH = 8
 MOST_FAILURES = 3
+Record = tuple[str, Mapping[str, Any]]
+"""A receipt's kind and facts."""
 
 
 class Night:
@@ -120,12 +124,13 @@ class Night:
             size=self.spec.size,
         )
 
-    def save(self, step: Iteration | None = None) -> None:
-        self._prepare(step, None)
+    def save(self, step: Iteration | None = None, record: Record | None = None) -> None:
+        self._prepare(step, None, self._receipt(record, {}) if record else None)
         self.checkpoint.settle(self.harness.journal)
 
-    def commit(self, spec: Spec, message: str, step: Iteration | None = None) -> None:
-        """Commit a spec and save the state as one step: after a crash, both have happened or neither."""
+    def commit(self, spec: Spec, message: str, record: Record, step: Iteration | None = None) -> None:
+        """Commit a spec and save the state with its receipt as one step: after a crash, all have happened or none."""
+        receipt = self._receipt(record, {"committed": self._fingerprints(spec)})
 
         def before_landing(commit: str, destination: Destination) -> None:
             self.state.destination, self.state.current = destination, (spec.text, spec.source_text)
@@ -134,16 +139,25 @@ class Night:
                 self.state.commits.append(commit)
                 self.state.accepted.append(step.iteration)
                 self.state.points.append(self.point(step.iteration, commit).model_copy(update={"size": spec.size}))
-            self._prepare(step, commit)
+            self._prepare(step, commit, receipt)
 
-        self.opening.publisher.publish(self.state.destination, self.spec, spec, message, step, before_landing)
+        publish, signed = self.opening.publisher.publish, with_head(message, receipt)
+        if not publish(self.state.destination, self.spec, spec, signed, step, before_landing):
+            self._prepare(step, None, receipt)
         self.spec = spec
         self.checkpoint.settle(self.harness.journal)
 
-    def _prepare(self, step: Iteration | None, landing: str | None) -> None:
-        self.checkpoint.prepare(
-            self.state.model_copy(update={"gate": self.gate.snapshot(), "step": step, "landing": landing})
-        )
+    def _receipt(self, record: Record, more: Mapping[str, Any]) -> Receipt:
+        kind, facts = record
+        ground = {"night_id": self.state.night_id, "spec": self._fingerprints(self.spec), "suite": self.state.suite}
+        return self.checkpoint.chain.draft((kind, {**facts, **ground, **more}))[0]
+
+    def _fingerprints(self, spec: Spec) -> dict[str, str]:
+        return {self.opening.repo.name(path): fingerprint(text) for path, text in spec.files.items()}
+
+    def _prepare(self, step: Iteration | None, landing: str | None, receipt: Receipt | None) -> None:
+        moment = {"gate": self.gate.snapshot(), "step": step, "landing": landing, "receipt": receipt}
+        self.checkpoint.prepare(self.state.model_copy(update=moment))
 
     def _new_gate(self) -> Gate:
         checks = {

@@ -23,6 +23,8 @@ from nightforge.tasks.scoring.runner import Runner
 from nightforge.tasks.setup import Setup
 
 T = TypeVar("T")
+LONGEST_PROMPT = 2000
+"""Characters of it that are stored with a run, for people to read."""
 
 
 class Job:
@@ -104,7 +106,8 @@ class Harness:
         if not job.stopped:
             rows = (
                 {"run_key": job.key, "assertion_id": v.id, "passed": v.passed, "reason": v.reason}
-                for v in job.run.assertions
+                | {"statement": assertion.statement, "judged": assertion.judged}
+                for assertion, v in zip(job.case.assertions, job.run.assertions, strict=True)
             )
             self.journal.add("verdicts", *rows)
         job.run.output = job.run.output and scrub(job.run.output)
@@ -119,6 +122,7 @@ def _row(job: Job) -> Row:
         "spec": job.spec.digest,
         "case_id": str(run.id),
         "held_out": job.case.held_out,
+        "prompt": scrub(job.case.prompt)[:LONGEST_PROMPT],
         "output": output,
         "details": {"tool_calls": run.tool_calls, "metadata": run.metadata, "exits": run.exits},
         "reusable": output is not None and output == run.output,

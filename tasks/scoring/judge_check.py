@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel
 
 from nightforge.cases import Case
 from nightforge.errors import BadInput, Unfinished
-from nightforge.files import read_json, shown, write_atomically
+from nightforge.files import shown
+from nightforge.grading.labels import Label, add_labels, labels_path, read_labels
 from nightforge.money.meter import Meter
 from nightforge.results import Run
 from nightforge.settings import JudgeSettings
-from nightforge.spec.config import Strict
-from nightforge.suite import MAX_BYTES
 from nightforge.tasks.scoring.harness import Harness, together
 from nightforge.tasks.setup import Setup
 from nightforge.text import count, dollars, one_line
-from nightforge.validation import explain
 
 _VAGUE = re.compile(
     r"\b(good|great|nice|appropriate(ly)?|helpful|reasonable|high[- ]quality|well[- ]written|proper(ly)?|suitable|"
@@ -31,17 +28,6 @@ _VAGUE = re.compile(
 )
 Item = tuple[str, str, str]
 """A case's id, an output, and an assertion's id."""
-
-
-class Label(BaseModel):
-    model_config = Strict.model_config | {"str_strip_whitespace": False}
-
-    case: str
-    assertion: str
-    statement: str = ""
-    output: str
-    passed: bool | None = None
-    """The owner's verdict. None is a draft that waits for one."""
 
 
 class JudgeCheck(BaseModel):
@@ -80,7 +66,7 @@ async def check_judge(setup: Setup, settings: JudgeSettings) -> JudgeCheck:
     statements = {a.id: a.statement for case in cases.values() for a in case.assertions if a.judged}
     if not statements:
         raise BadInput(f"{shown(setup.suite.path)} has only code checks, so there is no judge to check.")
-    path = setup.suite.path.with_name("labels.json")
+    path = labels_path(setup.folder)
     labels = _read_labels(path, cases)
     setup.require_prices(setup.models_for(cases.values()), "and run it again")
     harness = Harness(setup, Meter(settings.budget))
@@ -95,18 +81,13 @@ async def check_judge(setup: Setup, settings: JudgeSettings) -> JudgeCheck:
         verdicts = await _judge_repeatedly(harness, cases, outputs, settings.repeats)
     finally:
         await harness.close()
-    known = {(label.case, label.output, label.assertion) for label in labels}
+    known = {label.item for label in labels}
     drafts = [
         Label(case=c, assertion=a, statement=statements[a], output=o) for c, o, a in verdicts if (c, o, a) not in known
     ]
     if settings.draft and drafts:
-        written = read_json(path, MAX_BYTES) if path.exists() else []
-        write_atomically(
-            path, json.dumps([*written, *map(Label.model_dump, drafts)], indent=1, ensure_ascii=False).encode()
-        )
-    given = [
-        (label, verdicts[label.case, label.output, label.assertion]) for label in labels if label.passed is not None
-    ]
+        add_labels(path, drafts)
+    given = [(label, verdicts[label.item]) for label in labels if label.passed is not None]
     pairs = [(bool(label.passed), verdict) for label, repeats in given for verdict in repeats]
     flips: dict[str, list[bool]] = defaultdict(list)
     for (_, _, assertion), repeats in verdicts.items():
@@ -152,10 +133,7 @@ def _kappa(pairs: Iterable[tuple[bool, bool]]) -> float | None:
 
 
 def _read_labels(path: Path, cases: dict[str, Case]) -> list[Label]:
-    try:
-        labels = TypeAdapter(list[Label]).validate_python(read_json(path, MAX_BYTES) if path.exists() else [])
-    except ValidationError as error:
-        raise BadInput(f"{shown(path)}, label {explain(error)}") from None
+    labels = read_labels(path)
     for number, label in enumerate(labels):
         if label.case not in cases or label.assertion not in (a.id for a in cases[label.case].assertions if a.judged):
             raise BadInput(

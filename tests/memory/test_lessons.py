@@ -64,7 +64,7 @@ def test_a_large_gain_is_offered_to_an_agent_that_fails_alike_and_must_pass_its_
 
     (hint,), kept = second("alike")
     assert "for bot" in hint and hint.endswith("- Say alpha.") and kept == ["- Say alpha."]
-    assert len(models.requests["proposer"]) == 1
+    assert [step["edit"]["diagnosis"][:13] for step in project.history("alike")] == ["It helped bot"]
     assert second("unlike", word="omega") == second("alone", "--no-hints") == ([], [])
     assert second("private", front="share_edits: false\n") == ([], [])
     models.agent = lambda system, prompt: "Reply"

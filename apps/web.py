@@ -1,0 +1,60 @@
+"""What Nightforge's HTTP servers share: listening, rate limits and the bearer header."""
+
+from __future__ import annotations
+
+import ipaddress
+import math
+import socket
+import time
+
+import uvicorn
+from limits import RateLimitItemPerMinute
+from limits.storage import MemoryStorage
+from limits.strategies import MovingWindowRateLimiter
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp
+
+from nightforge.errors import BadInput, Refused
+
+
+class Listener:
+    def __init__(self, host: str, port: int) -> None:
+        """Port 0 takes a free one."""
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            listening = socket.create_server((host, port), family=family, backlog=1024)
+        except OSError as error:
+            raise BadInput(f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port.") from None
+        # asyncio turns Nagle's 40 ms delay off only for a socket that names its protocol.
+        self.socket = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, listening.detach())
+        bound, port = self.socket.getsockname()[:2]
+        address = ipaddress.ip_address(bound)
+        self.is_local = address.is_loopback
+        name = "127.0.0.1" if address.is_unspecified else f"[{bound}]" if family == socket.AF_INET6 else bound
+        self.url = f"http://{name}:{port}"
+
+    def server(self, app: ASGIApp) -> uvicorn.Server:
+        """It keeps no access log, since some addresses hold a secret."""
+        options = {"access_log": False, "server_header": False, "timeout_graceful_shutdown": 5, "ws": "none"}
+        return uvicorn.Server(uvicorn.Config(app, log_level="error", **options))  # type: ignore[arg-type]
+
+
+class Rates:
+    def __init__(self) -> None:
+        self._limiter = MovingWindowRateLimiter(MemoryStorage())
+
+    def count(self, per_minute: int, who: str, *key: str) -> None:
+        limit = RateLimitItemPerMinute(per_minute)
+        if not self._limiter.hit(limit, who, *key):
+            wait = math.ceil(max(1.0, self._limiter.get_window_stats(limit, who, *key).reset_time - time.time()))
+            raise Refused("rate_limited", f"Over {per_minute} requests a minute for this {who}. Wait {wait} s.", wait)
+
+
+def bearer(request: HTTPConnection) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def refusal_headers(error: Refused) -> dict[str, str]:
+    wait = {"Retry-After": str(math.ceil(error.retry_after))} if error.retry_after else {}
+    return wait | ({"WWW-Authenticate": "Bearer"} if error.status == 401 else {})

@@ -1,0 +1,1 @@
+"""Keys, receipts, and who may do what."""

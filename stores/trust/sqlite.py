@@ -1,0 +1,52 @@
+"""A small SQLite file, for what is checked on every request. DuckDB takes 25 ms to open, and one process at a time."""
+
+from __future__ import annotations
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from nightforge.errors import BadInput, Unfinished
+from nightforge.files import shown
+from nightforge.stores.project import Project
+
+
+class Sqlite:
+    def __init__(self, project: Project, name: str, migrations: Sequence[str]) -> None:
+        """A released migration never changes: append a new one."""
+        self.path, self._turn = project.state() / f"{name}.sqlite", threading.RLock()
+        with project.lock(name), self._explained():
+            self.path.touch(0o600)
+            self._connection = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
+            self._connection.row_factory = sqlite3.Row
+            self._connection.execute("PRAGMA journal_mode = WAL")
+            self._connection.execute("PRAGMA secure_delete = ON")
+            ((version,),) = self._connection.execute("PRAGMA user_version")
+            if version > len(migrations):
+                raise BadInput(f"{shown(self.path)} was written by a newer Nightforge. Upgrade Nightforge.")
+            for number, migration in enumerate(migrations[version:], version + 1):
+                self._connection.executescript(f"BEGIN; {migration}; PRAGMA user_version = {number}; COMMIT")
+
+    def run(self, statement: str, *parameters: Any) -> list[dict[str, Any]]:
+        with self._turn, self._explained():
+            return list(map(dict, self._connection.execute(statement, parameters)))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Takes the write lock at once, so that what is read in it still holds when it ends."""
+        with self._turn, self._explained(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield
+
+    def close(self) -> None:
+        with self._turn:
+            self._connection.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise Unfinished(f"{shown(self.path)}: {error}") from None

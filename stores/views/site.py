@@ -1,0 +1,106 @@
+"""A project as a server reads it, over and over, without getting in a night's way."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from nightforge.errors import BadInput
+from nightforge.files import shown
+from nightforge.spec.document import Spec
+from nightforge.stores.database import Connection, Row, rows_of
+from nightforge.stores.history import History
+from nightforge.stores.project import Project, agent_folders
+
+RESCAN_SECONDS, PAUSE_SECONDS = 2.0, 0.015
+
+
+class Reader(History):
+    """Answers are kept until the file changes. Readers go one at a time, and pause so that a waiting night gets in."""
+
+    def __init__(self, project: Project) -> None:
+        super().__init__(project)
+        self._turn, self._free_at = threading.RLock(), 0.0
+        self._exits: ExitStack | None = None
+        self._connection: Connection | None = None
+        self._version: object = None
+        self._answers = lru_cache(256)(self._ask)
+
+    def select(self, query: str, *parameters: Any) -> list[Row]:
+        with self.together():
+            return self._answers(query, *parameters) if self._version else []
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Queries in here share one opening of the file."""
+        with self._turn:
+            if self._exits:
+                yield
+                return
+            files = (path.stat() for path in sorted(self.path.parent.glob(self.path.name)))
+            if (version := [(file.st_mtime_ns, file.st_size) for file in files]) != self._version:
+                self._version = version
+                self._answers.cache_clear()
+            try:
+                with ExitStack() as self._exits:
+                    yield
+            finally:
+                if self._connection:
+                    self._free_at = time.monotonic() + PAUSE_SECONDS
+                self._exits = self._connection = None
+
+    def _ask(self, query: str, *parameters: Any) -> list[Row]:
+        assert self._exits
+        if not self._connection:
+            time.sleep(max(0.0, self._free_at - time.monotonic()))
+            self._connection = self._exits.enter_context(self.connect())
+        return rows_of(self._connection, query, parameters)
+
+
+class Site:
+    def __init__(self, project: Project) -> None:
+        self.project, self.reader = project, Reader(project)
+        self._folders: list[Path] = []
+        self._scanned = -RESCAN_SECONDS
+
+    def agents(self) -> tuple[dict[str, Place], list[str]]:
+        """By id, and what is wrong with those that cannot be read."""
+        if time.monotonic() - self._scanned > RESCAN_SECONDS:
+            self._folders, self._scanned = agent_folders(self.project.root), time.monotonic()
+        places, problems = dict[str, Place](), []
+        for folder in self._folders:
+            try:
+                spec = Spec.load(folder)
+            except BadInput as error:
+                problems.append(str(error))
+            else:
+                if places.setdefault(spec.agent_id, Place(self, folder, spec)).folder != folder:
+                    problems.append(f"{shown(folder)} has the agent_id {spec.agent_id} too. Change one of them.")
+        return places, problems
+
+
+@dataclass(frozen=True)
+class Place:
+    """One agent of a site."""
+
+    site: Site
+    folder: Path
+    spec: Spec
+
+    @property
+    def agent_id(self) -> str:
+        return self.spec.agent_id
+
+    @property
+    def project(self) -> Project:
+        return self.site.project
+
+    @property
+    def reader(self) -> Reader:
+        return self.site.reader

@@ -1,0 +1,54 @@
+import json
+from dataclasses import dataclass
+
+import httpx
+import pytest
+from loopback import obedient, rule
+from workspace import cases, says
+
+from nightforge.apps.dashboard.access import Hub
+from nightforge.apps.dashboard.server import running
+from nightforge.apps.web import Listener
+from nightforge.stores.project import Project
+from nightforge.stores.trust.team import Team
+
+MARKUP = "</script><img src=x onerror=window.hacked=1>"
+
+
+@dataclass
+class Board:
+    hub: Hub
+    url: str
+    link: str
+    project: str
+    markup: str = MARKUP
+
+    @property
+    def agent(self):
+        return f"/projects/{self.project}/agents/bot"
+
+    def tokens(self, role, org="local"):
+        self.hub.team.set_member(org, f"a-{role}", role)
+        invitation = self.hub.passes.issue("invitation", org, f"a-{role}")[1]
+        return httpx.post(f"{self.url}/api/auth/token", json={"token": invitation}).json()
+
+    def client(self, role=None, org="local"):
+        headers = {"Authorization": f"Bearer {self.tokens(role, org)['access_token']}"} if role else {}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=60)
+
+
+@pytest.fixture
+def board(project):
+    hub, listener = Hub(Team(Project(project.root)), 10_000, 10_000, "http://prefect.test"), Listener("127.0.0.1", 0)
+    with running(hub, listener) as link:
+        yield Board(hub, listener.url, link, *hub.team.projects("local"))
+
+
+@pytest.fixture
+def night(project, models, prefect):
+    """A night with one kept edit and one rejected, in which every text holds markup."""
+    evals = cases(assertions=[says("alpha"), says("beta"), {"text": f"Is kind {MARKUP}"}])
+    project.write([case | {"prompt": case["prompt"] + MARKUP} for case in evals])
+    models.agent = lambda system, prompt: obedient(system, prompt) + MARKUP
+    models.judge = lambda request: json.dumps({"1": {"reason": f"Kind enough. {MARKUP}", "passed": True}})
+    assert project.night(rule(f"Say alpha {MARKUP}", diagnosis=MARKUP), rule(MARKUP)).json["commits"] == 1

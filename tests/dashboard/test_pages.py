@@ -1,0 +1,117 @@
+"""Every page in Chromium, on a night whose texts all hold markup."""
+
+import json
+import shutil
+
+import pytest
+from loopback import rule
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def browse(board):
+    """Opens a signed-in page. Playwright keeps a loop running in this thread, so nights come first."""
+    faults = []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET.split()).new_page(base_url=board.url)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith(board.url) or faults.append(request.url))
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.goto(board.link)
+        yield page
+    assert faults == []
+
+
+@pytest.fixture
+def waiting(project, night):
+    (project.root / "AGENT_VERSE.md").write_text("writer --> bot\n")
+    project.write(name="writer")
+    project.cli("schedule", "add", "--agent", "bot", "--name", "for-the-page")
+    project.night(rule("Say beta."), options=["--review"])
+    yield
+    project.cli("schedule", "remove", "for-the-page")
+
+
+def tab(page, name):
+    page.get_by_role("navigation", name="Pages").get_by_role("link", name=name).click()
+    expect(page.locator(".tabs [aria-current]")).to_have_text(name)
+
+
+def test_a_morning_from_the_fleet_to_a_shared_link(project, board, waiting, browse):
+    page = browse
+    card = page.locator(".card", has_text="bot")
+    expect(card).to_contain_text("if nightforge up runs")
+    expect(card.locator(".badge.review")).to_be_visible()
+    expect(page.locator(".graph rect")).to_have_count(2)
+    card.click()
+    expect(page.locator(".legendtext")).to_contain_text(["95% interval", "Rejected", "Committed", "Held-out audit"])
+    expect(page.locator(".stat").first).to_contain_text("+33.3")
+
+    tab(page, "Assertions")
+    expect(page.locator("tr", has_text="Says beta").locator("td")).to_have_text(["0", "100", "0", "0"])
+    page.locator("tr", has_text=board.markup).get_by_role("link").first.click()
+    expect(page.locator("section").first).to_contain_text(f"Judge: Kind enough. {board.markup}")
+    page.get_by_role("button", name="Mark this verdict wrong").first.click()
+    expect(page.get_by_text("Marked as failed by a person").first).to_be_visible()
+    (label,) = json.loads(project.suite.with_name("labels.json").read_text())
+    assert (label["passed"], label["output"]) == (False, f"Reply: alpha{board.markup}")
+
+    tab(page, "Decisions")
+    expect(page.get_by_text("receipts: intact")).to_be_visible()
+    expect(page.locator(".waiting .added").last).to_have_text("+- Say beta.")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".waiting")).to_have_count(0)
+    first = page.locator("#iteration-1")
+    first.locator("summary").click()
+    expect(first.locator(".pair pre")).to_contain_text([f"Reply:{board.markup}", f"Reply: alpha{board.markup}"])
+    assert first.get_by_role("link").get_attribute("href").startswith("http://prefect.test/runs/flow-run/")
+    first.get_by_role("button", name="Revert").click()
+    expect(first.locator(".badge")).to_have_text("reverted")
+    assert ["alpha" in project.spec.read_text(), "beta" in project.spec.read_text()] == [False, True]
+
+    tab(page, "Cost")
+    expect(page.locator(".legendtext")).to_have_text(["Agent", "Judge", "Proposer"])
+    expect(page.locator(".stat").first).to_contain_text(f"${project.models.sonnet_bill:.2f}")
+
+    tab(page, "Share")
+    page.get_by_label("Also show").check()
+    page.get_by_role("button", name="Make a link").click()
+    link = page.locator("#notice code").inner_text()
+    page.set_viewport_size({"width": 360, "height": 700})
+    ends = ("", "/health", "/decisions", "/live", "/cost", "/share")
+    for url in (link, "/", "/team", *(board.agent + end for end in ends)):
+        page.goto(url)
+        assert page.evaluate("[window.hacked, document.images.length]") == [None, 1], url
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, url
+    page.get_by_role("button", name="Revoke").click()
+    expect(page.get_by_text("This agent is not shared.")).to_be_visible()
+
+    page.goto("/team")
+    page.get_by_label("Name or e-mail").fill("grace@example.com")
+    page.get_by_role("button", name="Add or change").click()
+    page.locator("tr", has_text="grace").get_by_role("button", name="Sign-in link").click()
+    page.goto(page.locator("#notice code").inner_text())
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.locator(".menu summary")).to_have_text("grace@example.com")
+
+
+def test_a_night_is_started_watched_stopped_and_rejected(project, models, board, prefect, browse):
+    page, models.latency, models.edits = browse, 0.05, [rule(f"Say alpha {board.markup}")]
+    page.goto(f"{board.agent}/live")
+    page.get_by_label("Budget in dollars").fill("7")
+    page.get_by_label("Hold commits").check()
+    page.get_by_role("button", name="Start a night").click()
+    expect(page.locator(".log")).to_contain_text(board.markup)
+    expect(page.locator("[data-show=cost]")).to_contain_text("of $7")
+    page.get_by_role("button", name="Stop").click()
+    expect(page.get_by_role("heading", name="Last night: stopped")).to_be_visible()
+    tab(page, "Decisions")
+    page.get_by_role("button", name="Reject").click()
+    expect(page.locator("#iteration-1 .badge")).to_have_text("discarded")
+    assert "alpha" not in project.spec.read_text()
