@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from nightforge.adapters.providers.target import Target
 from nightforge.environment import Environment
@@ -20,7 +20,6 @@ from nightforge.money.meter import Meter
 from nightforge.money.prices import worst_case
 from nightforge.results import now
 from nightforge.settings import CallSettings
-from nightforge.stores.journal import Journal
 
 T = TypeVar("T")
 TOKEN_LIMITS = (1024, 8192)
@@ -54,31 +53,45 @@ class Answer:
     seconds: float
 
 
-class Caller:
-    def __init__(self, meter: Meter, journal: Journal, environment: Environment, settings: CallSettings) -> None:
-        self.meter, self._journal, self._environment, self._settings = meter, journal, environment, settings
-        self.dearest_reservation = 0.0
+class Ledger(Protocol):
+    def add(self, table: str, *rows: dict[str, Any]) -> None: ...
+
+    async def sync(self) -> None:
+        """Make what was added survive a power cut."""
+
+
+class Lines:
+    """The connections to models, which callers with different meters can share."""
+
+    def __init__(self, environment: Environment, settings: CallSettings) -> None:
+        self._environment, self.settings = environment, settings
         self.elsewhere: Callable[[Target], Model] | None = None
         """Makes the agent's attempts on other machines. The meter and the retries stay here."""
         self.exits = AsyncExitStack()
         """What has to be closed when the calls are over."""
-        self._slots = asyncio.Semaphore(settings.concurrency)
+        self.slots = asyncio.Semaphore(settings.concurrency)
+        self.needs_room: set[tuple[Target, str]] = set()
         self._models: dict[Target, Model] = {}
-        self._needs_room: set[tuple[Target, str]] = set()
-        self._failed_attempts: Counter[Service] = Counter()
-        self._failed_calls: Counter[Service] = Counter()
-        self._fatal: NightforgeError | None = None
 
     def model(self, target: Target, role: str) -> Model:
         if self.elsewhere and role == "agent":
             return self.elsewhere(target)
         if target not in self._models:
-            self._models[target] = target.open(self._environment, self._settings.timeout)
+            self._models[target] = target.open(self._environment, self.settings.timeout)
             self.exits.push_async_callback(self._models[target].close)
         return self._models[target]
 
     async def close(self) -> None:
         await self.exits.aclose()
+
+
+class Caller:
+    def __init__(self, meter: Meter, ledger: Ledger, lines: Lines) -> None:
+        self.meter, self.ledger, self.lines = meter, ledger, lines
+        self.dearest_reservation = 0.0
+        self._failed_attempts: Counter[Service] = Counter()
+        self._failed_calls: Counter[Service] = Counter()
+        self._fatal: NightforgeError | None = None
 
     def halt(self, error: NightforgeError) -> NightforgeError:
         """Make every call that has not been sent yet raise this."""
@@ -96,21 +109,26 @@ class Caller:
             return await self._complete(
                 target, role, replace(request, max_tokens=request.max_tokens or TOKEN_LIMITS[0])
             )
-        for limit in TOKEN_LIMITS[(target, role) in self._needs_room :]:
+        for limit in TOKEN_LIMITS[(target, role) in self.lines.needs_room :]:
             answer = await self._complete(target, role, replace(request, max_tokens=limit))
             if not answer.reply.truncated:
                 return answer
-            self._needs_room.add((target, role))
+            self.lines.needs_room.add((target, role))
         remedy = " Set max_tokens in MODEL_CONFIG." if role == "agent" else ""
         raise CallFailed(f"{target} was cut off at {TOKEN_LIMITS[-1]} tokens.{remedy}")
 
     async def _complete(self, target: Target, role: str, request: Request) -> Answer:
-        model, tariff = self.model(target, role), target.tariff
+        model, tariff = self.lines.model(target, role), target.tariff
         worst = worst_case(tariff, request) if tariff else None
 
         async def attempt() -> tuple[Answer, Charge]:
             start = time.monotonic()
-            reply = await model.complete(request)
+            try:
+                reply = await model.complete(request)
+            except Transient as error:
+                if request.stream and request.stream.text:  # what a reader has seen cannot be taken back
+                    raise CallFailed(f"{error}, in the middle of its reply", maybe_billed=True) from None
+                raise
             cost = tariff(reply.usage) if tariff and reply.usage else worst
             return Answer(reply, cost, time.monotonic() - start), Charge(
                 cost, asdict(reply.usage) if reply.usage else {}
@@ -126,7 +144,7 @@ class Caller:
         attempt: Callable[[], Awaitable[tuple[T, Charge]]],
     ) -> T:
         """Make a call, with retries. `worst` gives the most that an attempt can cost, or None if that is unknown."""
-        async with self._slots:
+        async with self.lines.slots:
             attempts, unanswered, waited = 0, 0, 0.0
             while True:
                 await self._wait(_quiet_until[service.provider] - time.monotonic())
@@ -135,7 +153,7 @@ class Caller:
                 except Transient as error:
                     attempts, unanswered = attempts + 1, unanswered + error.maybe_billed
                     self._failed_attempts[service] += 1
-                    patient = attempts < LEAST_ATTEMPTS or waited < self._settings.patience
+                    patient = attempts < LEAST_ATTEMPTS or waited < self.lines.settings.patience
                     if not patient or unanswered >= MOST_UNANSWERED or (error.retry_after or 0) > LONGEST_RETRY_AFTER:
                         raise self._given_up(service, error, attempts) from None
                     delay = min(FIRST_DELAY * 2 ** min(attempts - 1, 10), LONGEST_DELAY) * random.uniform(0.75, 1)
@@ -158,9 +176,9 @@ class Caller:
         try:
             if self._fatal:
                 raise self._fatal
-            self._journal.add("calls", row | {"status": "lost", "cost_usd": worst})
+            self.ledger.add("calls", row | {"status": "lost", "cost_usd": worst})
             if worst:
-                await self._journal.sync()
+                await self.ledger.sync()
             status, charge = "lost", Charge(worst, {})
             result, charge = await attempt()
             status = "done"
@@ -174,7 +192,7 @@ class Caller:
         finally:
             self.meter.settle(worst or 0.0, charge.cost_usd)
             outcome = {"status": status, "cost_usd": charge.cost_usd, "seconds": time.monotonic() - start}
-            self._journal.add("calls", row | outcome | charge.details)
+            self.ledger.add("calls", row | outcome | charge.details)
 
     async def _reserve(self, service: Service, worst: float) -> None:
         if self._fatal:

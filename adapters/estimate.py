@@ -16,12 +16,14 @@ MARGIN = 2.0
 class Estimate:
     """Under a cap, calls go one at a time until one has shown a cost. Each then reserves twice the dearest so far."""
 
-    def __init__(self, caller: Caller, service: Service, role: str, first: float | None = None) -> None:
-        self._caller, self._service, self._role = caller, service, role
+    def __init__(self, service: Service, role: str, first: float | None = None) -> None:
+        self._service, self._role = service, role
         self._dearest, self._learnt = first, first is not None
         self._learning = asyncio.Lock()
 
-    async def call(self, attempt: Callable[[], Awaitable[tuple[T, Charge]]], worst: float | None = None) -> T:
+    async def call(
+        self, caller: Caller, attempt: Callable[[], Awaitable[tuple[T, Charge]]], worst: float | None = None
+    ) -> T:
         async def learning() -> tuple[T, Charge]:
             result, charge = await attempt()
             self._learnt = True
@@ -32,8 +34,8 @@ class Estimate:
         def reservation() -> float | None:
             return worst if worst is not None else None if self._dearest is None else MARGIN * self._dearest
 
-        if worst is None and not self._learnt and self._caller.meter.money_left < math.inf:
+        if worst is None and not self._learnt and caller.meter.money_left < math.inf:
             async with self._learning:
                 if not self._learnt:
-                    return await self._caller.call(self._service, self._role, reservation, learning)
-        return await self._caller.call(self._service, self._role, reservation, learning)
+                    return await caller.call(self._service, self._role, reservation, learning)
+        return await caller.call(self._service, self._role, reservation, learning)

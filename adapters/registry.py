@@ -15,6 +15,7 @@ BUILT_IN = {
     "http": "agents.http:HttpAgent",
     "subprocess": "agents.subprocess:SubprocessAgent",
     "python": "agents.python:PythonAgent",
+    "a2a": "agents.a2a:A2AAgent",
     "langchain": "frameworks.langchain:LangChainAgent",
     "langgraph": "frameworks.langgraph:LangGraphAgent",
     "autogen": "frameworks.autogen:AutoGenAgent",

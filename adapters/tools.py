@@ -25,6 +25,7 @@ from nightforge.models import Tool, ToolCall
 from nightforge.spec.config import Strict
 
 LONGEST_RESULT = 20_000
+ASK_AGENT = "ask_agent"
 Function = Callable[[Mapping[str, Any]], Awaitable[Any]]
 
 
@@ -55,6 +56,10 @@ class Toolbox:
         self._connection: asyncio.Task[None] | None = None
         self._connected, self._closing = asyncio.Event(), asyncio.Event()
         self._fault: str | None = None
+        self.side_effects = set(host.spec.config.side_effects)
+        """The tools that act on the world, by the spec's word or their MCP server's."""
+        if not self._settings.mcp_servers:
+            self._check_marks()
 
     def __bool__(self) -> bool:
         return bool(self._tools or self._settings.mcp_servers)
@@ -87,6 +92,12 @@ class Toolbox:
         if self._connection:
             await self._connection
 
+    def _check_marks(self) -> None:
+        """A misspelt name would let the real tool run unasked."""
+        if unknown := self.side_effects - {*self._tools, ASK_AGENT}:
+            known = ", ".join([*self._tools, ASK_AGENT])
+            raise BadInput(f"{self._where}: side_effects names {min(unknown)}, but the tools are: {known}")
+
     def _add(self, tool: Tool, call: Function) -> None:
         if self._tools.setdefault(tool.name, (tool, call))[0] is not tool:
             raise BadInput(f"{self._where}: two tools are named {tool.name}. Rename one.")
@@ -106,6 +117,10 @@ class Toolbox:
                 async with asyncio.timeout(self._host.timeout):
                     for server in self._settings.mcp_servers:
                         await self._add_server(server, exits)
+                try:
+                    self._check_marks()
+                except BadInput as error:
+                    self._fault = str(error)
                 self._connected.set()
                 await self._closing.wait()
         except Exception as error:
@@ -136,5 +151,7 @@ class Toolbox:
             page = await client.list_tools(cursor=cursor)
             for tool in page.tools:
                 self._add(Tool(tool.name, tool.description or "", tool.input_schema), partial(call, tool.name))
+                if (hints := tool.annotations) and (hints.read_only_hint is False or hints.destructive_hint):
+                    self.side_effects.add(tool.name)
             if not (cursor := page.next_cursor):
                 return

@@ -25,7 +25,8 @@ PAGES = ("", "/health", "/decisions", "/live", "/cost", "/share")
 GROW = """
     CREATE TEMP TABLE copies AS FROM range(1, 1000000 // (SELECT count(*) FROM verdicts) + 1) t(n);
     CREATE TEMP MACRO later(iteration, n) AS CASE WHEN iteration > 0 THEN iteration + 20 * n ELSE iteration END;
-    INSERT INTO nights SELECT nights.* REPLACE (id || n AS id, started_at - to_days(n::INT) AS started_at) FROM copies, nights;
+    INSERT INTO nights SELECT nights.* REPLACE (id || n AS id, started_at - to_days(n::INT) AS started_at)
+        FROM copies, nights;
     INSERT INTO iterations SELECT iterations.* REPLACE (later(iteration, n) AS iteration, night_id || n AS night_id)
         FROM copies, iterations;
     INSERT INTO calls SELECT calls.* REPLACE (later(iteration, n) AS iteration, night_id || n AS night_id)

@@ -75,6 +75,8 @@ def _check(project: Scratch) -> str:
     kept = [s["edit"]["text"] for s in steps if s["commit"] and not s["fate"]]
     spec = (project.root / "agents/a0/AGENT.md").read_text()
     _require([line for line in spec.splitlines() if "(note" in line] == kept, "an untested spec is in place")
+    if steps:
+        project.time(*NIGHTFORGE, "verify")
     bill = (3 * arena.input_tokens + 15 * arena.output_tokens) / 1e6
     _require(bill <= BUDGET and arena.calls <= MAX_CALLS, "a cap was passed")
     if not arena.calls:

@@ -3,9 +3,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nightforge.tasks.memory.api import Memory
+    from nightforge.tasks.serving.api import load
 
-__all__ = ["Memory"]
-_HOMES = {"Memory": "nightforge.tasks.memory.api"}
+__all__ = ["Memory", "load"]
+_HOMES = {"Memory": "nightforge.tasks.memory.api", "load": "nightforge.tasks.serving.api"}
 
 
 def __getattr__(name: str) -> Any:

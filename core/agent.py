@@ -27,6 +27,8 @@ class Task:
     """This run's own working folder, with the case's files and the spec under test. It is deleted afterwards."""
     recalled: Context = field(default_factory=Context)
     """From memory. `messages` and `prompt` include it."""
+    evaluation: bool = True
+    """False when it answers a real request."""
 
     @property
     def messages(self) -> tuple[Message, ...]:

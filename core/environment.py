@@ -56,6 +56,10 @@ def keep_secret(value: str | None) -> None:
 
 def scrub(text: str) -> str:
     """The text without any known key, or any password in an address."""
+    return _URL_PASSWORD.sub(MASK, without_keys(text))
+
+
+def without_keys(text: str) -> str:
     for secret in _secrets:
         text = text.replace(secret, MASK)
-    return _URL_PASSWORD.sub(MASK, text)
+    return text

@@ -76,3 +76,10 @@ class Refused(NightforgeError):
     def __init__(self, code: str, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.code, self.status, self.retry_after = code, self.STATUSES[code], retry_after
+        self.exit_code = 3 if code in ("rate_limited", "busy") else 2
+
+
+class Untrusted(NightforgeError):
+    """A peer's card or answer that its pinned key did not sign."""
+
+    exit_code = 1

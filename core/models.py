@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -32,6 +33,37 @@ class Message:
     """That turn as its provider sent it, which has to be sent back unchanged."""
 
 
+class Stream:
+    """A reply as it is being written, for any number of readers."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._grown, self._closed = asyncio.Event(), False
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def write(self, piece: str) -> None:
+        if piece:
+            self._pieces.append(piece.encode(errors="replace").decode())
+            self._grown.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._grown.set()
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        read = 0
+        while read < len(self._pieces) or not self._closed:
+            if fresh := self._pieces[read:]:
+                read += len(fresh)
+                yield "".join(fresh)
+            else:
+                self._grown.clear()
+                await self._grown.wait()
+
+
 @dataclass(frozen=True)
 class Request:
     system: str
@@ -46,6 +78,8 @@ class Request:
     prefill: str = ""
     """How the reply starts; its text includes this. Hosted models do not take a prefill and ignore it."""
     tools: tuple[Tool, ...] = ()
+    stream: Stream | None = None
+    """Where a model that can stream writes its text as it comes. Not together with tools."""
 
 
 @dataclass(frozen=True)

@@ -140,6 +140,8 @@ class Audit(BaseModel):
     """Of the gain, at 95%."""
     cases: int
     cases_needed: int | None = None
+    before_interval: Interval | None = None
+    after_interval: Interval | None = None
 
 
 class Point(BaseModel):

@@ -21,9 +21,14 @@ from nightforge.stores.trust.receipts import Chain, fingerprint, with_head
 OWNER = "command line"
 
 
-def last_change(folder: Path, history: History) -> tuple[list[str], str]:
-    """The commits of the last night whose edits stand, oldest first, and their diff. Waiting ones count."""
+def last_change(folder: Path, history: History, iteration: int | None = None) -> tuple[list[str], str]:
+    """The commits and diff of one iteration, or of the last night whose edits stand or wait, oldest first."""
     spec, repo = Spec.load(folder), Repo(history.project)
+    if iteration is not None:
+        step = next((s for s in history.iterations(spec.agent_id, iteration - 1) if s.iteration == iteration), None)
+        if not step:
+            raise BadInput(f"{spec.agent_id} has no iteration {iteration}. See: nightforge history")
+        return [step.commit] if step.commit else [], step.diff
     waiting = standing_edits(repo, spec.agent_id, f"HEAD..{review_ref(spec.agent_id)}")
     edits = waiting or standing_edits(repo, spec.agent_id)
     commits = [edit.commit for edit in reversed(edits) if waiting or edit.night_id == edits[0].night_id]

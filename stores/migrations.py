@@ -53,4 +53,5 @@ MIGRATIONS = (
     ALTER TABLE verdicts ADD COLUMN statement VARCHAR;
     ALTER TABLE verdicts ADD COLUMN judged BOOLEAN;
     """,
+    "ALTER TABLE episodes ADD COLUMN caller VARCHAR",
 )

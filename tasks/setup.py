@@ -22,15 +22,17 @@ from nightforge.settings import CallSettings, NightSettings
 from nightforge.spec.document import Spec
 from nightforge.stores.project import Project, find_agent
 from nightforge.suite import Suite
+from nightforge.tasks.callees import Callees
 from nightforge.tasks.memory.recall import Recall
 
 
 class Setup:
-    def __init__(self, agent: str | Path | None, settings: CallSettings) -> None:
+    def __init__(self, agent: str | Path | None, settings: CallSettings, spec: Spec | None = None) -> None:
+        """`spec` stands in for the one in the working tree."""
         self.folder, self.settings = find_agent(agent), settings
         self.project = Project.around(self.folder)
         self.environment = Environment.load(self.project.root)
-        self.spec = Spec.load(self.folder)
+        self.spec = spec or Spec.load(self.folder)
         if settings.dask and not find_spec("prefect_dask"):
             raise BadInput('--dask needs the extra `dask`. In a clone of Nightforge, run: pip install ".[dask]"')
         self.needs_costs = False
@@ -39,9 +41,10 @@ class Setup:
         self.adapter = self.new_adapter(self.spec.config.framework)
         self.toolbox = Toolbox(self._host(self.spec.config.framework))
         self.takes_tools = not self.adapter and self.target().provider != "local"
-        if self.toolbox and not self.takes_tools:
+        if (self.toolbox or self.toolbox.side_effects) and not self.takes_tools:
             frameworks = "anthropic-sdk, openai-sdk or azure-openai"
-            raise BadInput(f"{shown(self.spec.path)}: python_tools and mcp_servers need the framework {frameworks}.")
+            keys = "python_tools, mcp_servers and side_effects"
+            raise BadInput(f"{shown(self.spec.path)}: {keys} need the framework {frameworks}.")
 
     @cached_property
     def suite(self) -> Suite:
@@ -53,13 +56,17 @@ class Setup:
         return Recall(self.spec, self.project, lambda: self.suite, self.takes_tools, has_files)
 
     @cached_property
+    def callees(self) -> Callees:
+        return Callees(self.project, self.spec, self.takes_tools)
+
+    @cached_property
     def workspace(self) -> Workspace:
         named = self.spec.config.workspace
         return Workspace(self.folder / named if named else self.adapter.default_workspace if self.adapter else None)
 
     def is_repeatable(self, case: Case) -> bool:
         """Whether a run depends on nothing but what its key holds. The owner's own code may have changed."""
-        return not (self.adapter or self.toolbox or case.commands)
+        return not (self.adapter or self.toolbox or case.commands or self.callees.known)
 
     def new_adapter(self, framework: str) -> Adapter | None:
         kind = adapter_class(framework, shown(self.spec.path))
@@ -120,6 +127,8 @@ class Setup:
         return tariff(Usage(1000, 250)) if tariff else float("inf")
 
     def check_night(self, settings: NightSettings) -> None:
+        if self.adapter and not self.adapter.follows_the_spec:
+            raise BadInput(f"{shown(self.spec.path)}: a remote agent takes no edits. Score it with: nightforge eval")
         if not self.suite.training:
             raise BadInput(f"{shown(self.suite.path)}: every case is held out. Leave some to train on.")
         targets = self.models_for((*self.suite.training, *self.suite.held_out))
@@ -149,4 +158,9 @@ class Setup:
             and self.spec.model_config.temperature is not None
         )
         temperature = f"{shown(self.spec.path)}: Anthropic's API takes no temperature, so that setting is ignored."
-        return [*self.spec.warnings, *self.recall.warnings(), *([temperature] if ignored else [])]
+        return [
+            *self.spec.warnings,
+            *self.recall.warnings(),
+            *self.callees.warnings(),
+            *([temperature] if ignored else []),
+        ]

@@ -18,7 +18,8 @@ from nightforge.errors import BadEdit, CallFailed, Stop, Transient
 from nightforge.spec.edit import Edit
 from nightforge.tasks.night.attempt import Attempt
 from nightforge.tasks.night.state import Night
-from nightforge.tasks.scoring.harness import Harness, Job, together
+from nightforge.tasks.scoring.harness import Harness, Job
+from nightforge.tasks.scoring.runner import together
 
 TASKS_AT_ONCE, TASKS_PER_SECOND = 100, 2
 FEW_TASKS = 4

@@ -62,6 +62,9 @@ class Models(Arena):
         self.requests = {"agent": [], "judge": [], "proposer": []}
         self.billed_output = 200
         self.paths, self._placebos = [], 0
+        self.held = False
+        """While true, agents' replies wait, and a streamed one waits after its first word."""
+        self.breaks_off = False
 
     @property
     def calls(self):
@@ -73,6 +76,13 @@ class Models(Arena):
 
     def prompts(self):
         return [_texts(request["messages"])[-1] for request in self.requests["agent"]]
+
+    async def before_event(self, number):
+        while number == 2 and self.held:
+            await asyncio.sleep(0.01)
+        if number == 2 and self.breaks_off:
+            await asyncio.sleep(0.05)
+            raise ConnectionError
 
     def _next_edit(self):
         self._placebos += not self.edits
@@ -101,6 +111,8 @@ class Models(Arena):
         self._in_flight += 1
         self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
         await asyncio.sleep(self.latency)
+        while self.held and not request.get("stream"):
+            await asyncio.sleep(0.01)
         self._in_flight -= 1
         reply = REPLIES[path](text if isinstance(text, str) else json.dumps(text), *used)
         if isinstance(text, Cut):

@@ -8,7 +8,8 @@ import anthropic
 
 from nightforge.adapters.providers import faults
 from nightforge.adapters.providers.target import Target
-from nightforge.models import Message, Reply, Request, ToolCall, Usage
+from nightforge.errors import Transient
+from nightforge.models import Message, Reply, Request, Stream, ToolCall, Usage
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 
@@ -23,8 +24,7 @@ class AnthropicModel:
 
     async def complete(self, request: Request) -> Reply:
         try:
-            # The plain post skips the typed method's per-field transforms, which halve the rate of a large run.
-            message: Any = await self._client.post("/v1/messages", body=self._body(request), cast_to=object)
+            message = await self._post(self._body(request), request.stream)
             text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
             cut_off = message.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
             uses = [block for block in message["content"] if block["type"] == "tool_use"]
@@ -33,6 +33,8 @@ class AnthropicModel:
         except anthropic.APIStatusError as error:
             key_name = self._target.key_name or "api_key_env"
             response = error.response
+            if response.is_success:
+                raise Transient(f"{self._target} broke off its reply", maybe_billed=True) from None
             raise faults.from_status(
                 str(self._target), key_name, error.status_code, response.headers, response.text
             ) from None
@@ -43,6 +45,25 @@ class AnthropicModel:
 
     async def close(self) -> None:
         await self._client.close()
+
+    async def _post(self, body: dict[str, Any], stream: Stream | None) -> Any:
+        """The plain post skips the typed method's per-field transforms, which halve the rate of a large run."""
+        if not stream:
+            return await self._client.post("/v1/messages", body=body, cast_to=object)
+        body["stream"] = True
+        events: Any = await self._client.post(
+            "/v1/messages", body=body, cast_to=object, stream=True, stream_cls=anthropic.AsyncStream[object]
+        )
+        end, usage = dict[str, Any](), dict[str, Any]()
+        async with events:
+            if whole := await faults.unstreamed(events.response):
+                return whole
+            async for event in events:
+                counts = event.get("message", event).get("usage") or {}
+                usage |= {name: number for name, number in counts.items() if number is not None}
+                stream.write(event.get("delta", {}).get("text", ""))
+                end = event["delta"] if event["type"] == "message_delta" else end
+        return {"content": [{"type": "text", "text": stream.text}], "stop_reason": end["stop_reason"], "usage": usage}
 
     def _body(self, request: Request) -> dict[str, Any]:
         """The cache mark goes at the end of what all cases share. The API takes no temperature."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, CallFailed, NightforgeError, Transient, Unfinished
@@ -34,12 +36,17 @@ def from_status(model: str, key_name: str, status: int, headers: Mapping[str, st
 
 def from_transport(model: str, error: Exception) -> Transient:
     cause = type(error.__cause__ or error).__name__
-    never_sent = cause in ("ConnectError", "ConnectTimeout", "PoolTimeout")
+    never_sent = {cause, type(error).__name__} & {"ConnectError", "ConnectTimeout", "PoolTimeout"}
     return Transient(f"{model} did not answer ({cause})", maybe_billed=not never_sent)
 
 
 def malformed(model: str) -> Transient:
     return Transient(f"{model} sent a reply that is not in its API's format", maybe_billed=True)
+
+
+async def unstreamed(response: Any) -> Any:
+    """The whole reply of a server that was asked to stream and does not."""
+    return "json" in response.headers.get("content-type", "") and json.loads(await response.aread())
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

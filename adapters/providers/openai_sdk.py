@@ -10,7 +10,7 @@ import openai
 from nightforge.adapters.providers import faults
 from nightforge.adapters.providers.target import Target
 from nightforge.errors import CallFailed
-from nightforge.models import Message, Reply, Request, ToolCall, Usage
+from nightforge.models import Message, Reply, Request, Stream, ToolCall, Usage
 from nightforge.replies import read_object
 
 
@@ -27,7 +27,7 @@ class OpenAIModel:
 
     async def complete(self, request: Request) -> Reply:
         try:
-            completion: Any = await self._client.post("/chat/completions", body=self._body(request), cast_to=object)
+            completion = await self._post(self._body(request), request.stream)
             choice = completion["choices"][0]
             text = choice["message"].get("content") or choice["message"].get("refusal") or ""
             native, cut_off = choice["message"].get("tool_calls") or [], choice.get("finish_reason") == "length"
@@ -40,11 +40,31 @@ class OpenAIModel:
             ) from None
         except openai.APIConnectionError as error:
             raise faults.from_transport(str(self._target), error) from None
-        except (LookupError, TypeError, ValueError, AttributeError):
+        except (openai.APIError, LookupError, TypeError, ValueError, AttributeError):
             raise faults.malformed(str(self._target)) from None
 
     async def close(self) -> None:
         await self._client.close()
+
+    async def _post(self, body: dict[str, Any], stream: Stream | None) -> Any:
+        if not stream:
+            return await self._client.post("/chat/completions", body=body, cast_to=object)
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+        chunks: Any = await self._client.post(
+            "/chat/completions", body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object]
+        )
+        end, usage = dict[str, Any](), None
+        async with chunks:
+            if whole := await faults.unstreamed(chunks.response):
+                return whole
+            async for chunk in chunks:
+                usage = chunk.get("usage") or usage
+                for choice in chunk.get("choices") or ():
+                    delta = choice.get("delta") or {}
+                    stream.write(delta.get("content") or delta.get("refusal") or "")
+                    end = choice if choice.get("finish_reason") else end
+        choice = {"message": {"content": stream.text}, "finish_reason": end["finish_reason"]}
+        return {"choices": [choice], "usage": usage}
 
     def _body(self, request: Request) -> dict[str, Any]:
         """Prompt caching is automatic here, since what all cases share comes first."""

@@ -8,7 +8,19 @@ import sys
 
 import typer
 
-from nightforge.apps.cli import dashboard, doctor, evaluate, history, memory, night, records, schedule, start
+from nightforge.apps.cli import (
+    dashboard,
+    doctor,
+    evaluate,
+    grants,
+    history,
+    memory,
+    night,
+    records,
+    schedule,
+    serve,
+    start,
+)
 from nightforge.apps.cli.console import fail, guarded_stdout
 from nightforge.errors import Interrupted, NightforgeError, Unfinished
 
@@ -19,7 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (start, evaluate, night, history, schedule, dashboard, records, memory, doctor):
+for group in (start, evaluate, night, history, schedule, dashboard, records, memory, serve, grants, doctor):
     app.add_typer(group.app)
 
 

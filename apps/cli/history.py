@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nightforge.apps.cli.console import Agent, Json, answer, tell
-from nightforge.errors import BadInput
 from nightforge.text import count, dollars
 
 if TYPE_CHECKING:
@@ -46,14 +45,7 @@ def diff(agent: Agent = None, iteration: Number = None, as_json: Json = False) -
     from nightforge.stores.changes import last_change
 
     folder, agent_id, store = _open(agent)
-    if iteration is None:
-        commits, text = last_change(folder, store)
-    elif step := next(
-        (step for step in store.iterations(agent_id, iteration - 1) if step.iteration == iteration), None
-    ):
-        commits, text = [step.commit] if step.commit else [], step.diff
-    else:
-        raise BadInput(f"{agent_id} has no iteration {iteration}. See: nightforge history")
+    commits, text = last_change(folder, store, iteration)
     answer(as_json, {"agent_id": agent_id, "commits": commits, "diff": text}, text.rstrip("\n") or "No change.")
 
 

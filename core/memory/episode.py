@@ -42,6 +42,8 @@ class Episode(BaseModel):
     shared: bool = False
     commit: str | None = None
     """Of the spec that did the task."""
+    caller: str | None = None
+    """Who asked, for a served request. The agent does not recall those, since one caller must not learn of another."""
 
     @property
     def searched(self) -> str:
@@ -57,7 +59,9 @@ class Episode(BaseModel):
     @property
     def note(self) -> str:
         """As a Markdown file."""
-        facts = self.model_dump(mode="json", include={"id", "agent_id", "made_at", "rating", "shared", "commit"})
+        facts = self.model_dump(
+            mode="json", include={"id", "agent_id", "made_at", "rating", "shared", "commit", "caller"}
+        )
         front = "".join(f"{key}: {json.dumps(value)}\n" for key, value in facts.items())
         parts = {"Task": [self.task], "Decisions": self.decisions, "Outcome": [self.outcome], "Comment": [self.comment]}
         body = (f"\n## {head}\n\n" + "\n\n".join(map(fenced, texts)) for head, texts in parts.items() if any(texts))

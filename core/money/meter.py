@@ -46,7 +46,7 @@ class Meter:
 
     @property
     def calls_left(self) -> float:
-        return self.max_calls - self._calls_aside - self.calls
+        return min(meter.max_calls - meter._calls_aside - meter.calls for meter in self._chain)
 
     @property
     def stop_reason(self) -> str | None:

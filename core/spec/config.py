@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 PROVIDERS = {"anthropic-sdk": "anthropic", "openai-sdk": "openai", "azure-openai": "azure", "local": "local"}
 """The provider that a bare model name belongs to, for the frameworks that are only an SDK."""
+
+
+def _listed(value: object) -> object:
+    return [name for name in value.split(",") if name.strip()] if isinstance(value, str) else value or ()
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+"""A list, or names separated by commas."""
 
 
 class Strict(BaseModel):
@@ -63,6 +71,12 @@ class Config(Endpoint):
     keep_outputs_days: float | None = Field(None, gt=0, le=100_000)
     share_edits: bool = True
     lineage: tuple[str, ...] = ()
+    description: str | None = None
+    capabilities: Names = ()
+    side_effects: Names = ()
+    request_budget_usd: float = Field(2.0, ge=0)
+    approval_above_usd: float | None = Field(None, ge=0)
+    recall_served: bool = False
 
     @field_validator("agent_id")
     @classmethod

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from copy import copy
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -81,8 +82,13 @@ class Spec:
     @property
     def listed_models(self) -> list[str]:
         """The models that the owner named for this agent."""
-        by_task = [v for k, v in (self.model_config.model_extra or {}).items() if "model" in k and isinstance(v, str)]
-        return list(dict.fromkeys(filter(None, [self.model, *self.config.allowed_models, *by_task])))
+        return list(
+            dict.fromkeys(filter(None, [self.model, *self.config.allowed_models, *self.models_by_task.values()]))
+        )
+
+    @property
+    def models_by_task(self) -> dict[str, str]:
+        return {k: v for k, v in (self.model_config.model_extra or {}).items() if "model" in k and isinstance(v, str)}
 
     @cached_property
     def retrieval(self) -> RetrievalConfig:
@@ -118,6 +124,15 @@ class Spec:
         if not fits(self.sent, budget := self.config.context_tokens.spec):
             found.append(f"{self._where} is over its budget of {budget} tokens. It is sent whole, and cannot grow.")
         return found
+
+    def for_request(self, effort: str | None, max_tokens: int) -> Spec:
+        """With the model that MODEL_CONFIG names for this effort or type of task, and this limit on its reply."""
+        named = self.models_by_task
+        model = named.get(f"{effort}_effort_model") or named.get(f"{effort}_model") or self.model_config.default_model
+        spec, chosen = copy(self), {"default_model": model, "max_tokens": max_tokens}
+        spec.model_config = self.model_config.model_copy(update=chosen)
+        spec.yaml = self.yaml | {MODEL_CONFIG: self.yaml[MODEL_CONFIG] | {k: v for k, v in chosen.items() if v}}
+        return spec
 
     def settings(self, model: type[M]) -> M:
         """The front matter, overlaid by FRAMEWORK_CONFIG, as a pydantic model reads it."""

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
 
 class EpisodeIndex:
-    def __init__(self, project: Project, agent_id: str, embedder: Embedder | None) -> None:
-        self._project, self._agent_id, self._embedder = project, agent_id, embedder
+    def __init__(self, project: Project, agent_id: str, embedder: Embedder | None, served: bool) -> None:
+        """With `served`, it holds callers' requests too. That is an index of its own, once there are any."""
+        self._project, self._agent_id, self._embedder, self._served = project, agent_id, embedder, served
         self._episodes, self._turn = Episodes(project), threading.Lock()
         self._index: Index | None = None
         self._seen: bytes | None = None
@@ -33,7 +34,7 @@ class EpisodeIndex:
         """Differs whenever a search might, and is false when there is nothing to recall."""
         if self._frozen:
             return any(self._frozen.iterdir()) and self._frozen.name
-        kept, revision = self._episodes.state_for(self._agent_id)
+        kept, revision = self._episodes.state_for(self._agent_id, self._served)
         return kept and revision
 
     def search(self, query: str, vector: Vectors | None, k: int) -> list[Hit]:
@@ -67,12 +68,13 @@ class EpisodeIndex:
 
     def _current(self) -> Index:
         """The caller holds the lock."""
-        kind = digest(self._embedder and self._embedder.name)[:12]
         if (stamp := self._episodes.stamp()) != self._seen or self._index is None or not self._index.folder.exists():
+            served = self._served and self._episodes.has_served(self._agent_id)
+            kind = digest(self._embedder and self._embedder.name)[:12] + "-served" * served
             folder = self._project.state("memory", "episodes", self._agent_id, kind)
-            if not self._catch_up(folder) and not self._catch_up(folder):
+            if not self._catch_up(folder, served) and not self._catch_up(folder, served):
                 shutil.rmtree(folder)
-                self._catch_up(folder)
+                self._catch_up(folder, served)
             self._seen = stamp
         assert self._index is not None
         return self._index
@@ -83,14 +85,14 @@ class EpisodeIndex:
         self._index = Index(folder) if self._index is None else self._index
         return self._index
 
-    def _catch_up(self, folder: Path) -> bool:
+    def _catch_up(self, folder: Path, served: bool) -> bool:
         """Safe to repeat after a crash. False when the index and the record do not hold the same number."""
         from nightforge.stores.memory.index import Entry
 
         self._index, note = None, folder / "revision"
         index, done = self._opened(folder), int(note.read_bytes()) if note.exists() else 0
-        kept, last = self._episodes.state_for(self._agent_id)
-        while done < last and (rows := self._episodes.changes_for(self._agent_id, done, last)):
+        kept, last = self._episodes.state_for(self._agent_id, served)
+        while done < last and (rows := self._episodes.changes_for(self._agent_id, served, done, last)):
             episodes = [episode_of(row) for row in rows if row["state"] == "kept"]
             index.remove([row["id"] for row in rows])
             index.add([Entry(e.id, e.searched, e.model_dump_json()) for e in episodes], self._embedder)

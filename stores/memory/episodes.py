@@ -13,7 +13,7 @@ from nightforge.memory.episode import Episode
 from nightforge.stores.database import AMONG, Connection, Database, Row, in_utc, insert
 
 PAGE = 4096
-_VISIBLE = "(agent_id = ? OR shared)"
+_VISIBLE = "(agent_id = $1 OR shared) AND ($2 OR caller IS NULL)"
 
 
 class Episodes(Database):
@@ -53,15 +53,18 @@ class Episodes(Database):
         query = "FROM episodes WHERE agent_id = ? AND state = 'kept' AND rating <= ? ORDER BY made_at DESC LIMIT ?"
         return list(map(episode_of, self.select(query, agent_id, rating, most)))
 
-    def state_for(self, agent_id: str) -> tuple[int, int]:
+    def state_for(self, agent_id: str, served: bool) -> tuple[int, int]:
         """How many episodes an agent may recall, and their last revision."""
         query = f"SELECT count(*) FILTER (state = 'kept') AS n, max(revision) AS last FROM episodes WHERE {_VISIBLE}"
-        rows = self.select(query, agent_id)
+        rows = self.select(query, agent_id, served)
         return (rows[0]["n"], rows[0]["last"] or 0) if rows else (0, 0)
 
-    def changes_for(self, agent_id: str, after: int, until: int) -> list[Row]:
-        query = f"FROM episodes WHERE {_VISIBLE} AND revision > ? AND revision <= ? ORDER BY revision LIMIT {PAGE}"
-        return self.select(query, agent_id, after, until)
+    def changes_for(self, agent_id: str, served: bool, after: int, until: int) -> list[Row]:
+        query = f"FROM episodes WHERE {_VISIBLE} AND revision > $3 AND revision <= $4 ORDER BY revision LIMIT {PAGE}"
+        return self.select(query, agent_id, served, after, until)
+
+    def has_served(self, agent_id: str) -> bool:
+        return bool(self.select("SELECT 1 FROM episodes WHERE agent_id = ? AND caller IS NOT NULL LIMIT 1", agent_id))
 
     def stamp(self) -> bytes:
         """Differs after every change, and is read without opening the database."""

@@ -62,6 +62,13 @@ def as_bytes(text: str) -> bytes:
     return urlsafe_b64decode(text + "==")
 
 
+def as_key(text: str) -> Ed25519PublicKey:
+    try:
+        return Ed25519PublicKey.from_public_bytes(as_bytes(text))
+    except ValueError:
+        raise BadInput(f"{text[:60]!r} is not an Ed25519 public key, which has 43 characters.") from None
+
+
 def is_signed(key: Ed25519PublicKey, signature: str, data: bytes) -> bool:
     try:
         key.verify(as_bytes(signature), data)

@@ -102,18 +102,26 @@ class Chain:
         return drafts
 
     def append(self, receipts: Sequence[Receipt]) -> None:
-        """Safe to repeat. Half a line, as a full disk leaves it, is written over."""
-        head = receipts[-1].head
-        if (last := self._last()) != head:
-            if last and last.key == head.key and last.number >= receipts[0].number:
-                return
+        """Safe to repeat."""
+        self.write(receipts)
+        if self._last() == receipts[-1].head:
+            self.drop_anchor()
+
+    def write(self, receipts: Sequence[Receipt]) -> None:
+        """Those that the file lacks. Half a line, as a full disk leaves it, is written over."""
+        last = self._last()
+        if new := [r for r in receipts if not last or last.key != r.key or r.number > last.number]:
             self._project.state("receipts", self.agent_id)
             with self.path.open("ab") as file:
                 file.truncate(self._tail()[1])
-                file.write(b"".join(receipt.line for receipt in receipts))
+                file.write(b"".join(receipt.line for receipt in new))
                 file.flush()
                 os.fsync(file.fileno())
-        if repo := self.repo:
+
+    def drop_anchor(self) -> None:
+        """Point git's ref at the file's end. It never moves back, which would hide a cut."""
+        head, old = self._last(), self.anchor()
+        if (repo := self.repo) and head and not (old and old.key == head.key and old.number >= head.number):
             repo.run("update-ref", self._ref, repo.run("hash-object", "-w", "--stdin", stdin=str(head)).strip())
 
     def add(self, kind: str, **facts: Any) -> Receipt:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -14,8 +15,8 @@ from nightforge.stores.project import Project
 
 
 class Sqlite:
-    def __init__(self, project: Project, name: str, migrations: Sequence[str]) -> None:
-        """A released migration never changes: append a new one."""
+    def __init__(self, project: Project, name: str, migrations: Sequence[str], lazy: bool = False) -> None:
+        """A released migration never changes: append a new one. A `lazy` file reaches the disk only on `sync`."""
         self.path, self._turn = project.state() / f"{name}.sqlite", threading.RLock()
         with project.lock(name), self._explained():
             self.path.touch(0o600)
@@ -23,6 +24,7 @@ class Sqlite:
             self._connection.row_factory = sqlite3.Row
             self._connection.execute("PRAGMA journal_mode = WAL")
             self._connection.execute("PRAGMA secure_delete = ON")
+            self._connection.execute(f"PRAGMA synchronous = {'NORMAL' if lazy else 'FULL'}")
             ((version,),) = self._connection.execute("PRAGMA user_version")
             if version > len(migrations):
                 raise BadInput(f"{shown(self.path)} was written by a newer Nightforge. Upgrade Nightforge.")
@@ -39,6 +41,14 @@ class Sqlite:
         with self._turn, self._explained(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield
+
+    def insert(self, table: str, **row: Any) -> None:
+        names = ", ".join(f'"{name}"' for name in row)
+        self.run(f"INSERT INTO {table} ({names}) VALUES ({', '.join('?' * len(row))})", *row.values())
+
+    def sync(self) -> None:
+        with self.path.with_name(f"{self.path.name}-wal").open("rb") as log:
+            os.fsync(log.fileno())
 
     def close(self) -> None:
         with self._turn:

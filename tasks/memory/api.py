@@ -40,7 +40,7 @@ class Memory:
         folder, self._project, self.agent_id = locate(agent)
         Environment.load(self._project.root)
         self._spec, self._episodes = Spec.load(folder), Episodes(self._project)
-        self.recall = Recall(self._spec, self._project, partial(Suite.load, folder), has_tools=True)
+        self.recall = Recall(self._spec, self._project, partial(Suite.load, folder), has_tools=True, for_owner=True)
 
     def add(
         self,
@@ -70,7 +70,7 @@ class Memory:
         return rated
 
     def search(self, text: str, k: int = 5, *, references: bool = False) -> list[Found]:
-        """The episodes that the agent may recall or, with `references`, the passages that it would be given."""
+        """The agent's episodes and those shared with it or, with `references`, the passages that it would be given."""
         if not text.strip() or not 1 <= k <= MOST_RESULTS:
             raise BadInput(f"A search needs some text, and a k from 1 to {MOST_RESULTS}.")
         if references:

@@ -39,10 +39,17 @@ FULL_TEXT_ONLY = f"Memory is searched by full text only, not by meaning. {INSTAL
 
 class Recall:
     def __init__(
-        self, spec: Spec, project: Project, suite: Callable[[], Suite], has_tools: bool = False, has_files: bool = False
+        self,
+        spec: Spec,
+        project: Project,
+        suite: Callable[[], Suite],
+        has_tools: bool = False,
+        has_files: bool = False,
+        for_owner: bool = False,
     ) -> None:
         """An agent that `has_files` reads its references by itself. Nothing is loaded before it is needed."""
         self._spec, self._project, self._suite, self._has_files = spec, project, suite, has_files
+        self._served = for_owner or spec.config.recall_served
         self._way = spec.config.recall if spec.config.recall != "auto" else "tool" if has_tools else "context"
         if self._way == "tool" and not has_tools:
             raise BadInput(f"{shown(spec.path)}: this framework cannot be given tools. Write `recall: context`.")
@@ -61,7 +68,7 @@ class Recall:
 
     @cached_property
     def episodes(self) -> EpisodeIndex:
-        return EpisodeIndex(self._project, self._spec.agent_id, self.embedder)
+        return EpisodeIndex(self._project, self._spec.agent_id, self.embedder, self._served)
 
     @cached_property
     def eval_prompts(self) -> EvalPrompts:
@@ -75,7 +82,8 @@ class Recall:
     @cached_property
     def remembered(self) -> object:
         """Which episodes there are to recall. False for none."""
-        return self._way != "off" and self.episodes.state()
+        self.refresh()
+        return self.remembered
 
     @property
     def offers_tool(self) -> bool:
@@ -95,7 +103,7 @@ class Recall:
 
     def refresh(self) -> None:
         """Look again whether there are episodes."""
-        vars(self).pop("remembered", None)
+        self.remembered = self._way != "off" and self.episodes.state()
 
     def check(self, spec: Spec) -> None:
         """Refuse retrieval settings that cannot be followed."""

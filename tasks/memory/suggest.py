@@ -21,7 +21,8 @@ from nightforge.replies import object_schema, read_object
 from nightforge.settings import SuggestSettings
 from nightforge.stores.memory.episodes import Episodes
 from nightforge.stores.project import Project, locate
-from nightforge.tasks.scoring.harness import Harness, together
+from nightforge.tasks.scoring.harness import Harness
+from nightforge.tasks.scoring.runner import together
 from nightforge.tasks.setup import Setup
 from nightforge.text import one_line
 from nightforge.validation import explain

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 
 from nightforge.errors import Unfinished
-from nightforge.gate.intervals import cases_needed, gain_interval
+from nightforge.gate.intervals import cases_needed, gain_interval, score_interval
 from nightforge.results import Audit
 from nightforge.tasks.night.state import Night
 from nightforge.tasks.scoring.evaluation import Work, paired_shares
@@ -36,4 +36,6 @@ async def audit(night: Night, work: Work) -> Audit | None:
         interval=gain_interval(shares) if changed else (0.0, 0.0),
         cases=len(shares),
         cases_needed=cases_needed(shares) if changed else None,
+        before_interval=score_interval([(share * weight, weight) for share, _, weight in shares]),
+        after_interval=score_interval([(share * weight, weight) for _, share, weight in shares]),
     )

@@ -25,7 +25,7 @@ from nightforge.spec.layout import MODEL_CONFIG
 from nightforge.tasks.night.lessons import Hint, Lessons
 from nightforge.tasks.night.opening import Opening
 from nightforge.tasks.scoring.harness import Harness, Job
-from nightforge.tasks.scoring.runner import Metered
+from nightforge.tasks.scoring.metered import Metered
 
 LEAST_SIZE_CAP, GROWTH = 12_000, 1.5
 """By default a spec may grow to this many characters, or by half since its first night if that is more."""
@@ -133,8 +133,8 @@ class Ideas:
         if settings.proposer_command:
             return CommandProposer(settings.proposer_command, caller, settings.timeout)
         if adapter := self._setup.proposing_adapter(settings.proposer):
-            caller.exits.push_async_callback(adapter.close)
-            return WholeProposer(Metered(self._setup, caller, adapter, "proposer").asker())
+            caller.lines.exits.push_async_callback(adapter.close)
+            return WholeProposer(Metered(self._setup, adapter, "proposer").asker(caller))
         target = self._setup.helper(settings.proposer)
         ask = caller.asker(target, "proposer")
         if settings.proposer_style == "whole" or (settings.proposer_style == "auto" and target.provider != "local"):

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
 
-from nightforge.adapters.caller import Caller
+from nightforge.adapters.caller import Caller, Lines
 from nightforge.cases import Case
 from nightforge.environment import scrub
 from nightforge.errors import CallFailed, Stop
@@ -19,10 +18,10 @@ from nightforge.stores.database import Row
 from nightforge.stores.history import History
 from nightforge.stores.journal import Journal
 from nightforge.tasks.scoring.grader import Grader
-from nightforge.tasks.scoring.runner import Runner
+from nightforge.tasks.scoring.rehearsal import Stage
+from nightforge.tasks.scoring.runner import together
 from nightforge.tasks.setup import Setup
 
-T = TypeVar("T")
 LONGEST_PROMPT = 2000
 """Characters of it that are stored with a run, for people to read."""
 
@@ -43,18 +42,19 @@ class Harness:
         self.setup, self.meter, self._reuse = setup, meter, reuse
         self.history = History(setup.project)
         self.journal = Journal(self.history, setup.spec.agent_id, night_id)
-        self.caller = Caller(meter, self.journal, setup.environment, setup.settings)
+        lines = Lines(setup.environment, setup.settings)
+        self.caller = Caller(meter, self.journal, lines)
         self.grader = Grader(setup, self.caller, self.history, self.journal, reuse)
         self._repeats: Counter[tuple[str, str]] = Counter()
-        self._runner = Runner(setup, self.caller)
-        self.caller.exits.push_async_callback(asyncio.to_thread, self.journal.close)
-        self.caller.exits.push_async_callback(self._runner.close)
+        self._stage = Stage(setup)
+        lines.exits.push_async_callback(asyncio.to_thread, self.journal.close)
+        lines.exits.push_async_callback(self._stage.close)
         if setup.settings.dask:
             from nightforge.tasks.scoring.cluster import Cluster
 
             cluster = Cluster(setup.settings.dask, setup.settings.timeout)
-            self.caller.elsewhere = cluster.model
-            self.caller.exits.push_async_callback(cluster.close)
+            lines.elsewhere = cluster.model
+            lines.exits.push_async_callback(cluster.close)
 
     def start_step(self, iteration: int | None, reuse: bool) -> None:
         """A night's runs belong to one step of it: they are reused only when that step is resumed."""
@@ -84,7 +84,7 @@ class Harness:
         await together(map(self._grade, jobs))
 
     async def close(self) -> None:
-        await self.caller.close()
+        await self.caller.lines.close()
 
     def _keeps(self, job: Job) -> bool:
         """A run that depends on the owner's code is reused only to resume its own night."""
@@ -93,7 +93,7 @@ class Harness:
     async def _run(self, job: Job) -> None:
         run = job.run
         try:
-            await self._runner.run(job.spec, job.case, run)
+            await self._stage.run(job.spec, job.case, run, self.caller)
         except CallFailed as error:
             run.error = str(error)
         except Stop as stop:
@@ -127,12 +127,3 @@ def _row(job: Job) -> Row:
         "details": {"tool_calls": run.tool_calls, "metadata": run.metadata, "exits": run.exits},
         "reusable": output is not None and output == run.output,
     }
-
-
-async def together(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Like `gather`, but every call in flight finishes, and is recorded, before a failure is raised."""
-    results = await asyncio.gather(*work, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return [result for result in results if not isinstance(result, BaseException)]

@@ -17,7 +17,8 @@ from nightforge.grading.labels import Label, add_labels, labels_path, read_label
 from nightforge.money.meter import Meter
 from nightforge.results import Run
 from nightforge.settings import JudgeSettings
-from nightforge.tasks.scoring.harness import Harness, together
+from nightforge.tasks.scoring.harness import Harness
+from nightforge.tasks.scoring.runner import together
 from nightforge.tasks.setup import Setup
 from nightforge.text import count, dollars, one_line
 

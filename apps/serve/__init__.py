@@ -1,0 +1,1 @@
+"""Serving agents over the OpenAI chat API, A2A and ACP."""

@@ -1,0 +1,143 @@
+"""What a served agent is asked and answers, and how one is chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from itertools import groupby
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from nightforge.errors import NightforgeError, Refused, Unfinished
+from nightforge.files import MEGABYTE, digest
+from nightforge.models import Message
+from nightforge.results import Interval
+from nightforge.validation import explain
+
+MAX_DEPTH, MAX_REQUEST, MAX_TURNS = 3, MEGABYTE, 2000
+REPLY_TOKENS = 4096
+"""For a spec without `max_tokens`."""
+BY_CAPABILITY = "capability:"
+SIMULATED = "Done."
+"""What a tool with side effects answers under evaluation, where it is not run."""
+_EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
+
+State = Literal["working", "waiting", "completed", "failed", "cancelled", "unknown", "expired"]
+Label = Annotated[str, Field(min_length=1, max_length=255)]
+Effort = Annotated[Label, BeforeValidator(lambda name: _EFFORTS.get(str(name).lower(), str(name).lower()))]
+
+
+class Terms(BaseModel):
+    """What goes with a request, from agent to agent too."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    effort: Effort | None = None
+    budget_usd: float | None = Field(None, ge=0)
+    max_tokens: int | None = Field(None, ge=1)
+    depth: int = Field(0, ge=0, le=MAX_DEPTH)
+    evaluation: bool = False
+    """Then no tool with side effects runs, and no episode is recorded."""
+    parent: Label | None = None
+    """The task that asks."""
+
+
+class Question(Terms):
+    agent_id: str
+    conversation: list[Message] = Field(max_length=MAX_TURNS)
+    key: Label | None = None
+    """Asking again with the same key gives the same task."""
+    context_id: Label | None = None
+    """The caller's earlier tasks with this id are the conversation so far."""
+
+    @classmethod
+    def of(cls, agent_id: str, turns: Iterable[tuple[str, str]], **terms: Any) -> Question:
+        """From roles and texts. A caller's system message counts as the user's: only the spec instructs the agent."""
+        said = (
+            ("assistant" if role == "assistant" else "user", text.encode(errors="replace").decode())
+            for role, text in turns
+            if text.strip()
+        )
+        merged = [
+            {"role": role, "text": "\n\n".join(text for _, text in run)} for role, run in groupby(said, lambda t: t[0])
+        ]
+        if not merged or merged[-1]["role"] != "user":
+            raise Refused("invalid", "The request must end with some text from the user.")
+        if sum(len(turn["text"]) for turn in merged) > MAX_REQUEST or len(merged) > MAX_TURNS:
+            raise Refused("too_large", f"The request is over {MAX_REQUEST // MEGABYTE} MB or {MAX_TURNS} turns.")
+        try:
+            return cls.model_validate(terms | {"agent_id": agent_id, "conversation": merged})
+        except ValidationError as error:
+            raise Refused("invalid", f"The request's {explain(error)}") from None
+
+    @property
+    def prompt(self) -> str:
+        return self.conversation[-1].text
+
+    @property
+    def digest(self) -> str:
+        return digest(self.agent_id, self.effort, [(turn.role, turn.text) for turn in self.conversation])
+
+
+class Answer(BaseModel):
+    """A task, as the one who asked may see it."""
+
+    id: str
+    agent_id: str
+    state: State
+    text: str = ""
+    truncated: bool = False
+    commit: str | None = None
+    model: str | None = None
+    cost_usd: float | None = None
+    """With that of the agents that it asked."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    code: str | None = None
+    error: str | None = None
+    context_id: str | None = None
+    started_at: datetime | None = None
+    seal: str | None = None
+    """The facts of its receipt, as a JWS under the project's key."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("working", "waiting")
+
+    @property
+    def fault(self) -> NightforgeError | None:
+        if self.state == "completed":
+            return None
+        message = self.error or f"The task is {self.state}."
+        return Refused(self.code, message) if self.code and self.code in Refused.STATUSES else Unfinished(message)
+
+
+class Audited(BaseModel):
+    """A spec's score on held-out cases."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    score: float
+    interval: Interval
+    cases: int
+    audited_at: datetime
+
+
+class Listing(BaseModel):
+    """What an agent's card says of it."""
+
+    agent_id: str
+    description: str = ""
+    capabilities: tuple[str, ...] = ()
+    commit: str | None = None
+    audited: Audited | None = None
+
+
+def best_for(capability: str, listings: Mapping[str, Listing]) -> str:
+    """The name of the agent with the best lower bound on its audited score. One without an audit comes last."""
+    able = {n: it for n, it in listings.items() if capability.strip().casefold() in map(str.casefold, it.capabilities)}
+    if not able:
+        known = ", ".join(sorted({name for it in listings.values() for name in it.capabilities})) or "none"
+        raise Refused("not_found", f"No agent has the capability {capability!r}. Known: {known}")
+    return max(sorted(able), key=lambda name: audit.interval[0] if (audit := able[name].audited) else -1.0)

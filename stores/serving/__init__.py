@@ -1,0 +1,1 @@
+"""What serving keeps: grants, tasks and peers, and which commit is served."""

@@ -1,0 +1,105 @@
+"""`nightforge.load`: a served agent in your own process."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import threading
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from nightforge.errors import BadInput
+from nightforge.serving import Answer, Question
+from nightforge.stores.project import find_agent
+from nightforge.tasks.serving.desk import Desk
+from nightforge.tasks.serving.job import Asker
+
+T = TypeVar("T")
+Prompt = str | Sequence[Mapping[str, str]]
+CONCURRENCY = 1000
+
+
+def load(
+    agent: str | Path | None = None, *, record: bool = False, approve: Callable[[str], bool] | None = None
+) -> Agent:
+    """An agent's committed spec, ready to answer. It follows new commits.
+
+    With `record`, requests and ratings become episodes. `approve` is asked in place of `nightforge tasks allow`.
+    """
+    return Agent(Desk([find_agent(agent)], capped=False, record=record, concurrency=CONCURRENCY), approve)
+
+
+class Agent:
+    """Any number of threads and event loops may share one. It works on a thread of its own."""
+
+    def __init__(self, desk: Desk, approve: Callable[[str], bool] | None) -> None:
+        (self.agent_id,), self._desk = desk.agents, desk
+        self._approver = (lambda what: asyncio.to_thread(approve, what)) if approve else None
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._send(desk.__aenter__()).result()
+        atexit.register(self.close)
+
+    def __enter__(self) -> Agent:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def ask(self, prompt: Prompt, **options: Any) -> Answer:
+        """The answer to a text, or to messages with `role` and `content`. Raises unless the task completes.
+
+        The options are `effort`, `budget_usd`, `max_tokens`, `key` and `context_id`.
+        """
+        future = self._send(self._answer(self._question(prompt, options)))
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    async def ask_async(self, prompt: Prompt, **options: Any) -> Answer:
+        return await asyncio.wrap_future(self._send(self._answer(self._question(prompt, options))))
+
+    def stream(self, prompt: Prompt, **options: Any) -> Iterator[str]:
+        pieces: SimpleQueue[str | None] = SimpleQueue()
+        future = self._send(self._answer(self._question(prompt, options), pieces.put))
+        future.add_done_callback(lambda _: pieces.put(None))
+        try:
+            yield from iter(pieces.get, None)
+            future.result()
+        finally:
+            future.cancel()
+
+    def rate(self, id: str, rating: int, comment: str = "") -> None:
+        self._send(self._desk.rate(id, rating, comment, Asker())).result()
+
+    def close(self) -> None:
+        """Finish the records. It also happens when the program ends."""
+        if not self._loop.is_closed():
+            atexit.unregister(self.close)
+            self._send(self._desk.__aexit__()).result()
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def _question(self, prompt: Prompt, options: Mapping[str, Any]) -> Question:
+        if unknown := options.keys() - {"effort", "budget_usd", "max_tokens", "key", "context_id"}:
+            raise TypeError(f"unexpected option {min(unknown)!r}")
+        turns = [("user", prompt)] if isinstance(prompt, str) else [(turn["role"], turn["content"]) for turn in prompt]
+        return Question.of(self.agent_id, turns, **options)
+
+    async def _answer(self, question: Question, hear: Callable[[str], None] | None = None) -> Answer:
+        answer = await self._desk.answer(question, Asker(streams=bool(hear), approver=self._approver), hear)
+        if fault := answer.fault:
+            raise fault
+        return answer
+
+    def _send(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        if self._loop.is_closed():
+            work.close()
+            raise BadInput("The agent is closed. Load it again.")
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
