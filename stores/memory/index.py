@@ -29,6 +29,8 @@ TABLE = "rows"
 LONGEST_QUERY = 2000
 DEPTH = 20
 """Hits that each kind of search puts forward, at the least."""
+PROBES = 20
+"""Partitions of the vector index that are searched. Left to itself, LanceDB searches them all."""
 MOST_FRAGMENTS, MOST_UNINDEXED, VECTOR_INDEX_FROM = 16, 200, 10_000
 _COLUMNS = ["id", "text", "body"]
 
@@ -124,7 +126,7 @@ class Index:
                 rows = self._table.search(words).limit(k).to_arrow()
                 return [Hit(**row, similarity=None) for row in rows.select(_COLUMNS).to_pylist()]
             search = self._table.search(query_type="hybrid").vector(vector).text(words).distance_type("dot")
-            rows = search.limit(max(DEPTH, 2 * k)).to_arrow()
+            rows = search.nprobes(PROBES).limit(max(DEPTH, 2 * k)).to_arrow()
         cosines = np.asarray(rows["vector"].combine_chunks().flatten()).reshape(len(rows), len(vector)) @ vector
         found = zip(rows.select(_COLUMNS).to_pylist(), cosines.tolist(), strict=True)
         return [Hit(**row, similarity=round(c, 4)) for row, c in found if not threshold or c >= threshold][:k]
