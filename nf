@@ -54,7 +54,7 @@ def main() -> None:
     if task == "demo":
         run("nightforge", "demo", *options, cwd=Path.cwd())
     elif task == "test":
-        run("pytest", "-q", *options)
+        run("pytest", "-q", "--numprocesses=2", "--dist=loadfile", *options)
     else:
         run("ruff", "check", ".", "nf")
         run("ruff", "format", "--check", ".", "nf")

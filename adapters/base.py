@@ -67,8 +67,6 @@ class Adapter(ABC):
     """Whether it needs `task.folder`, and finds the case's files there rather than in the prompt."""
     finds_references: ClassVar[bool] = False
     """Whether it opens the files in references/ by itself, so that none is retrieved for it."""
-    follows_the_spec: ClassVar[bool] = True
-    """Whether an edit can reach it. If not, it can be evaluated, but no night can improve it."""
     can_propose: ClassVar[bool] = False
     """Whether `--proposer FRAMEWORK` may use it. It then gets an empty folder and no system prompt."""
 

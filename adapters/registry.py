@@ -25,6 +25,11 @@ BUILT_IN = {
 }
 
 
+def takes_edits(framework: str) -> bool:
+    """A remote agent is sent no spec, so it can be evaluated, but no night can improve it."""
+    return framework != "a2a"
+
+
 def adapter_class(framework: str, where: str) -> type[Adapter] | None:
     """None for a framework that is only a provider's SDK, which Nightforge calls itself."""
     if framework in PROVIDERS:

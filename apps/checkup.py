@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from nightforge.adapters.coding.cli import installed
+from nightforge.adapters.registry import takes_edits
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, NightforgeError
 from nightforge.files import shown
@@ -86,7 +87,8 @@ def _agent(folder: Path, ids: dict[str, Path]) -> Iterator[Finding]:
         return
 
     def models() -> str:
-        setup.check_night(NightSettings())
+        if takes_edits(spec.config.framework):
+            setup.check_night(NightSettings())
         runs_on = spec.config.framework if setup.adapter else setup.target()
         return f"{runs_on}, {count(len(suite.training), 'training case')}, {len(suite.held_out)} held out"
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
 
+from nightforge.adapters.registry import takes_edits
 from nightforge.errors import BadInput
 from nightforge.files import digest, read_text, shown, write_atomically
 from nightforge.results import NightResult, now
@@ -15,6 +16,7 @@ from nightforge.stores.history import History
 from nightforge.stores.journal import absorb_orphans
 from nightforge.stores.project import Project, agent_folders
 from nightforge.stores.repo import Repo
+from nightforge.stores.serving.peers import Peers
 from nightforge.tasks.night.opening import RESUME_WITHIN
 from nightforge.verse import Verse
 
@@ -26,16 +28,17 @@ class Fleet:
         self.folders: dict[str, Path] = {}
         """Every agent of the project, in the fleet or not."""
         self.unreadable: dict[str, str] = {}
+        self.members: list[str] = []
         members = agent_folders(self.root)
         if not members:
             raise BadInput(f"No folder under {shown(self.root)} has an AGENT.md. Check --agents-root.")
         self._repo, self.history = Repo(self.project), History(self.project)
         for folder in dict.fromkeys([*members, *agent_folders(self.project.root)]):
             self._add(folder, folder in members)
-        self.members = [agent_id for agent_id, folder in self.folders.items() if folder in members]
         if only:
             self._keep([name.strip() for name in only.split(",")])
         self._verse = Verse.find(self.root, self.project.root)
+        self._verse.listed |= Peers(self.project).listed().keys()
         if self.unreadable:  # their ids cannot be known, and must not stop the others
             self._verse.listed |= self._verse.named
         self.callees = self._verse.callees(self.folders)
@@ -90,10 +93,13 @@ class Fleet:
 
     def _add(self, folder: Path, member: bool) -> None:
         try:
-            agent_id = Spec.load(folder).agent_id
+            spec = Spec.load(folder)
         except BadInput as error:
             if member:
                 self.unreadable[shown(folder)] = str(error)
             return
+        agent_id = spec.agent_id
+        if member and takes_edits(spec.config.framework):
+            self.members.append(agent_id)
         if (twin := self.folders.setdefault(agent_id, folder)) != folder and member:
             raise BadInput(f"{shown(twin)} and {shown(folder)} both have the agent_id {agent_id}. Change one of them.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.providers.embeddings import require_embeddings
 from nightforge.adapters.providers.target import DEFAULT_MODELS, Target, keyed_provider, resolve
-from nightforge.adapters.registry import BUILT_IN, adapter_class
+from nightforge.adapters.registry import BUILT_IN, adapter_class, takes_edits
 from nightforge.adapters.tools import Toolbox
 from nightforge.adapters.workspace import Workspace
 from nightforge.cases import Assertion, Case
@@ -127,7 +127,7 @@ class Setup:
         return tariff(Usage(1000, 250)) if tariff else float("inf")
 
     def check_night(self, settings: NightSettings) -> None:
-        if self.adapter and not self.adapter.follows_the_spec:
+        if not takes_edits(self.spec.config.framework):
             raise BadInput(f"{shown(self.spec.path)}: a remote agent takes no edits. Score it with: nightforge eval")
         if not self.suite.training:
             raise BadInput(f"{shown(self.suite.path)}: every case is held out. Leave some to train on.")

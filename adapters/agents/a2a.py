@@ -26,8 +26,6 @@ class _Settings(Strict):
 
 
 class A2AAgent(Adapter):
-    follows_the_spec = False
-
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         require_extra("The framework a2a")

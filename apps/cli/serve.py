@@ -120,7 +120,7 @@ def ask(
     try:
         result = asyncio.run(asking())
     except TimeoutError:
-        raise Unfinished(f"No answer within {timeout:g} s, so the task was cancelled. Raise --timeout.") from None
+        raise Unfinished(f"No answer within {timeout:g} s, so the task was told to stop. Raise --timeout.") from None
     if as_json or not result.fault:
         answer(as_json, result, result.text)
     tell(

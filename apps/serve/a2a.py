@@ -112,11 +112,12 @@ class _Handler(RequestHandler):
         size, token = params.page_size or PAGE, params.page_token or "0"
         if not (1 <= size <= LARGEST_PAGE and token.isdecimal() and len(token) < 10):
             raise errors.InvalidParamsError(f"pageSize must be from 1 to {LARGEST_PAGE}, and pageToken one of ours.")
-        wanted = {"grant_id": [_asker(context).grant_id], "agent_id": [context.state["request"].path_params["agent"]]}
+        wanted = {"agent_id": [context.state["request"].path_params["agent"]]}
         wanted |= {"context_id": [params.context_id]} if params.context_id else {}
         wanted |= {"state": [n for n, state in wire.STATES.items() if state == params.status]} if params.status else {}
         with _translated(context):
-            answers, total = self._desk.tasks.page(size, int(token), params.status_timestamp_after.seconds, **wanted)
+            since = params.status_timestamp_after.seconds
+            answers, total = await self._desk.page(_asker(context), size, int(token), since, **wanted)
         following = str(int(token) + size) if int(token) + size < total else ""
         tasks = [wire.to_task(answer, params.include_artifacts) for answer in answers]
         return types.ListTasksResponse(tasks=tasks, next_page_token=following, page_size=size, total_size=total)

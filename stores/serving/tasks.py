@@ -13,13 +13,14 @@ from pydantic_core import to_json
 
 from nightforge.errors import BadInput, Refused
 from nightforge.models import Message
-from nightforge.serving import MAX_TURNS, Answer, Question
+from nightforge.serving import MAX_REQUEST, MAX_TURNS, Answer, Question
 from nightforge.stores.project import Project
 from nightforge.stores.trust.sqlite import Sqlite
 
 OWNER = ""
 """In place of a grant's id, for the project's own calls."""
 RETRY_SECONDS, FORGET_SECONDS = 3600, 30 * 24 * 3600
+PAGE = 20
 OPEN = "NOT filed AND ended_at IS NULL"
 _CRASHED = "The server stopped while the task ran. It may or may not have had its effects, and is not run again."
 _EXPIRED = {"state": "expired", "text": "", "code": "expired_result", "error": "The task's result has expired."}
@@ -52,6 +53,8 @@ class Tasks:
                    WHERE abandoned AND request = ? AND grant_id = ? AND started_at > ? ORDER BY started_at DESC""",
                 *(question.digest, grant_id, time.time() - RETRY_SECONDS),
             )
+            for row in rows[:1]:
+                self.update(row["id"], abandoned=False)
         else:
             return None
         return rows[0]["id"] if rows else None
@@ -95,9 +98,9 @@ class Tasks:
         return rows[0]
 
     def get(self, id_: str, grant_id: str | None = None) -> Answer:
-        """With a grant's id, only what that grant asked for itself."""
+        """With a grant's id, only what that grant asked for itself, and not what its agents asked others."""
         row = self.row(id_)
-        if grant_id not in (None, row["grant_id"]):
+        if grant_id is not None and (grant_id != row["grant_id"] or row["is_inner"]):
             raise Refused("not_found", "There is no such task.")
         return _answer(row)
 
@@ -113,14 +116,18 @@ class Tasks:
         return list(map(_answer, self.store.run(query, *given, limit, offset))), counted["n"]
 
     def conversation(self, question: Question, grant_id: str) -> list[Message]:
-        rows = self.store.run(
-            """SELECT prompt, text FROM tasks WHERE grant_id = ? AND context_id = ? AND agent_id = ?
-               AND state = 'completed' AND text != '' AND ended_at + keep > ? ORDER BY started_at DESC LIMIT ?""",
-            *(grant_id, question.context_id, question.agent_id, time.time(), MAX_TURNS // 2),
-        )
-        return [
-            m for row in reversed(rows) for m in (Message("user", row["prompt"]), Message("assistant", row["text"]))
-        ]
+        """The latest turns of its context, as many as one request could hold."""
+        query = f"""SELECT prompt, text FROM tasks WHERE grant_id = ? AND context_id = ? AND agent_id = ?
+                    AND state = 'completed' AND text != '' AND ended_at + keep > ?
+                    ORDER BY started_at DESC LIMIT {PAGE} OFFSET ?"""
+        given, turns = (grant_id, question.context_id, question.agent_id, time.time()), list[Message]()
+        size = 0
+        while (
+            len(turns) < MAX_TURNS and size < MAX_REQUEST and (rows := self.store.run(query, *given, len(turns) // 2))
+        ):
+            turns += [m for row in rows for m in (Message("assistant", row["text"]), Message("user", row["prompt"]))]
+            size += sum(len(row["text"]) + len(row["prompt"]) for row in rows)
+        return turns[::-1]
 
     def ask_to_stop(self, id_: str) -> None:
         if not self.get(id_).is_open:
@@ -142,12 +149,16 @@ class Tasks:
 
     def expire(self) -> None:
         """An expired task keeps its key for a while longer, so that a late retry still does not run."""
-        self.store.run(
+        erased = self.store.run(
             """UPDATE tasks SET state = 'expired', prompt = NULL, text = '', decisions = NULL, comment = NULL
-               WHERE filed AND state != 'expired' AND ended_at + keep < ?""",
+               WHERE filed AND state != 'expired' AND ended_at + keep < ? RETURNING 1""",
             time.time(),
         )
-        self.store.run("DELETE FROM tasks WHERE filed AND ended_at + keep < ?", time.time() - FORGET_SECONDS)
+        if erased:
+            self.store.run("PRAGMA wal_checkpoint(TRUNCATE)")  # the log still holds the texts
+        self.store.run(
+            "DELETE FROM tasks WHERE state = 'expired' AND ended_at + keep < ?", time.time() - FORGET_SECONDS
+        )
         self.store.run(f"DELETE FROM approvals WHERE task_id NOT IN (SELECT id FROM tasks WHERE {OPEN})")
 
     def request_approval(self, task_id: str, what: str) -> str:

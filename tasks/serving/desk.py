@@ -6,9 +6,11 @@ import asyncio
 import logging
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from nightforge.errors import BadInput, NightforgeError, Refused
 from nightforge.memory.episode import LONGEST_TEXT
@@ -141,6 +143,19 @@ class Desk:
             return self.tasks.get(id_, grant_id)
         return answer
 
+    async def page(
+        self, asker: Asker, limit: int, offset: int, since: float, **among: list[Any]
+    ) -> tuple[list[Answer], int]:
+        """Counting may take a while, so it has a thread and a connection of its own."""
+
+        def read() -> tuple[list[Answer], int]:
+            with closing(open_store(self.project)) as store:
+                return Tasks(self.project, store).page(
+                    limit, offset, since, grant_id=[asker.grant_id], is_inner=[0], **among
+                )
+
+        return await asyncio.to_thread(read)
+
     async def cancel(self, id_: str, asker: Asker) -> Answer:
         answer = self.get(id_, asker)
         if asker.grant:
@@ -212,7 +227,7 @@ class Desk:
     async def _logged(self, chore: Callable[[], Awaitable[None]]) -> None:
         try:
             await chore()
-        except (NightforgeError, OSError) as error:
+        except Exception as error:
             log.warning("%s It will be tried again.", error)
 
     async def _obey_stops(self) -> None:

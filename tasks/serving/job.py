@@ -82,6 +82,7 @@ class Job:
             "commit": commit,
             "model": self._spec.model,
             "started_at": time.time(),
+            "is_inner": bool(parent),
             "record": record,
             "prompt": question.prompt if record or question.context_id else None,
             "prompt_hash": fingerprint(question.prompt),

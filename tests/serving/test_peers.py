@@ -12,6 +12,7 @@ from loopback import Use, obedient, rule
 from workspace import SPEC, cases, eventually, says
 
 import nightforge
+from nightforge.tasks.fleet import Fleet
 
 REMOTE = "---\nagent_id: far\nframework: a2a\n{}\n---\n"
 
@@ -54,6 +55,8 @@ def test_a_callee_answers_within_the_callers_budget_with_linked_receipts(project
     assert reply.choices[0].message.content == "Reply:"
     with pytest.raises(openai.PermissionDeniedError):
         served.chat(model="bot", token=token)
+    hidden = project.cli("tasks", "list", "--json").json["tasks"][-1]
+    assert hidden["agent_id"] == "bot" and served.http("GET", f"/v1/tasks/{hidden['id']}", token).status_code == 404
     served.stop()
     (outer,), (inner,) = receipts(project, "front"), receipts(project, "bot")
     assert outer["asked"] == [{"agent": "bot", "task": inner["task"], "link": inner["link"]}]
@@ -146,6 +149,8 @@ def test_a_remote_agent_is_evaluated_and_its_owner_keeps_none_of_the_cases(proje
     scored = project.cli("eval", "--agent", "far", "--json", "--budget", 1).json
     assert (scored["score"], scored["cost_usd"]) == (25, pytest.approx(project.models.sonnet_bill))
     assert "takes no edits" in project.cli("run", "--agent", "far").err
+    verse(project, "bot --> their-bot")
+    assert Fleet(project.root / "agents", None).members == ["bot"]
     served.stop()
     assert nightforge.Memory(other.spec).episodes() == []
 

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import shutil
+import subprocess
 import sys
 
 import acp
@@ -179,6 +181,13 @@ def test_load_gives_the_same_agent_in_process(project):
     assert project.cli("verify", "--json").json["receipts"] == 4
     with pytest.raises(BadInput, match="closed"):
         agent.ask("Hi")
+
+
+def test_a_script_outside_git_that_never_closes_its_agent_keeps_its_records(project):
+    shutil.rmtree(project.root / ".git")
+    script = "import nightforge; print(nightforge.load('agents/bot', record=True).ask('Hi').text)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr, len(nightforge.Memory("agents/bot").episodes())) == ("Reply:\n", "", 1)
 
 
 def test_an_editor_talks_approves_and_cancels_over_acp(project, refunds):
