@@ -49,12 +49,16 @@ def secret(file: Path | None, variable: str, needed: bool = True) -> str:
     import re
 
     from nightforge.environment import Environment
-    from nightforge.files import read_text
+    from nightforge.files import MEGABYTE, read_bytes
     from nightforge.stores.project import Project
 
     if file and str(file).startswith("eyJ") and len(str(file)) > 100:
         raise BadInput(f"That is the secret itself. Give the name of a file that holds it, or set {variable}.")
-    text = read_text(file) if file else Environment.load(Project.of(".").root).get(variable) or ""
+    text = (
+        read_bytes(file, MEGABYTE).decode(errors="replace")
+        if file
+        else Environment.load(Project.of(".").root).get(variable) or ""
+    )
     text = "".join(text.removeprefix("\ufeff").strip().strip("\"'").removeprefix("Bearer ").split())
     if (text or file or needed) and not re.fullmatch(r"[!-~]{1,20000}", text):
         raise BadInput(

@@ -37,7 +37,8 @@ class Document:
 
     @cached_property
     def text(self) -> str:
-        return scrub("\n".join(_READERS[self.path.suffix.lower()](self).splitlines()))
+        lines = _READERS[self.path.suffix.lower()](self).replace("\xa0", " ").splitlines()
+        return scrub("\n".join(map(str.rstrip, lines)))
 
     def chunks(self, config: RetrievalConfig) -> list[str]:
         """None is longer than `chunk_size`. A heading stays with what follows it."""

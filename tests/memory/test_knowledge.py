@@ -140,3 +140,10 @@ def test_meaning_finds_what_words_miss_and_only_new_chunks_are_embedded(project,
     (references / "returns.md").write_text((references / "returns.md").read_text() + "\n# Hours\n\nWe open at ten.")
     assert found(project, "volcanic geology") == []
     assert embedded == ["# Hours\n\nWe open at ten.", "volcanic geology"]
+
+
+def test_a_document_reads_the_same_however_it_was_saved(tmp_path):
+    from nightforge.memory.references import Document
+
+    saved = "\ufeff# Returns \r\n\r\nWithin\u00a030 days.\t\r\n".encode()
+    assert Document("a.md", tmp_path / "a.md", saved).text == "# Returns\n\nWithin 30 days."
