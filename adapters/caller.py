@@ -142,14 +142,18 @@ class Caller:
         role: str,
         worst: Callable[[], float | None],
         attempt: Callable[[], Awaitable[tuple[T, Charge]]],
+        lost: Callable[[], float | None] = lambda: None,
     ) -> T:
-        """Make a call, with retries. `worst` gives the most that an attempt can cost, or None if that is unknown."""
+        """Make a call, with retries.
+
+        `worst` gives the most that an attempt can cost, and `lost` the cost of one that broke off. None is unknown.
+        """
         async with self.lines.slots:
             attempts, unanswered, waited = 0, 0, 0.0
             while True:
                 await self._wait(_quiet_until[service.provider] - time.monotonic())
                 try:
-                    result = await self._metered(service, role, worst(), attempt)
+                    result = await self._metered(service, role, worst(), attempt, lost)
                 except Transient as error:
                     attempts, unanswered = attempts + 1, unanswered + error.maybe_billed
                     self._failed_attempts[service] += 1
@@ -167,7 +171,12 @@ class Caller:
                     return result
 
     async def _metered(
-        self, service: Service, role: str, worst: float | None, attempt: Callable[[], Awaitable[tuple[T, Charge]]]
+        self,
+        service: Service,
+        role: str,
+        worst: float | None,
+        attempt: Callable[[], Awaitable[tuple[T, Charge]]],
+        lost: Callable[[], float | None],
     ) -> T:
         await self._reserve(service, worst or 0.0)
         # Until it is settled, a call stands in the ledger at its worst case: a crash cannot hide what was spent.
@@ -190,6 +199,8 @@ class Caller:
                 self.halt(error)
             raise
         finally:
+            if status == "lost" and (known := lost()) is not None:
+                charge = Charge(known, {})
             self.meter.settle(worst or 0.0, charge.cost_usd)
             outcome = {"status": status, "cost_usd": charge.cost_usd, "seconds": time.monotonic() - start}
             self.ledger.add("calls", row | outcome | charge.details)

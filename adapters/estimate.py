@@ -8,18 +8,26 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from nightforge.adapters.caller import Caller, Charge, Service
+from nightforge.errors import Stop
 
 T = TypeVar("T")
 MARGIN = 2.0
 
 
 class Estimate:
-    """Under a cap, calls go one at a time until one has shown a cost. Each then reserves twice the dearest so far."""
+    """Under a cap, calls go one at a time until one has shown a cost. Each then reserves twice the dearest so far.
 
-    def __init__(self, service: Service, role: str, first: float | None = None) -> None:
-        self._service, self._role = service, role
+    A server must go on after one odd call. With `most`, the margin ends there, and a call without a cost pays it.
+    """
+
+    def __init__(self, service: Service, role: str, first: float | None = None, most: float = math.inf) -> None:
+        self._service, self._role, self._most = service, role, most
         self._dearest, self._learnt = first, first is not None
         self._learning = asyncio.Lock()
+
+    @property
+    def reservation(self) -> float | None:
+        return None if self._dearest is None else max(self._dearest, min(MARGIN * self._dearest, self._most))
 
     async def call(
         self, caller: Caller, attempt: Callable[[], Awaitable[tuple[T, Charge]]], worst: float | None = None
@@ -29,10 +37,14 @@ class Estimate:
             self._learnt = True
             if charge.cost_usd is not None:
                 self._dearest = max(self._dearest or 0.0, charge.cost_usd)
+            elif self._most < math.inf:
+                charge = Charge(self.reservation if worst is None else worst, charge.details)
             return result, charge
 
         def reservation() -> float | None:
-            return worst if worst is not None else None if self._dearest is None else MARGIN * self._dearest
+            if worst is None and self.reservation is None and caller.meter.money_left <= 0:
+                raise Stop("budget")
+            return self.reservation if worst is None else worst
 
         if worst is None and not self._learnt and caller.meter.money_left < math.inf:
             async with self._learning:

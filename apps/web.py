@@ -6,6 +6,7 @@ import ipaddress
 import math
 import socket
 import time
+from collections.abc import Awaitable, Callable
 
 import uvicorn
 from limits import RateLimitItemPerMinute
@@ -33,10 +34,17 @@ class Listener:
         name = "127.0.0.1" if address.is_unspecified else f"[{bound}]" if family == socket.AF_INET6 else bound
         self.url = f"http://{name}:{port}"
 
-    def server(self, app: ASGIApp) -> uvicorn.Server:
+    def server(self, app: ASGIApp, before_stop: Callable[[], Awaitable[None]] | None = None) -> uvicorn.Server:
         """It keeps no access log, since some addresses hold a secret."""
+
+        class Server(uvicorn.Server):
+            async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+                if before_stop:
+                    await before_stop()
+                await super().shutdown(sockets)
+
         options = {"access_log": False, "server_header": False, "timeout_graceful_shutdown": 5, "ws": "none"}
-        return uvicorn.Server(uvicorn.Config(app, log_level="error", **options))  # type: ignore[arg-type]
+        return Server(uvicorn.Config(app, log_level="error", **options))  # type: ignore[arg-type]
 
 
 class Rates:

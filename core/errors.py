@@ -4,13 +4,13 @@
 class NightforgeError(Exception):
     """An error that the command line prints without a traceback."""
 
-    exit_code = 3
+    exit_code, code = 3, "failed"
 
 
 class BadInput(NightforgeError):
     """A file, option or setting that the user has to mend."""
 
-    exit_code = 2
+    exit_code, code = 2, "invalid"
 
 
 class Unfinished(NightforgeError):
@@ -27,6 +27,8 @@ class CallFailed(NightforgeError):
 
 class Transient(CallFailed):
     """A failure that is worth another try."""
+
+    code = "unavailable"
 
     def __init__(self, message: str, retry_after: float | None = None, maybe_billed: bool = False) -> None:
         super().__init__(message, maybe_billed)
@@ -82,4 +84,4 @@ class Refused(NightforgeError):
 class Untrusted(NightforgeError):
     """A peer's card or answer that its pinned key did not sign."""
 
-    exit_code = 1
+    exit_code, code = 1, "untrusted"

@@ -28,6 +28,22 @@ Label = Annotated[str, Field(min_length=1, max_length=255)]
 Effort = Annotated[Label, BeforeValidator(lambda name: _EFFORTS.get(str(name).lower(), str(name).lower()))]
 
 
+class _Part(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class Turn(BaseModel):
+    """A message as the chat API has it."""
+
+    role: Literal["system", "developer", "user", "assistant"]
+    content: list[_Part] | str | None = None
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
+
+
 class Terms(BaseModel):
     """What goes with a request, from agent to agent too."""
 

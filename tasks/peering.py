@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -75,15 +76,21 @@ async def ask_peer(project: Project, question: Question, caller: Caller, money_l
             try:
                 answer = await attempt_on(remote, question)
             except (Refused, BadInput, Untrusted) as error:
-                raise CallFailed(str(error), maybe_billed=isinstance(error, Untrusted)) from None
+                raise CallFailed(str(error), maybe_billed=remote.has_task) from None
             return answer, Charge(budget if answer.cost_usd is None else max(0.0, answer.cost_usd), {})
 
-        return await caller.call(Service(f"the peer {peer.name}", peer.url), "agent", lambda: budget, attempt)
+        return await caller.call(
+            Service(f"the peer {peer.name}", peer.url), "agent", lambda: budget, attempt, lambda: remote.owed
+        )
 
 
 async def _met(project: Project, url: str, secret: str, key: str | None, prefix: str) -> Peer:
     async with reach(url, secret, key) as remote:
         listing, key = await remote.listing()
+    if not re.fullmatch(r"[\w.-]+", prefix + listing.agent_id):
+        raise BadInput(
+            f"A peer's name may hold only letters, digits, '-', '_' and '.', got {prefix + listing.agent_id!r}"
+        )
     peer = Peer(name=prefix + listing.agent_id, url=remote.url, key=key, listing=listing)
     if peer.name in map(id_of, agent_folders(project.root)):
         raise BadInput(f"This project has an agent {peer.name} of its own. Tell them apart: --prefix their-")

@@ -28,13 +28,16 @@ from nightforge.tasks.memory.recall import Recall
 
 class Setup:
     def __init__(self, agent: str | Path | None, settings: CallSettings, spec: Spec | None = None) -> None:
-        """`spec` stands in for the one in the working tree."""
+        """A spec that is served stands in for the one in the working tree."""
         self.folder, self.settings = find_agent(agent), settings
         self.project = Project.around(self.folder)
         self.environment = Environment.load(self.project.root)
         self.spec = spec or Spec.load(self.folder)
         if settings.dask and not find_spec("prefect_dask"):
             raise BadInput('--dask needs the extra `dask`. In a clone of Nightforge, run: pip install ".[dask]"')
+        self.served = spec is not None
+        self.dearest_run: float | None = None
+        """Of an agent that makes its own calls, as far as is known from before."""
         self.needs_costs = False
         """Whether only a budget caps the work, so that a run of unknown cost has to end it."""
         self._targets: dict[str | None, Target] = {}
@@ -145,7 +148,7 @@ class Setup:
         self.needs_costs = True
         if unpriced := next((target for target in targets if not target.tariff), None):
             raise BadInput(
-                f"The price of {unpriced} is not known, so --budget cannot hold. In the front matter of "
+                f"The price of {unpriced} is not known, so no budget can hold. In the front matter of "
                 f'{shown(self.spec.path)}, give dollars per million tokens (0 if it is free): models: {{"{unpriced}": '
                 f"{{price: {{input: 1, output: 5}}}}}}, {otherwise}."
             )

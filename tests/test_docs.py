@@ -19,7 +19,7 @@ HEAD = """\
 # Commands
 
 `--agent` takes a folder or an agent's id, and may be left out when there is only one. With `--json`, stdout is one JSON
-document, which is `{"error": ...}` on a failure. Progress goes to stderr.
+document, which is `{"error", "code"}` on a failure. Progress goes to stderr.
 
 | Exit code | Meaning |
 |---|---|

@@ -20,7 +20,7 @@ from nightforge.adapters.remote import wire
 from nightforge.adapters.remote.address import checked_url, origin
 from nightforge.adapters.remote.cards import read_card
 from nightforge.environment import keep_secret, scrub
-from nightforge.errors import CallFailed, NightforgeError, Refused, Untrusted
+from nightforge.errors import CallFailed, NightforgeError, Refused, Transient, Untrusted
 from nightforge.serving import Answer, Listing, Question
 from nightforge.stores.trust.receipts import fingerprint
 from nightforge.stores.trust.tokens import unseal
@@ -28,6 +28,7 @@ from nightforge.text import one_line
 
 CARD = "/.well-known/agent-card.json"
 HTTP_SECONDS, FIRST_POLL, LAST_POLL = 30.0, 0.01, 1.0
+CANCEL_SECONDS, MOST_MISSED = 3.0, 5
 
 
 class Remote:
@@ -38,6 +39,9 @@ class Remote:
     ) -> None:
         self.url, self._key = checked_url(url, secret=bool(token)).removesuffix(CARD), key
         keep_secret(token)
+        self.has_task = False
+        self.owed: float | None = 0.0
+        """For the last question, if it got no answer. None is unknown."""
         self._token, self._client, self._opening = token, list[Client](), asyncio.Lock()
         self._http = httpx2.AsyncClient(
             timeout=timeout, limits=httpx2.Limits(max_connections=None), event_hooks={"response": [self._vet]}
@@ -55,23 +59,40 @@ class Remote:
     async def ask(self, question: Question) -> Answer:
         """Waits for the task's end. If the wait is cancelled, so is the task."""
         question = question if question.key else question.model_copy(update={"key": uuid.uuid4().hex})
-        client, request, pause = (
-            await self._open(),
-            types.SendMessageRequest(message=wire.to_message(question)),
-            FIRST_POLL,
-        )
-        with self._explained():
-            (event,) = [event async for event in client.send_message(request)]
-            answer = wire.from_reply(event.task if event.HasField("task") else event.message, question.agent_id)
-            try:
-                while answer.is_open:
-                    await asyncio.sleep(pause := min(1.2 * pause, LAST_POLL))
-                    answer = wire.from_reply(await client.get_task(types.GetTaskRequest(id=answer.id)), answer.agent_id)
-            except asyncio.CancelledError:
-                with suppress(A2AError, NightforgeError, TimeoutError):
-                    await asyncio.wait_for(client.cancel_task(types.CancelTaskRequest(id=answer.id)), 2)
-                raise
+        client = await self._open()
+        self.owed, sending = None, asyncio.ensure_future(self._send(client, question))
+        try:
+            answer = await asyncio.shield(sending)
+            self.has_task = True
+            answer = await self._ended(client, answer)
+        except asyncio.CancelledError:
+            with suppress(NightforgeError, TimeoutError), self._explained():
+                async with asyncio.timeout(CANCEL_SECONDS):
+                    task = await client.cancel_task(types.CancelTaskRequest(id=(await sending).id))
+                    self.owed = wire.from_reply(task, question.agent_id).cost_usd
+            raise
         return self._verified(answer, question) if self._key and answer.state == "completed" else answer
+
+    async def _send(self, client: Client, question: Question) -> Answer:
+        with self._explained():
+            (event,) = [
+                e async for e in client.send_message(types.SendMessageRequest(message=wire.to_message(question)))
+            ]
+            return wire.from_reply(event.task if event.HasField("task") else event.message, question.agent_id)
+
+    async def _ended(self, client: Client, answer: Answer) -> Answer:
+        """The task runs on whether or not a poll gets through, so a few may fail."""
+        pause, missed = FIRST_POLL, 0
+        while answer.is_open:
+            await asyncio.sleep(pause := LAST_POLL if missed else min(1.2 * pause, LAST_POLL))
+            try:
+                with self._explained():
+                    task = await client.get_task(types.GetTaskRequest(id=answer.id))
+                    answer, missed = wire.from_reply(task, answer.agent_id), 0
+            except Transient as error:
+                if (missed := missed + 1) > MOST_MISSED:
+                    raise Transient(str(error), maybe_billed=True) from None
+        return answer
 
     async def post(self, path: str, body: dict[str, Any]) -> Any:
         """To one of Nightforge's own routes, which lie beside `/agents/ID`."""

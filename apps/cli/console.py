@@ -15,7 +15,7 @@ from typing import Annotated, Any, NoReturn, TextIO, TypeVar
 
 import typer
 
-from nightforge.errors import NightforgeError, Refused
+from nightforge.errors import NightforgeError
 from nightforge.settings import CallSettings, spread
 from nightforge.text import printable
 
@@ -70,7 +70,7 @@ def answer(as_json: bool, document: object, *lines: str) -> None:
 def fail(error: NightforgeError) -> NoReturn:
     tell(str(error))
     if "--json" in sys.argv:
-        print(json.dumps({"error": str(error)} | ({"code": error.code} if isinstance(error, Refused) else {})))
+        print(json.dumps({"error": str(error), "code": error.code}))
     sys.exit(error.exit_code)
 
 

@@ -103,7 +103,11 @@ def make(
     from nightforge.adapters.remote.address import checked_url
     from nightforge.stores.project import Project
 
-    agents, invited, url = chosen(agent), context.info_name == "invite", checked_url(url, secret=True)
+    agents, invited, url = (
+        chosen(agent),
+        context.info_name == "invite",
+        checked_url(url, secret=True).removesuffix("/v1"),
+    )
     if out:
         try:
             out.touch(0o600, exist_ok=False)

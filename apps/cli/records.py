@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from nightforge.apps.cli.console import Agent, Json, answer
+from nightforge.apps.cli.console import Json, answer
 from nightforge.errors import BadInput
 from nightforge.text import count
 
@@ -20,19 +20,26 @@ Only = Annotated[str | None, typer.Option("--agent", help="A folder or an agent 
 
 @app.command()
 def verify(
-    agent: Agent = None,
+    agent: Only = None,
     key: Annotated[Path | None, typer.Option(help="A public key that you trust. Default: the project's.")] = None,
     as_json: Json = False,
 ) -> None:
     """Check the signed receipts. Exits with 0 if intact, 1 if tampered with, and 2 if it cannot tell."""
     from nightforge.stores.history import History
-    from nightforge.stores.project import locate
+    from nightforge.stores.project import Project, locate
+    from nightforge.stores.trust.verify import agents_with_receipts
     from nightforge.stores.trust.verify import verify as check
 
-    _, project, agent_id = locate(agent)
-    found = check(History(project), agent_id, key)
-    answer(as_json, found, f"{found.status.capitalize()}. {found.detail}")
-    raise typer.Exit({"intact": 0, "tampered": 1, "cannot tell": 2}[found.status])
+    project = Project.of(".")
+    ids = [id_ for id_ in agents_with_receipts(project) if agent in (None, id_)]
+    if not ids:
+        _, project, agent_id = locate(agent)
+        ids = [agent_id]
+    found = [check(History(project), id_, key) for id_ in ids]
+    worst = min(found, key=lambda one: ("tampered", "cannot tell", "intact").index(one.status))
+    lines = (f"{one.agent_id}: " * (len(found) > 1) + f"{one.status.capitalize()}. {one.detail}" for one in found)
+    answer(as_json, worst.model_dump() | {"agents": found}, *lines)
+    raise typer.Exit({"intact": 0, "tampered": 1, "cannot tell": 2}[worst.status])
 
 
 @app.command()

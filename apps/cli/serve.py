@@ -14,7 +14,7 @@ import typer
 from nightforge.apps.cli.console import Json, answer, show, tell
 from nightforge.apps.cli.dashboard import Host, Port
 from nightforge.apps.cli.grants import PORT, Agents, TokenFile, chosen, secret
-from nightforge.errors import BadInput, Unfinished
+from nightforge.errors import BadInput, Refused, Unfinished
 from nightforge.text import dollars, one_line, printable
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 app, tasks = typer.Typer(), typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(tasks, name="tasks", help="See served tasks, and decide those that wait for a person.")
-Approval = Annotated[str, typer.Argument(help="The approval's id, as listed.")]
+Approval = Annotated[str, typer.Argument(help="The id of the approval, or of its task.")]
 
 
 class Permission(StrEnum):
@@ -60,15 +60,17 @@ def serve(
 
         return asyncio.run(serve_editor(desk))
     from nightforge.adapters.remote.address import checked_url
-    from nightforge.apps.serve.server import create_app
+    from nightforge.apps.serve.server import create_server
     from nightforge.apps.web import Listener
+    from nightforge.stores.serving.grants import Grants
 
     listener = Listener(host, port)
     url = checked_url(url, secret=False) if url else listener.url
-    server = listener.server(create_app(desk, url))
+    server = create_server(desk, listener, url)
     cards = (f"A2A: {url}/agents/{name} at commit {post.commit or 'none':.7}" for name, post in desk.agents.items())
     show(f"OpenAI API: {url}/v1", *cards)
-    tell("Callers need a grant. Make one: nightforge grant add NAME")
+    if not any(grant.standing == "active" for grant in Grants(desk.project, desk.tasks.store).listed()):
+        tell("Callers need a grant. Make one: nightforge grant add NAME")
     if not listener.is_local:
         tell("It speaks plain HTTP. Put it behind a proxy that speaks HTTPS, and give that address as --url.")
     gc.freeze()
@@ -81,7 +83,10 @@ def serve(
 def ask(
     text: Annotated[str, typer.Option(help="The request. `-` reads it from stdin.")],
     agent: Annotated[
-        str | None, typer.Option("--agent", "--peer", help="A peer, an agent of this project, or `capability:NAME`.")
+        str | None,
+        typer.Option(
+            "--agent", "--peer", help="A peer, an agent of this project, or `capability:NAME`. Also `--peer`."
+        ),
     ] = None,
     url: Annotated[str | None, typer.Option(help="In place of a name, any A2A agent's address.")] = None,
     token_file: TokenFile = None,
@@ -121,6 +126,11 @@ def ask(
         result = asyncio.run(asking())
     except TimeoutError:
         raise Unfinished(f"No answer within {timeout:g} s, so the task was told to stop. Raise --timeout.") from None
+    except KeyboardInterrupt:
+        raise Unfinished("Interrupted, so the task was told to stop.") from None
+    except Refused as error:
+        hint = " Give --token-file, or set NIGHTFORGE_TOKEN." * (error.code == "unauthenticated" and bool(url))
+        raise Refused(error.code, f"{error}{hint}") from None
     if as_json or not result.fault:
         answer(as_json, result, result.text)
     tell(
@@ -170,6 +180,7 @@ def list_(
     """List the latest tasks, and what waits for approval."""
     with _tasks() as book:
         latest, waiting = book.page(last)[0][::-1], book.waiting()
+        latest = [task.model_copy(update={"error": book.problem(task.id) or task.error}) for task in latest]
     lines = [
         *(
             one_line(f"{t.id} | {t.agent_id} | {t.state} | {dollars(t.cost_usd)} | {t.error or t.text}", 160)

@@ -27,7 +27,7 @@ def score_chart(timeline: Timeline) -> Figure:
     ]
     line = sorted([*starts, *((step.iteration, step.score) for step in steps)])
     banded = [(step.iteration, *step.interval) for step in steps if step.interval]
-    audits = [(last[n.id] + 0.3, n.held_out, bool(n.commits)) for n in timeline.nights if n.held_out and n.id in last]
+    audits = [(last[n.id] + 0.3, n.held_out) for n in timeline.nights if n.held_out and n.id in last]
 
     def marks(name: str, chosen: Sequence[Step], **marker: object) -> Figure:
         """A rejected edit stands at the score that it seemed to have."""
@@ -36,10 +36,8 @@ def score_chart(timeline: Timeline) -> Figure:
         return _trace(name, [s.iteration for s in chosen], ys, mode="markers", marker=marker, hovertemplate=hover)
 
     band = {"mode": "lines", "line": {"width": 0, "shape": "hv"}, "hoverinfo": "skip"}
-    spread = {
-        "array": [min(100, a.before + a.interval[1]) - a.after for _, a, _ in audits],
-        "arrayminus": [a.after - max(0, a.before + a.interval[0]) for _, a, _ in audits],
-    }
+    ends = [[abs(end - audit.after) for end in audit.after_interval or [audit.after] * 2] for _, audit in audits]
+    spread = {"arrayminus": [below for below, _ in ends], "array": [above for _, above in ends]}
     traces = [
         _trace("", [b[0] for b in banded], [b[1] for b in banded], showlegend=False, **band),
         _trace(
@@ -59,8 +57,8 @@ def score_chart(timeline: Timeline) -> Figure:
         marks("Exploring", [s for s in steps if s.explored], color="--violet", symbol="circle-open", size=15),
         _trace(
             "Held-out audit",
-            [x for x, _, _ in audits],
-            [audit.after for _, audit, _ in audits],
+            [x for x, _ in audits],
+            [audit.after for _, audit in audits],
             mode="markers",
             marker={"color": "--gold", "symbol": "diamond", "size": 11},
             error_y=spread | {"color": "--gold", "thickness": 1.5},
@@ -83,16 +81,18 @@ def cost_chart(bills: Sequence[StepBill]) -> Figure:
 
 def front_chart(points: Sequence[Point]) -> Figure:
     slowest = max((point.seconds_per_run for point in points), default=0) or 1
+    priced = any(point.cost_per_run for point in points)
     trace = _trace(
         "Specs",
-        [1000 * (point.cost_per_run or 0) for point in points],
+        [1000 * (point.cost_per_run or 0) if priced else point.seconds_per_run for point in points],
         [point.score for point in points],
         mode="markers",
         marker={"color": "--accent", "opacity": 0.75, "size": [8 + 18 * p.seconds_per_run / slowest for p in points]},
         customdata=[point.seconds_per_run for point in points],
-        hovertemplate="score %{y:.1f}, $%{x:.2f} per 1,000 runs, %{customdata:.2f} s<extra></extra>",
+        hovertemplate="score %{y:.1f}, " + "$%{x:.2f} per 1,000 runs, " * priced + "%{customdata:.2f} s<extra></extra>",
     )
-    bottom = {"title": {"text": "Cost per 1,000 runs. Larger is slower."}, "tickprefix": "$"}
+    title = "Cost per 1,000 runs. Larger is slower." if priced else "Seconds a run"
+    bottom = {"title": {"text": title}, "tickprefix": "$" * priced}
     return _figure([trace], bottom, {"title": {"text": "Score"}}, showlegend=False)
 
 

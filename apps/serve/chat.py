@@ -14,32 +14,19 @@ from starlette.routing import Route
 
 from nightforge.apps.serve.door import Door, failure, read_as
 from nightforge.errors import Refused
-from nightforge.serving import Answer, Question
+from nightforge.serving import Answer, Question, Turn
 from nightforge.tasks.serving.job import Asker
 
 T = TypeVar("T")
+_MODEL = {"object": "model", "created": 0, "owned_by": "nightforge"}
 _STATUSES = Refused.STATUSES | {"cancelled": 409, "unknown": 409, "expired_result": 410}
-
-
-class _Part(BaseModel):
-    type: Literal["text"]
-    text: str
-
-
-class _Turn(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: list[_Part] | str | None = None
-
-    @property
-    def text(self) -> str:
-        return "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
 
 
 class _Chat(BaseModel):
     """Sampling settings are the spec's, so a caller's are ignored."""
 
     model: str = ""
-    messages: list[_Turn]
+    messages: list[Turn]
     stream: bool | None = None
     stream_options: dict[str, Any] | None = None
     reasoning_effort: str | None = None
@@ -61,6 +48,7 @@ class Chat:
         self.routes = [
             Route("/v1/chat/completions", self._complete, methods=["POST"]),
             Route("/v1/models", self._models),
+            Route("/v1/models/{name}", self._model),
             Route("/v1/tasks/{id}", self._task),
             Route("/v1/tasks/{id}/cancel", self._cancel, methods=["POST"]),
             Route("/v1/tasks/{id}/rating", self._rate, methods=["POST"]),
@@ -130,9 +118,13 @@ class Chat:
         return StreamingResponse(events(), headers=_headers(begun) | unbuffered, media_type="text/event-stream")
 
     async def _models(self, request: Request) -> Response:
-        names = [name for name in self._door.grant(request).agents if name in self._desk.agents]
-        models = [{"id": name, "object": "model", "created": 0, "owned_by": "nightforge"} for name in names]
-        return JSONResponse({"object": "list", "data": models})
+        names = await self._desk.serving(self._door.grant(request).agents)
+        return JSONResponse({"object": "list", "data": [_MODEL | {"id": name} for name in names]})
+
+    async def _model(self, request: Request) -> Response:
+        if (name := request.path_params["name"]) not in await self._desk.serving(self._door.grant(request).agents):
+            raise Refused("not_found", "This grant has no agent of that name here.")
+        return JSONResponse(_MODEL | {"id": name})
 
     async def _task(self, request: Request) -> Response:
         answer = self._desk.get(request.path_params["id"], Asker(self._door.grant(request)))

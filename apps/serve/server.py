@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -15,12 +16,12 @@ from starlette.routing import Route
 from nightforge.apps.serve.a2a import A2A
 from nightforge.apps.serve.chat import Chat
 from nightforge.apps.serve.door import Door, failure, refusal
-from nightforge.apps.web import bearer
+from nightforge.apps.web import Listener, bearer
 from nightforge.errors import NightforgeError, Refused
 from nightforge.tasks.serving.desk import Desk
 
 
-def create_app(desk: Desk, url: str) -> Starlette:
+def create_server(desk: Desk, listener: Listener, url: str) -> uvicorn.Server:
     door = Door(desk)
     logging.getLogger("a2a").setLevel(logging.CRITICAL)  # it logs each caller's mistake with a traceback
 
@@ -36,14 +37,17 @@ def create_app(desk: Desk, url: str) -> Starlette:
 
     routes = [*Chat(door).routes, *A2A(door, url).routes, Route("/invitations/redeem", redeem, methods=["POST"])]
     handlers = dict.fromkeys((NightforgeError, HTTPException, ClientDisconnect), _explain)
-    return Starlette(routes=routes, lifespan=lifespan, exception_handlers=handlers)
+    return listener.server(Starlette(routes=routes, lifespan=lifespan, exception_handlers=handlers), desk.drain)
 
 
 async def _explain(_: Request, error: Exception) -> Response:
     if isinstance(error, Refused):
         return refusal(error)
     if isinstance(error, HTTPException):
-        return JSONResponse(failure("not_found", error.detail), error.status_code)
+        return JSONResponse(
+            failure("not_found", f"{error.detail}. The chat API is under /v1, and A2A at /agents/ID."),
+            error.status_code,
+        )
     if isinstance(error, NightforgeError):
         logging.getLogger("nightforge.serving").warning("%s", error)
     return JSONResponse(failure("failed", "The server could not keep its records."), 500, {"x-should-retry": "false"})

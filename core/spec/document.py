@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from copy import copy
 from datetime import date
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +28,7 @@ from nightforge.validation import explain, load_mapping
 
 M = TypeVar("M", bound=BaseModel)
 _SECRET_KEY = re.compile(r"(key|token|secret|password|credentials?|auth|authorization|headers?|env)$", re.IGNORECASE)
+_GUARDS = ("side_effects", "approval_above_usd", "request_budget_usd")
 CODE_FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
 
 
@@ -45,6 +47,7 @@ class Spec:
         self.locked = {name for name, span in self.spans.items() if layout.LOCKED.search(span.of(text))}
         self.yaml = {name: self._yaml(name) for name in layout.CONFIGS}
         self.config = self.settings(Config)
+        self._refuse_misspelt_guards()
         self.model_config = self._valid(ModelConfig, self.yaml[MODEL_CONFIG], f"[{MODEL_CONFIG}]")
         try:
             self.examples = parse_examples(self.sections.get(EXAMPLES, ""))
@@ -161,6 +164,12 @@ class Spec:
         for key, value in values.items():
             front = layout.set_key(front, key, value, layout.newline(self.text))
         return self._front.swap(self.text, front)
+
+    def _refuse_misspelt_guards(self) -> None:
+        """Other unknown keys are ignored. Ignoring one of these would let through what its owner meant to stop."""
+        for key in self.front_matter | self.yaml[FRAMEWORK_CONFIG]:
+            if key not in _GUARDS and (meant := get_close_matches(key, _GUARDS, 1, 0.85)):
+                raise BadInput(f"{self._where}: {key} is not a setting. Write {meant[0]}.")
 
     def _take_source(self, path: Path, text: str) -> None:
         if self.sections.get(SYSTEM_PROMPT):

@@ -41,6 +41,10 @@ class Branch:
             raise BadInput(f"{shown(folder / 'AGENT.md')} or its source is not committed, and only commits are served.")
         return commit, spec
 
+    def lacks(self, folder: Path) -> bool:
+        commit = self._repo and self._repo.tip(self._ref)
+        return bool(self._repo and commit and self._repo.read(commit, folder / "AGENT.md") is None)
+
     def differs(self, old: str | None, new: str | None, paths: Iterable[Path]) -> bool:
         if not (self._repo and old and new):
             return False

@@ -48,7 +48,7 @@ class Grant(BaseModel):
     def require(self, action: Action, agent_id: str) -> None:
         if agent_id not in self.agents or action not in self.actions:
             covered = f"{', '.join(self.actions)} on {', '.join(self.agents)}"
-            raise Refused("forbidden", f"This grant does not cover that. It covers {covered}.")
+            raise Refused("forbidden", f"This grant covers {covered}, and not {action} on {agent_id[:100]!r}.")
 
 
 class Invitation(BaseModel):

@@ -21,7 +21,7 @@ MIGRATIONS = (
         held_usd REAL NOT NULL DEFAULT 0, cost_usd REAL DEFAULT 0, ended_at REAL, text TEXT NOT NULL DEFAULT '',
         truncated INTEGER NOT NULL DEFAULT 0, input_tokens INTEGER NOT NULL DEFAULT 0,
         output_tokens INTEGER NOT NULL DEFAULT 0, decisions TEXT, code TEXT, error TEXT, seal TEXT,
-        rating INTEGER, comment TEXT, receipt BLOB, filed INTEGER NOT NULL DEFAULT 0
+        problem TEXT, rating INTEGER, comment TEXT, receipt BLOB, filed INTEGER NOT NULL DEFAULT 0
     );
     CREATE UNIQUE INDEX tasks_by_key ON tasks (grant_id, key) WHERE key IS NOT NULL;
     CREATE INDEX tasks_by_grant ON tasks (grant_id, started_at);

@@ -68,11 +68,18 @@ class Tasks:
         return round(float(self.store.run(query, grant_id)[0]["held"]), 10)
 
     def left(self, grant_id: str) -> float:
-        rows = self.store.run("SELECT budget_usd - spent_usd AS left FROM grants WHERE id = ?", grant_id)
+        rows = self.store.run("SELECT round(budget_usd - spent_usd, 10) AS left FROM grants WHERE id = ?", grant_id)
         return float(rows[0]["left"] if rows else "inf")
 
+    def dearest(self, agent_id: str) -> float | None:
+        """Of its completed tasks among the project's latest."""
+        query = """SELECT max(cost_usd) AS cost FROM tasks
+                   WHERE rowid > (SELECT max(rowid) FROM tasks) - 1000 AND agent_id = ? AND state = 'completed'"""
+        cost: float | None = self.store.run(query, agent_id)[0]["cost"]
+        return cost
+
     def book(self, id_: str, grant_id: str, spent: float, held: float) -> None:
-        self.store.run("UPDATE grants SET spent_usd = spent_usd + ? WHERE id = ?", spent, grant_id)
+        self.store.run("UPDATE grants SET spent_usd = round(spent_usd + ?, 10) WHERE id = ?", spent, grant_id)
         self.store.run(
             "UPDATE tasks SET cost_usd = cost_usd + ?, held_usd = held_usd + ? WHERE id = ?", spent, held, id_
         )
@@ -115,6 +122,11 @@ class Tasks:
         query = f"SELECT * FROM tasks WHERE {where} ORDER BY started_at DESC LIMIT ? OFFSET ?"
         return list(map(_answer, self.store.run(query, *given, limit, offset))), counted["n"]
 
+    def problem(self, id_: str) -> str | None:
+        """What went wrong, as only the owner may know it."""
+        problem: str | None = self.row(id_)["problem"]
+        return problem
+
     def conversation(self, question: Question, grant_id: str) -> list[Message]:
         """The latest turns of its context, as many as one request could hold."""
         query = f"""SELECT prompt, text FROM tasks WHERE grant_id = ? AND context_id = ? AND agent_id = ?
@@ -150,7 +162,8 @@ class Tasks:
     def expire(self) -> None:
         """An expired task keeps its key for a while longer, so that a late retry still does not run."""
         erased = self.store.run(
-            """UPDATE tasks SET state = 'expired', prompt = NULL, text = '', decisions = NULL, comment = NULL
+            """UPDATE tasks SET state = 'expired', prompt = NULL, text = '', decisions = NULL, comment = NULL,
+               problem = NULL
                WHERE filed AND state != 'expired' AND ended_at + keep < ? RETURNING 1""",
             time.time(),
         )
@@ -181,9 +194,13 @@ class Tasks:
         return list(map(Waiting.model_validate, self.store.run(query)))
 
     def decide(self, id_: str, allowed: bool) -> Waiting:
-        found = next((waiting for waiting in self.waiting() if waiting.id == id_), None)
+        """By the approval's id or, when only one thing waits in a task, by the task's."""
+        fitting = [waiting for waiting in self.waiting() if id_ in (waiting.id, waiting.task_id)]
+        if len(fitting) > 1:
+            raise BadInput(f"That task waits for several approvals: {', '.join(waiting.id for waiting in fitting)}")
+        found = fitting[0] if fitting else None
         query = "UPDATE approvals SET allowed = ? WHERE id = ? AND allowed IS NULL RETURNING 1"
-        if not found or not self.store.run(query, allowed, id_):
+        if not found or not self.store.run(query, allowed, found.id):
             raise BadInput(f"Nothing waits under the id {id_}. See: nightforge tasks list")
         return found
 

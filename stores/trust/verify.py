@@ -14,6 +14,7 @@ from nightforge.errors import BadInput, Unfinished
 from nightforge.files import shown
 from nightforge.stores.checkpoint import Checkpoint
 from nightforge.stores.history import History
+from nightforge.stores.project import Project
 from nightforge.stores.repo import Repo
 from nightforge.stores.trust.keys import as_text, is_signed, public_key_path, read_public_key
 from nightforge.stores.trust.receipts import FORMAT, TRAILER, Chain, Head, Receipt, fingerprint, step_facts
@@ -43,6 +44,18 @@ def verify(history: History, agent_id: str, key_file: Path | None = None) -> Ver
     except (BadInput, Unfinished, OSError) as error:
         status, receipts, detail = "cannot tell", 0, str(error)
     return Verification(agent_id=agent_id, status=status, detail=detail, receipts=receipts)
+
+
+def agents_with_receipts(project: Project) -> list[str]:
+    """By the files or by git, so that neither a removed agent nor a removed folder is passed over."""
+    found = {path.parent.name for path in project.root.glob(".nightforge/receipts/*/*.jsonl")}
+    if (project.root / ".git").exists():
+        repo, trailer = Repo(project), "--format=%(trailers:key=Nightforge-Agent,valueonly)"
+        refs = repo.run("for-each-ref", "--format=%(refname)", "refs/nightforge/receipts/").split()
+        found |= {ref.split("/")[3] for ref in refs} | {
+            *repo.run("log", "--all", f"--grep=^{TRAILER}: ", trailer).split()
+        }
+    return sorted(found)
 
 
 def _check(history: History, agent_id: str, key_file: Path | None) -> tuple[int, str]:

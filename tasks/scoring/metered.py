@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import asdict, replace
 
@@ -26,7 +27,8 @@ class Metered:
         self._flat = setup.spec.config.cost_per_run if role == "agent" else None
         name = adapter.host.framework
         provider = setup.target().service if adapter.calls_the_model else f"{name} {setup.folder}"
-        self._estimate = Estimate(Service(f"the {name} {role}", provider), role, self._flat or None)
+        most = setup.spec.config.request_budget_usd if setup.served else math.inf
+        self._estimate = Estimate(Service(f"the {name} {role}", provider), role, self._flat or setup.dearest_run, most)
 
     async def run(self, caller: Caller, task: Task) -> tuple[Output, float]:
         if self._uncapped:
@@ -43,7 +45,8 @@ class Metered:
             except Exception as error:
                 raise CallFailed(one_line(scrub(f"the agent raised {error!r}")), maybe_billed=True) from None
             output = replace(output, cost_usd=self._cost(task.spec, output))
-            if output.cost_usd is None and self._setup.needs_costs:
+            estimated = self._setup.served and self._estimate.reservation is not None
+            if output.cost_usd is None and self._setup.needs_costs and not estimated:
                 self._uncapped = True
                 caller.halt(self._unknown_cost())
             return (output, time.monotonic() - start), Charge(
@@ -71,7 +74,8 @@ class Metered:
         return tariff(output.usage) if tariff and output.usage else self._flat
 
     def _unknown_cost(self) -> BadInput:
+        otherwise = "and commit that" if self._setup.served else "or cap a night with --max-calls"
         return BadInput(
-            f"{shown(self._setup.spec.path)}: {self._adapter.host.framework} reports no cost, so --budget cannot hold. "
-            "Have it report cost_usd or tokens, or set cost_per_run (0 if it is free), or cap a night with --max-calls."
+            f"{shown(self._setup.spec.path)}: {self._adapter.host.framework} reports no cost, so no budget can hold. "
+            f"Have it report cost_usd or tokens, or set cost_per_run (0 if it is free), {otherwise}."
         )

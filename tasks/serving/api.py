@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import inspect
 import threading
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from nightforge.errors import BadInput
-from nightforge.serving import Answer, Question
+from pydantic import TypeAdapter, ValidationError
+
+from nightforge.errors import BadInput, Refused
+from nightforge.serving import Answer, Question, Turn
 from nightforge.stores.project import find_agent
 from nightforge.tasks.serving.desk import Desk
 from nightforge.tasks.serving.job import Asker
+from nightforge.validation import explain
 
 T = TypeVar("T")
-Prompt = str | Sequence[Mapping[str, str]]
+Prompt = str | Sequence[Mapping[str, Any]]
+Approve = Callable[[str], bool | Awaitable[bool]]
+_TURNS = TypeAdapter(list[Turn])
 CONCURRENCY = 1000
 
 
-def load(
-    agent: str | Path | None = None, *, record: bool = False, approve: Callable[[str], bool] | None = None
-) -> Agent:
+def load(agent: str | Path | None = None, *, record: bool = False, approve: Approve | None = None) -> Agent:
     """An agent's committed spec, ready to answer. It follows new commits.
 
     With `record`, requests and ratings become episodes. `approve` is asked in place of `nightforge tasks allow`.
@@ -35,9 +40,9 @@ def load(
 class Agent:
     """Any number of threads and event loops may share one. It works on a thread of its own."""
 
-    def __init__(self, desk: Desk, approve: Callable[[str], bool] | None) -> None:
+    def __init__(self, desk: Desk, approve: Approve | None) -> None:
         (self.agent_id,), self._desk = desk.agents, desk
-        self._approver = (lambda what: asyncio.to_thread(approve, what)) if approve else None
+        self._approver = partial(_approved, approve) if approve else None
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -89,8 +94,11 @@ class Agent:
     def _question(self, prompt: Prompt, options: Mapping[str, Any]) -> Question:
         if unknown := options.keys() - {"effort", "budget_usd", "max_tokens", "key", "context_id"}:
             raise TypeError(f"unexpected option {min(unknown)!r}")
-        turns = [("user", prompt)] if isinstance(prompt, str) else [(turn["role"], turn["content"]) for turn in prompt]
-        return Question.of(self.agent_id, turns, **options)
+        try:
+            turns = _TURNS.validate_python([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt)
+        except ValidationError as error:
+            raise Refused("invalid", f"Give a text, or messages with `role` and `content`: {explain(error)}") from None
+        return Question.of(self.agent_id, [(turn.role, turn.text) for turn in turns], **options)
 
     async def _answer(self, question: Question, hear: Callable[[str], None] | None = None) -> Answer:
         answer = await self._desk.answer(question, Asker(streams=bool(hear), approver=self._approver), hear)
@@ -103,3 +111,9 @@ class Agent:
             work.close()
             raise BadInput("The agent is closed. Load it again.")
         return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+
+async def _approved(approve: Approve, what: str) -> bool:
+    """Only True approves: a text such as "no" is true to Python too."""
+    said = await asyncio.to_thread(approve, what)
+    return (await said if inspect.isawaitable(said) else said) is True

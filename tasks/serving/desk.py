@@ -6,7 +6,7 @@ import asyncio
 import logging
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from nightforge.stores.views.site import Reader
 from nightforge.tasks.serving.filing import Filer
 from nightforge.tasks.serving.job import POLL_SECONDS, Asker, Job
 from nightforge.tasks.serving.release import Post
+from nightforge.text import count
 
 log = logging.getLogger("nightforge.serving")
 FILE_SECONDS, REFRESH_SECONDS, GRACE_SECONDS = 2.0, 5.0, 5.0
@@ -53,13 +54,13 @@ class Desk:
         if any(Project.around(folder) != self.project for folder in others):
             raise BadInput("These agents are in different repositories. Serve each project by itself.")
         self._branch, self._capped = Branch(self.project), capped
-        self._posts = {folder: Post(self._branch, folder, capped) for folder in (first, *others)}
+        self.tasks = Tasks(self.project, open_store(self.project))
+        self._posts = {folder: Post(self._branch, folder, capped, self.tasks) for folder in (first, *others)}
         self.agents = {post.agent_id: post for post in self._posts.values()}
         """Those that can be asked from outside. Their callees need not be among them."""
         if len(self.agents) < len(self._posts):
             raise BadInput("Two of the agents have the same agent_id. Change one of them.")
         self.key, self._reader = signing_key(self.project), Reader(self.project)
-        self.tasks = Tasks(self.project, open_store(self.project))
         self._filer = Filer(self.project, self.tasks)
         self._concurrency, self._stamp = concurrency, {"process": uuid.uuid4().hex, "keep": 3600 * keep_hours}
         self._alive = self.project.lock(f"desk-{self._stamp['process']}")
@@ -75,11 +76,7 @@ class Desk:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if work := [running.work for running in self._running.values()]:
-            for late in (await asyncio.wait(work, timeout=GRACE_SECONDS))[1]:
-                late.cancel()
-            await asyncio.wait(work)
-        self._closing.set()
+        await self.drain()
         await asyncio.wait(self._chores)
         for post in self._posts.values():
             await post.close()
@@ -91,6 +88,18 @@ class Desk:
             log.warning("The next start will file the last tasks: %s", error)
         self.tasks.store.close()
 
+    async def drain(self) -> None:
+        """Take no more tasks, and cancel those that do not end soon."""
+        self._closing.set()
+        if work := [running.work for running in self._running.values()]:
+            await asyncio.wait(work, timeout=GRACE_SECONDS)
+        if late := list(self._running.values()):
+            log.warning("Stopping cancels %s.", count(len(late), "running task"))
+            for running in late:
+                running.job.cut_short()
+                running.work.cancel()
+            await asyncio.wait([running.work for running in late])
+
     async def listing(self, agent_id: str) -> Listing:
         commit, release = await self.post(agent_id).current()
         return await asyncio.to_thread(listing, self._reader, release.spec, commit)
@@ -99,7 +108,15 @@ class Desk:
         """The name itself or, for `capability:NAME`, the best of these agents."""
         if not name.startswith(BY_CAPABILITY):
             return name
-        return best_for(name.removeprefix(BY_CAPABILITY), {n: await self.listing(n) for n in among if n in self.agents})
+        return best_for(name.removeprefix(BY_CAPABILITY), {n: await self.listing(n) for n in await self.serving(among)})
+
+    async def serving(self, among: Iterable[str]) -> list[str]:
+        found = []
+        for name in among:
+            with suppress(Refused):
+                await self.post(name).current()
+                found.append(name)
+        return found
 
     async def submit(self, question: Question, asker: Asker) -> str:
         """Start a task, or find the one that this request started before. Returns its id."""
@@ -111,7 +128,7 @@ class Desk:
         """For a task that asks another of the project's agents. The edge is its permission."""
         async with self._opening:
             if folder not in self._posts:
-                self._posts[folder] = await asyncio.to_thread(Post, self._branch, folder, self._capped)
+                self._posts[folder] = await asyncio.to_thread(Post, self._branch, folder, self._capped, self.tasks)
         return await self._attend(await self._start(self._posts[folder], question, asker, parent), None)
 
     async def answer(self, question: Question, asker: Asker, hear: Callable[[str], None] | None = None) -> Answer:
@@ -183,7 +200,7 @@ class Desk:
 
     def post(self, agent_id: str) -> Post:
         if agent_id not in self.agents:
-            raise Refused("not_found", "No agent of that name is served here.")
+            raise Refused("not_found", "No agent of that name is served here. A new one needs a restart.")
         return self.agents[agent_id]
 
     async def _start(self, post: Post, question: Question, asker: Asker, parent: Job | None) -> str:
@@ -191,6 +208,8 @@ class Desk:
         with self.tasks.store.transaction():
             if earlier := self.tasks.repeated(question, asker.grant_id, asker.is_retry):
                 return earlier
+            if not parent and self._closing.is_set():
+                raise Refused("busy", "The server is stopping. Try again.", GRACE_SECONDS)
             if not parent and len(self._running) - len(self._callees) >= self._concurrency:
                 raise Refused("busy", f"{self._concurrency} tasks are running, which is the limit. Try again.", 1)
             if not parent and asker.grant and self.tasks.is_spent(asker.grant.id):

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from nightforge.adapters.caller import Caller
 from nightforge.cases import Case
 from nightforge.environment import scrub, without_keys
-from nightforge.errors import NightforgeError, Refused
+from nightforge.errors import NightforgeError, Refused, Stop
 from nightforge.memory.episode import MOST_DECISIONS
 from nightforge.models import Stream, ToolCall
 from nightforge.results import Run
@@ -101,12 +101,18 @@ class Job:
             self.text.write(text[len(self.text.text) :])
         except Refused as error:
             outcome = {"state": "failed", "code": error.code, "error": str(error)}
+        except Stop:
+            outcome = {"state": "failed", "code": "over_budget", "error": "The request's budget is spent."}
         except Exception as error:
             problem = scrub(str(error) if isinstance(error, NightforgeError) else repr(error))
             log.warning("%s failed on task %s: %s", self._spec.agent_id, self.id, problem)
             told = "The agent could not answer. Its owner's log says why." if self._asker.grant else problem
-            outcome = {"state": "failed", "code": "failed", "error": told}
+            outcome = {"state": "failed", "code": "failed", "error": told, "problem": problem}
         self._outcome = outcome
+
+    def cut_short(self) -> None:
+        if self._outcome["state"] == "cancelled":
+            self._outcome["error"] = "The task was cancelled, since its server stopped."
 
     def leave(self) -> None:
         """Store the end. It comes apart from `run`, since a task can be cancelled before it has begun."""
@@ -115,6 +121,8 @@ class Job:
         usage = self._purse.usage
         values = self._outcome | {"cost_usd": self._purse.cost_usd, "asked": json.dumps(self._asked)}
         values |= {"ended_at": time.time(), "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+        if values.get("code") == "over_budget" and not self._purse.has_called:
+            values["key"] = None  # nothing ran, so the same key may ask again with more
         self._desk.tasks.update(self.id, **values, seal=seal(self._desk.key, receipt_facts(self.row | values)))
 
     async def objection(self, call: ToolCall) -> str | None:

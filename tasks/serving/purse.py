@@ -30,7 +30,7 @@ class Purse(Meter):
         self._tasks, self._task_id, self._grant_id = tasks, task_id, grant_id
         self._purses: list[Purse] = [self, *(parent._purses if parent else [])]
         self._threshold, self._approved, self._asking = threshold, approved, asyncio.Lock()
-        self.usage = Usage()
+        self.usage, self.has_called = Usage(), False
 
     def to_spend(self) -> float:
         """What is left of the request's budgets and the grant, and below any threshold that is still closed."""
@@ -59,6 +59,7 @@ class Purse(Meter):
             self._tasks.book(self._task_id, self._grant_id, (cost or 0.0) - worst, -worst)
 
     def add(self, table: str, *rows: dict[str, Any]) -> None:
+        self.has_called = True
         for row in rows:
             self.usage += Usage(row.get("input_tokens", 0), row.get("output_tokens", 0))
             self._tasks.note_call(self._task_id, row)
@@ -80,11 +81,11 @@ class Purse(Meter):
         """False when it has to wait for the grant's other calls to settle."""
         with self._tasks.store.transaction():
             left = self._tasks.left(self._grant_id)
-            if fits := left > 0 and worst <= left:
+            if fits := left > 0 and round(worst, 10) <= left:
                 self._tasks.book(self._task_id, self._grant_id, worst, worst)
             else:
                 held = self._tasks.held(self._grant_id)
-                if not held or worst > left + held:
+                if not held or worst > left + held + 1e-10:
                     raise self._refusal(worst, left + held, "The grant")
         return fits
 

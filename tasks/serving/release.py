@@ -7,12 +7,13 @@ import logging
 from pathlib import Path
 
 from nightforge.adapters.caller import Lines
-from nightforge.errors import BadInput, NightforgeError
+from nightforge.errors import BadInput, NightforgeError, Refused
 from nightforge.files import shown
 from nightforge.settings import CallSettings
 from nightforge.spec.document import Spec
 from nightforge.stores.memory.episodes import Episodes
 from nightforge.stores.serving.branch import Branch
+from nightforge.stores.serving.tasks import Tasks
 from nightforge.tasks.callees import Callees
 from nightforge.tasks.scoring.runner import Runner
 from nightforge.tasks.setup import Setup
@@ -25,14 +26,15 @@ CALLS = CallSettings(concurrency=1000, patience=5.0)
 class Release:
     """One spec, ready to answer. Making one blocks, so that no request has to."""
 
-    def __init__(self, spec: Spec, capped: bool) -> None:
+    def __init__(self, spec: Spec, capped: bool, tasks: Tasks) -> None:
         self.spec, self.setup = spec, Setup(spec.path.parent, CALLS, spec)
+        self.setup.dearest_run = tasks.dearest(spec.agent_id) if self.setup.adapter else None
         self.runner, self.lines, self.users = Runner(self.setup), Lines(self.setup.environment, CALLS), 0
         models = self.setup.models_for(())
         if models and not spec.pinned_model:
             models.update(map(self.setup.target, spec.models_by_task.values()))
         if capped:
-            self.setup.require_prices(models, "since each grant has a spend cap")
+            self.setup.require_prices(models, "and commit that")
         for target in models:
             target.check(self.setup.environment)
             self.lines.model(target, "agent")
@@ -55,11 +57,12 @@ class Release:
 class Post:
     """Where one agent works. A commit that cannot be served leaves the one before it in place."""
 
-    def __init__(self, branch: Branch, folder: Path, capped: bool) -> None:
-        self._branch, self.folder, self._capped = branch, folder, capped
+    def __init__(self, branch: Branch, folder: Path, capped: bool, tasks: Tasks) -> None:
+        self._branch, self.folder, self._capped, self._tasks = branch, folder, capped, tasks
+        self.is_removed = False
         self._stamp = branch.stamp()
         self.commit, spec = branch.read(folder)
-        self.release, self.agent_id = Release(spec, capped), spec.agent_id
+        self.release, self.agent_id = Release(spec, capped, tasks), spec.agent_id
         self._retired: list[Release] = []
         self._turn = asyncio.Lock()
 
@@ -70,6 +73,8 @@ class Post:
                     commit, release = await asyncio.to_thread(self._latest)
                     self._retired += [self.release] * (release is not self.release)
                     self.commit, self.release, self._stamp = commit, release, stamp
+        if self.is_removed:
+            raise Refused("not_found", f"{self.agent_id} is no longer served.")
         return self.commit, self.release
 
     async def tidy(self) -> None:
@@ -83,6 +88,10 @@ class Post:
 
     def _latest(self) -> tuple[str | None, Release]:
         verse = self.release.setup.callees.verse
+        self.is_removed = self._branch.lacks(self.folder)
+        if self.is_removed:
+            log.warning("%s was removed from the branch, and is no longer served.", self.agent_id)
+            return self.commit, self.release
         try:
             commit, spec = self._branch.read(self.folder)
             if spec.agent_id != self.agent_id:
@@ -91,7 +100,7 @@ class Post:
                 self.commit, commit, [self.folder, *spec.files, *([verse.path] if verse else [])]
             ):
                 return commit, self.release
-            return commit, Release(spec, self._capped)
+            return commit, Release(spec, self._capped, self._tasks)
         except NightforgeError as error:
             log.warning("%s stays at commit %.7s: %s", self.agent_id, self.commit, error)
             return self.commit, self.release

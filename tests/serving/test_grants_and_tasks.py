@@ -178,14 +178,46 @@ def test_a_side_effect_waits_for_a_person_and_never_runs_under_evaluation(projec
 
 def test_spend_above_the_threshold_waits_and_a_misspelt_side_effect_is_refused(project):
     project.write(front="approval_above_usd: 0.01\n")
-    answers = [False, True]
-    with nightforge.load(approve=lambda _: answers.pop(0)) as agent:
+    answers = ["no", True]
+
+    async def approve(_):
+        return answers.pop(0)
+
+    with nightforge.load(approve=approve) as agent:
         assert agent.ask("Hi", max_tokens=100).text and len(answers) == 2
         with pytest.raises(nightforge.errors.Refused, match="not approved"):
             agent.ask("Hi")
         assert project.models.calls == 1 and agent.ask("Hi").text
     project.write(front="side_effects: [refnud]\n")
     assert "side_effects names refnud" in project.cli("eval").err
+    project.write(front="side-effect: [refund]\n")
+    assert "Write side_effects" in project.cli("eval").err
+
+
+def test_an_estimated_cap_holds_from_process_to_process_and_one_odd_run_stops_nobody(project, serve):
+    code = (
+        'def answer(prompt, system):\n    return {"output": "ok", "cost_usd": {"Hi": 0.3, "Dear": 1.5}.get(prompt)}\n'
+    )
+    (project.root / "agents/bot/agent.py").write_text(code)
+    project.write(spec="---\nagent_id: bot\nframework: python\npython_function: agent.py:answer\n---\n")
+    ask = ("ask", "--text", "Hi", "--key")
+    asked = [
+        project.cli(*ask, key, "--budget", most).code for key, most in [("a", 0), ("a", 0.5), ("b", 0.2), ("b", 1)]
+    ]
+    assert asked == [2, 0, 2, 0]
+    served = serve()
+    costs = [served.chat(text).usage.cost_usd for text in ("No cost", "Hi", "Dear", "Hi")]
+    assert costs == [0.6, 0.3, 1.5, 0.3] and spent(project) == 2.7
+
+
+def test_a_server_that_stops_tells_its_callers(project, serve, monkeypatch):
+    monkeypatch.setattr("nightforge.tasks.serving.desk.GRACE_SECONDS", 0.1)
+    served, project.models.latency = serve(), 20
+    with ThreadPoolExecutor() as pool:
+        refused = pool.submit(refusal, served.chat)
+        eventually(lambda: project.models.calls)
+        served.stop()
+        assert refused.result() == (409, "cancelled")
 
 
 def test_what_cannot_be_capped_or_is_not_committed_is_not_served(project):

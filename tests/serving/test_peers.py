@@ -1,5 +1,6 @@
 """Delegation, discovery and trust."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -139,6 +140,24 @@ def test_an_invitation_works_once_and_ask_fails_in_each_way_that_it_should(proje
     assert project.cli("peer", "remove", "their-bot").code == join(project, impostor).code == ask()[0] == 0
     assert project.cli("peer", "revoke", "their-bot").code == 0
     assert ask()[0] == join(project, impostor).code == 1
+
+
+def test_a_cancel_reaches_the_peer_and_costs_what_it_spent(project, serve, other):
+    join(project, serve(at=other))
+    asks(project, "front", "their-bot")
+    verse(project, "front --> their-bot")
+    project.models.held = True
+
+    async def give_up():
+        asking = asyncio.ensure_future(agent.ask_async("Hi"))
+        await asyncio.to_thread(eventually, lambda: project.models.calls == 2)
+        asking.cancel()
+
+    with nightforge.load("front") as agent:
+        asyncio.run(give_up())
+    project.models.held = False
+    (ours,) = receipts(project, "front")
+    assert ours["state"] == "cancelled" and 0.06 < ours["cost_usd"] < 0.07
 
 
 def test_a_remote_agent_is_evaluated_and_its_owner_keeps_none_of_the_cases(project, serve, other):

@@ -48,6 +48,13 @@ def test_a_chat_is_answered_by_the_committed_spec_and_follows_the_branch(project
     say(project, "beta")
     project.commit()
     assert served.chat().choices[0].message.content == "Reply:"
+    project.git("switch", "-q", "main")
+    project.git("rm", "-rq", "agents")
+    project.commit()
+    with pytest.raises(openai.NotFoundError):
+        served.chat()
+    served.stop()
+    assert project.cli("verify").code == project.cli("verify", "--agent", "bot").code == 0
 
 
 @PROVIDERS
@@ -170,6 +177,8 @@ def test_load_gives_the_same_agent_in_process(project):
         assert (answer.text, answer.commit) == ("Reply: alpha", project.git("rev-parse", "HEAD"))
         assert asyncio.run(agent.ask_async("Where is my invoice?", key="k")).id == answer.id
         assert "".join(agent.stream([{"role": "user", "content": cases()[0]["prompt"]}])) == "Reply: alpha"
+        with pytest.raises(Refused, match="role"):
+            agent.ask(["a"])
         agent.rate(answer.id, 1, "It names no page.")
         with pytest.raises(Refused, match="budget"):
             agent.ask("Hi", budget_usd=0.001)
