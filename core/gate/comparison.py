@@ -18,6 +18,7 @@ class Weighing:
 
     odds: float  # the Bayes factor of "it helps" against "it changes nothing"
     gain: float  # expected points
+    spread: float  # the gain's standard deviation
     risk: float  # the chance that the edit loses points on the whole
     factors: Floats  # by helpful scenario: the log of its own Bayes factor
     kinds: dict[str, float]  # the chance that it is each kind of helpful edit
@@ -93,6 +94,7 @@ class Comparison:
         return Weighing(
             odds=float(np.exp(min(np.logaddexp.reduce(np.log(bets.shares) + factors[:helpful]), 50))),
             gain=float(posterior @ means),
+            spread=float(np.sqrt(posterior @ (sds**2 + (means - posterior @ means) ** 2))),
             risk=float(posterior @ [NormalDist().cdf(z) for z in -means / sds]),
             factors=factors[:helpful],
             kinds=kinds,

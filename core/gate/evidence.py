@@ -47,4 +47,5 @@ class Evidence:
     odds: float  # the evidence reached
     needed: float  # the evidence that acceptance takes
     promising: bool = False  # looked better and did no damage, but this suite can never prove it
+    spread: float = 0.0  # of an accepted edit's gain, as a standard deviation
     mended: list[str] = field(default_factory=list)  # the checks that seem to have gained

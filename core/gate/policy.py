@@ -16,6 +16,7 @@ TOP_STAKE = 0.125  # however rich the night, an edit needs odds of 1 / TOP_STAKE
 LOSS_RISK = 0.2  # the highest chance of a net loss with which a proven edit may pass; above half of it, look further
 MARGIN = 5.0  # points of loss that a night's cheaper edits, all together, need not rule out
 MOST_RUNS = 200  # to prove a gain
+MOST_VOUCHED_RUNS = 60  # a large gain elsewhere shows quickly here, or has not carried over
 WORTH_GOING_ON = 0.8  # a trial ends when it is expected to win less than this multiple of its cost
 
 
@@ -51,12 +52,13 @@ class Effort:
     least_round: int  # where runs are plenty, a few wasted ones cost less than the waits that they save
 
     @classmethod
-    def affordable(cls, runs_left: int, score: float) -> Effort:
+    def affordable(cls, runs_left: int, score: float, vouched: bool = False) -> Effort:
+        """An edit that is `vouched` for has passed one look for damage already, so it gets half of another."""
         headroom = _between(0.1, (100 - score) / 50, 1)
         return cls(
             price=0.23 * headroom * (400 / _between(300, runs_left, 3000)) ** 0.5,
             most_pairs=int(_between(24, runs_left / 12, 250)),
-            look=int(_between(6, runs_left / 60, 30)),
+            look=int(_between(6, min(runs_left / 60, 30) / (1 + vouched), 30)),
             least_round=int(_between(3, runs_left / 400, 16)),
         )
 

@@ -15,7 +15,15 @@ from nightforge.gate.holding import Holding
 from nightforge.gate.layout import LONERS, Floats
 from nightforge.gate.night import OUTAGE, SHORTLIST, Night
 from nightforge.gate.planner import Planner
-from nightforge.gate.policy import LOSS_RISK, MOST_RUNS, WORTH_GOING_ON, Effort, round_size, sign_odds
+from nightforge.gate.policy import (
+    LOSS_RISK,
+    MOST_RUNS,
+    MOST_VOUCHED_RUNS,
+    WORTH_GOING_ON,
+    Effort,
+    round_size,
+    sign_odds,
+)
 from nightforge.gate.record import Record
 from nightforge.gate.scenarios import scenarios
 
@@ -35,7 +43,7 @@ class Trial:
         self, night: Night, failing: Mapping[int, float], targets: Sequence[str], cheaper: bool, vouched: bool
     ) -> None:
         layout = night.layout
-        self.night, self.cheaper = night, cheaper
+        self.night, self.cheaper, self._vouched = night, cheaper, vouched
         self.candidate = Record()
         self.runs = self.errors = 0
         self.needed = 1 / night.account.stake(vouched)
@@ -57,7 +65,8 @@ class Trial:
         """The runs to make now; none once the trial is decided or nothing more can be afforded."""
         night, self._runs_left = self.night, max(0, runs_left)
         if not self.runs:
-            self._effort = Effort.affordable(runs_left, float(night.layout.points @ night.belief.estimate().rate))
+            score = float(night.layout.points @ night.belief.estimate().rate)
+            self._effort = Effort.affordable(runs_left, score, self._vouched)
             self._whole_pass = night.affords_whole_pass(runs_left)
         step = self._verdict or self._step()
         if isinstance(step, Verdict):
@@ -95,7 +104,8 @@ class Trial:
             promising = not verdict.accepted and bool(exact.min() >= 0) and (gain > 0 or self.cheaper)
         reason = "looks good, but the suite is too small to prove it" if promising else verdict.reason
         found = Evidence(verdict.accepted, reason, gain, self.runs, self._odds(), self.needed, promising)
-        return replace(found, mended=self._mended()) if verdict.accepted else found
+        spread = self.weighing.spread if exact is None else 0.0
+        return replace(found, mended=self._mended(), spread=spread) if verdict.accepted else found
 
     def _mended(self) -> list[str]:
         """The checks of the pools that gained most. Among checks that resemble no other, only the targets."""
@@ -138,7 +148,7 @@ class Trial:
         outlook = self._planner.outlook(self.weighing, self.needed, price)
         if outlook >= WORTH_GOING_ON or not self.candidate.runs:
             runs = self._planner.for_gain(self.weighing, self._size, self._noisy)
-            if runs and self.runs < MOST_RUNS:
+            if runs and self.runs < (MOST_VOUCHED_RUNS if self._vouched else MOST_RUNS):
                 return runs
         if self._odds() > 1:
             return Verdict(False, "too little evidence of a gain")

@@ -10,7 +10,7 @@ from nightforge.proposer.briefing import Failing
 from nightforge.spec.edit import Edit
 
 HINT_GAIN = 5.0
-"""An edit is offered to others when it gained more points than this."""
+"""An edit is offered to others when it may have gained more points than this: a short trial's estimate runs low."""
 ALIKE, NEARLY_AS_ALIKE, ADAPTED = 0.55, 0.12, 0.6
 
 

@@ -93,7 +93,9 @@ class Attempt:
             "".join(unified_diff(name(path), before[path], text) for path, text in self.candidate.files.items())
         )
         step.aims = night.ideas.briefer.wording(evidence.mended or self.edit.targets)
-        worth_sharing = evidence.accepted and evidence.gain > HINT_GAIN and self.edit.section not in CONFIGS
+        worth_sharing = (
+            evidence.accepted and evidence.gain + evidence.spread > HINT_GAIN and self.edit.section not in CONFIGS
+        )
         step.offered = worth_sharing and bool(step.aims) and night.spec.config.share_edits
         if finished:
             step.tested_on = night.ideas.lessons.note_ground(night.spec)

@@ -226,3 +226,16 @@ def test_a_restored_gate_behaves_identically(deterministic):
     assert killed.spec is not start
     assert killed.asked == steady.asked
     assert killed.gate.snapshot() == steady.gate.snapshot()
+
+
+def test_a_hint_that_does_not_carry_over_gets_a_short_trial():
+    cases = suite(60)
+    before, longest = rates(cases, 0.5, 0.9, 0.9), 0
+    for seed in range(10):
+        bench = Bench(cases, before, seed, left=5000).refresh()
+        trial = bench.gate.trial([f"{case}.0" for case in cases], vouched=True)
+        while runs := trial.next_round(bench.left):
+            trial.observe(bench.run(before, runs.current), bench.run(rates(cases, 0.58, 0.9, 0.9), runs.candidate))
+        evidence = bench.gate.conclude(trial)
+        longest = max(longest, 0 if evidence.accepted else evidence.runs)
+    assert 0 < longest < 80
