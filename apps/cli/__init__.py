@@ -16,10 +16,12 @@ from nightforge.apps.cli import (
     history,
     memory,
     night,
+    peers,
     records,
     schedule,
     serve,
     start,
+    tasks,
 )
 from nightforge.apps.cli.console import fail, guarded_stdout
 from nightforge.errors import Interrupted, NightforgeError, Unfinished
@@ -31,7 +33,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (start, evaluate, night, history, schedule, dashboard, records, memory, serve, grants, doctor):
+for group in (
+    start,
+    evaluate,
+    night,
+    history,
+    schedule,
+    dashboard,
+    records,
+    memory,
+    serve,
+    tasks,
+    grants,
+    peers,
+    doctor,
+):
     app.add_typer(group.app)
 
 
