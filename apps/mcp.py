@@ -25,7 +25,7 @@ from nightforge.stores.views.site import Place, Site
 from nightforge.tasks.callees import Callee, directory
 from nightforge.tasks.memory.api import Memory
 from nightforge.tasks.scoring.evaluation import Evaluator
-from nightforge.tasks.serving.asking import ask
+from nightforge.tasks.serving.asking import Asking
 from nightforge.text import dollars, one_line
 
 Json = dict[str, Any]
@@ -39,7 +39,7 @@ class Tools:
 
     def __init__(self, project: Project, only: Collection[str], budget: float) -> None:
         self._project, self._site, self._only, self._launcher = project, Site(project), only, Launcher()
-        self._meter, self._spending = Meter(budget), asyncio.Lock()
+        self._meter, self._spending, self.asking = Meter(budget), asyncio.Lock(), Asking(project, capped=True)
 
     async def list_agents(self) -> Json:
         """The agents and peers, with their capabilities and audited scores."""
@@ -132,8 +132,8 @@ class Tools:
         async with self._spending:
             left = max(0.0, self._meter.money_left)
             try:
-                answer = await ask(
-                    self._project, among, agent or self._place(None).agent_id, text, effort=effort, budget_usd=left
+                answer = await self.asking.ask(
+                    among, agent or self._place(None).agent_id, text, effort=effort, budget_usd=left
                 )
             except asyncio.CancelledError:
                 self._meter.carry(left, 0, True)
@@ -155,9 +155,12 @@ class Tools:
 
 def create_server(
     project: Project, only: Collection[str], allowed: Collection[str], caller_only: bool, budget: float
-) -> MCPServer:
+) -> MCPServer[Any]:
     """A tool that is not allowed is not there."""
-    server, tools = MCPServer("nightforge", version=version("nightforge")), Tools(project, only, budget)
+    tools = Tools(project, only, budget)
+    server = MCPServer(
+        "nightforge", version=version("nightforge"), log_level="WARNING", lifespan=lambda _: tools.asking
+    )
     reading: list[Any] = [tools.history, tools.diff, tools.search_memory, tools.night_status]
     acting: dict[str, list[Any]] = {
         "evaluate": [tools.evaluate],

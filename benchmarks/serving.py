@@ -1,6 +1,6 @@
 """What serving adds to a model call, through each interface, and how it holds up under load.
 
-python benchmarks/serving.py [latency] [load]
+python benchmarks/serving.py [latency] [load] [others]
 """
 
 from __future__ import annotations
@@ -15,7 +15,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from statistics import median, quantiles
 
+import acp
 import httpx2
+import mcp
 import openai
 import psutil
 from a2a import types
@@ -23,6 +25,8 @@ from a2a.client import ClientConfig, ClientFactory
 from bench import NIGHTFORGE, Scratch, Shape, scratch
 
 import nightforge
+from nightforge.adapters.remote.client import Remote
+from nightforge.serving import Question
 
 Call = Callable[[str], Awaitable[object]]
 
@@ -111,8 +115,42 @@ async def load(project: Scratch) -> None:
     print(project.time(*NIGHTFORGE, "verify").out)
 
 
+async def others(project: Scratch) -> None:
+    """As `latency`, for an editor over ACP and MCP, and for a peer as a delegation reaches it."""
+
+    class Editor:
+        async def session_update(self, **_: object) -> None:
+            pass
+
+    async def prompt(text: str) -> None:
+        session = await editor.new_session(cwd=str(project.root), mcp_servers=[])
+        await editor.prompt(session_id=session.session_id, prompt=[acp.schema.TextContentBlock(text=text)])
+
+    async def ask_peer(text: str) -> None:
+        async with Remote(address, token) as remote:
+            await remote.ask(Question.of("a0", [("user", text)]))
+
+    async with interfaces(project) as (calls, server):
+        address = f"http://127.0.0.1:{next(c for c in server.net_connections() if c.status == 'LISTEN').laddr.port}"
+        token, here = (
+            project.time(*NIGHTFORGE, "grant", "add", "peer").out.strip(),
+            {"env": dict(os.environ), "cwd": project.root},
+        )
+        tools = mcp.StdioServerParameters(command=NIGHTFORGE[0], args=[*NIGHTFORGE[1:], "mcp", "--caller-only"], **here)
+        async with (
+            acp.spawn_agent_process(Editor(), *NIGHTFORGE, "serve", "--acp", **here) as (editor, _),
+            mcp.Client(tools) as assistant,
+        ):
+            await editor.initialize(protocol_version=acp.PROTOCOL_VERSION)
+            ways = {"direct": calls["direct"], "ACP": prompt, "a peer": ask_peer}
+            ways["MCP"] = lambda text: assistant.call_tool("ask_agent", {"text": text})
+            report(
+                "10 words", {name: [await timed(call, "word " * 10) for _ in range(50)] for name, call in ways.items()}
+            )
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("latency", "load"):
-        measure, seconds = {"latency": (latency, 0.02), "load": (load, 1.0)}[part]
+    for part in sys.argv[1:] or ("latency", "load", "others"):
+        measure, seconds = {"latency": (latency, 0.02), "load": (load, 1.0), "others": (others, 0.02)}[part]
         with scratch(Shape(), latency=seconds) as project:
             asyncio.run(measure(project))

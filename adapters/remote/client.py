@@ -6,6 +6,7 @@ import asyncio
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import httpx2
@@ -29,6 +30,8 @@ from nightforge.text import one_line
 CARD = "/.well-known/agent-card.json"
 HTTP_SECONDS, FIRST_POLL, LAST_POLL = 30.0, 0.01, 1.0
 CANCEL_SECONDS, MOST_MISSED = 3.0, 5
+_tls = cache(httpx2.create_ssl_context)
+"""Making one takes tens of milliseconds, which every other request would wait."""
 
 
 class Remote:
@@ -44,7 +47,10 @@ class Remote:
         """For the last question, if it got no answer. None is unknown."""
         self._token, self._client, self._opening = token, list[Client](), asyncio.Lock()
         self._http = httpx2.AsyncClient(
-            timeout=timeout, limits=httpx2.Limits(max_connections=None), event_hooks={"response": [self._vet]}
+            verify=_tls(),
+            timeout=timeout,
+            limits=httpx2.Limits(max_connections=None),
+            event_hooks={"response": [self._vet]},
         )
 
     async def __aenter__(self) -> Remote:

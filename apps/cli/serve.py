@@ -102,7 +102,7 @@ def ask(
     from nightforge.stores.project import Project, locate
     from nightforge.tasks.callees import directory
     from nightforge.tasks.peering import reach
-    from nightforge.tasks.serving.asking import ask as ask_by_name
+    from nightforge.tasks.serving.asking import Asking
 
     if (url and agent) or (token_file and not url):
         raise BadInput("Give either --agent, or --url and perhaps --token-file.")
@@ -117,7 +117,8 @@ def ask(
             name = agent or ""
             if not name or (not name.startswith(BY_CAPABILITY) and (Path(name) / "AGENT.md").exists()):
                 name = locate(agent)[2]
-            return await ask_by_name(project, directory(project), name, prompt, **terms)
+            async with Asking(project, capped=budget is not None) as agents:
+                return await agents.ask(directory(project), name, prompt, **terms)
 
     try:
         result = asyncio.run(asking())

@@ -1,9 +1,11 @@
-"""One question to an agent of the project or to a peer, whichever the name stands for."""
+"""Questions to the project's agents and to peers, whichever a name stands for."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any
 
 from nightforge.errors import BadInput
@@ -12,20 +14,29 @@ from nightforge.stores.project import Project
 from nightforge.stores.serving.peers import Peers
 from nightforge.tasks.callees import Callee, route
 from nightforge.tasks.peering import reach
+from nightforge.tasks.serving.desk import Desk
+from nightforge.tasks.serving.job import Asker
 
 
-async def ask(project: Project, among: Mapping[str, Callee], name: str, text: str, **terms: Any) -> Answer:
-    name = await route(project, name, among)
-    question, callee = Question.of(name, [("user", text)], **terms), among.get(name)
-    if callee and callee.folder:
-        from nightforge.tasks.serving.desk import Desk
-        from nightforge.tasks.serving.job import Asker
+class Asking(AsyncExitStack):
+    """One question at a time. An agent stays ready for the next until this is closed."""
 
-        async with await asyncio.to_thread(Desk, [callee.folder], capped=question.budget_usd is not None) as desk:
-            return await desk.answer(question, Asker())
-    peers = Peers(project)
-    peer = peers.trusted(name) if name in peers.listed() else None
-    if not (callee and peer):
-        raise BadInput(f"No agent or peer is named {name}. Known: {', '.join(among) or 'none'}")
-    async with reach(peer.url, peer.token, peer.key) as remote:
-        return await remote.ask(question)
+    def __init__(self, project: Project, capped: bool) -> None:
+        super().__init__()
+        self._project, self._capped, self._desks = project, capped, dict[Path, Desk]()
+
+    async def ask(self, among: Mapping[str, Callee], name: str, text: str, **terms: Any) -> Answer:
+        name = await route(self._project, name, among)
+        question, callee = Question.of(name, [("user", text)], **terms), among.get(name)
+        if callee and (folder := callee.folder):
+            if folder not in self._desks:
+                self._desks[folder] = await self.enter_async_context(
+                    await asyncio.to_thread(Desk, [folder], self._capped)
+                )
+            return await self._desks[folder].answer(question, Asker())
+        peers = Peers(self._project)
+        peer = peers.trusted(name) if name in peers.listed() else None
+        if not (callee and peer):
+            raise BadInput(f"No agent or peer is named {name}. Known: {', '.join(among) or 'none'}")
+        async with reach(peer.url, peer.token, peer.key) as remote:
+            return await remote.ask(question)
