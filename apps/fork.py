@@ -54,5 +54,7 @@ def fork(agent: str | None, folder: Path) -> Made:
         head, new = repo.run("rev-parse", "HEAD").strip(), {folder / "AGENT.md": text}
         repo.land(branch, repo.build([head], new, f"Fork {made.agent_id} from {parent_id}\n", copies), head, new)
         repo.run("update-index", "-z", "--add", "--stdin", stdin="".join(f"{repo.name(copy)}\0" for copy in copies))
+    untracked = repo.run("ls-files", "-oz", "--", str(parent / "references")).split("\0")
+    made.notes += [f"Left out, since git does not track it: {name}" for name in untracked[:-1][:20]]
     made.notes.append(f"Its lineage: {', '.join(lineage)}.")
     return made

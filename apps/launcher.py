@@ -39,6 +39,7 @@ def last_options(place: Place) -> dict[str, object]:
 class Launcher:
     def __init__(self) -> None:
         self._nights: dict[Path, subprocess.Popen[bytes]] = {}
+        self._stopped: set[Path] = set()
         self._turn = threading.Lock()
 
     def start(self, place: Place, request: NightRequest, with_keys: bool = True) -> None:
@@ -54,6 +55,7 @@ class Launcher:
         with self._turn:
             if self._is_ours(place) or place.project.is_working_on(place.agent_id):
                 raise Refused("conflict", f"A night is already running on {place.agent_id}.")
+            self._stopped.discard(place.folder)
             LiveFile(place.project, place.agent_id).write(Live())
             with self._log(place).open("wb") as log:
                 self._nights[place.folder] = subprocess.Popen(
@@ -69,6 +71,7 @@ class Launcher:
     def stop(self, place: Place) -> None:
         """Whoever started it."""
         if self._is_ours(place):
+            self._stopped.add(place.folder)
             self._nights[place.folder].terminate()
         elif place.project.is_working_on(place.agent_id):
             LiveFile(place.project, place.agent_id).ask_to_stop()
@@ -80,6 +83,8 @@ class Launcher:
         alive, live = self._is_ours(place), LiveFile(place.project, place.agent_id).read()
         if alive and not live.running:
             return live.model_copy(update={"running": True, "doing": "closing" if live.doing else "starting"})
+        if not live.doing and place.folder in self._stopped:
+            return Live(doing="stopped")
         if not live.doing and place.folder in self._nights:
             return Live(doing="could not start", lines=self._log(place).read_text(errors="replace").splitlines()[-20:])
         return live

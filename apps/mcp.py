@@ -20,7 +20,7 @@ from nightforge.money.meter import Meter
 from nightforge.settings import EvalSettings
 from nightforge.stores.changes import last_change
 from nightforge.stores.project import Project
-from nightforge.stores.serving.listings import listing
+from nightforge.stores.standing import listing
 from nightforge.stores.views.site import Place, Site
 from nightforge.tasks.callees import Callee, directory
 from nightforge.tasks.memory.api import Memory
@@ -71,7 +71,9 @@ class Tools:
         commits, text = await asyncio.to_thread(last_change, place.folder, place.reader, iteration)
         return {"commits": commits, "diff": text}
 
-    async def search_memory(self, text: str, agent: AgentId = None, k: int = 5, references: bool = False) -> Json:
+    async def search_memory(
+        self, text: str, agent: AgentId = None, k: int | None = None, references: bool = False
+    ) -> Json:
         """Search the agent's episodes or, with `references`, its documents."""
         found = await asyncio.to_thread(
             lambda: Memory(self._place(agent).folder).search(text, k, references=references)

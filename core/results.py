@@ -12,6 +12,8 @@ from nightforge.spec.edit import Edit
 
 Interval = tuple[float, float]
 Outcome = Literal["improved", "unconfirmed", "unchanged", "inconclusive", "undone"]
+STORED_CHARACTERS = 2000
+"""Of a run's prompt, and of each text of a sample, for people to read."""
 
 
 def now() -> datetime:

@@ -33,7 +33,7 @@ def export_table(database: Database, table: Table, form: Format, path: Path, age
 
 def export(database: Database, folder: Path, form: Format, agent_id: str | None) -> list[Path]:
     paths = {table: folder.resolve() / f"{table}.{form}" for table in get_args(Table)}
-    if taken := next((path for path in paths.values() if path.exists()), None):
+    if taken := next((path for path in (folder, *paths.values()) if path.is_file()), None):
         raise BadInput(f"{shown(taken)} exists already. Export to another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     for table, path in paths.items():

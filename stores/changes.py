@@ -35,7 +35,10 @@ def last_change(folder: Path, history: History, iteration: int | None = None) ->
     if not commits:
         return [], ""
     options = ("--no-color", "--no-ext-diff", f"{commits[0]}^", commits[-1])
-    return commits, repo.run("diff", *options, "--", *map(repo.name, spec.files))
+    touched = repo.run("show", "--format=", "--name-only", "-z", *commits).split(
+        "\0"
+    )  # the folder may have moved since
+    return commits, repo.run("diff", *options, "--", *(n for n in touched if n and not n.endswith("evals/eval-log.md")))
 
 
 def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[Accepted, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from nightforge.errors import BadInput
 from nightforge.report.markdown import Bill, Report
 from nightforge.stores.history import History
+from nightforge.stores.repo import Repo
 
 
 def load_report(history: History, agent_id: str, night_id: str | None = None) -> Report:
@@ -20,10 +21,18 @@ def load_report(history: History, agent_id: str, night_id: str | None = None) ->
     if night is not nights[-1]:
         later = f"A later night, started {nights[-1].started_at.astimezone():%Y-%m-%d %H:%M}, has not finished."
         result = result.model_copy(update={"notes": [later, *result.notes]})
+    steps = history.iterations(agent_id, night_id=night.id)
+    if result.branch and not Repo(history.project).tip(f"refs/heads/{result.branch}"):
+        result = result.model_copy(
+            update={"notes": [note for note in result.notes if f"branch {result.branch}" not in note]}
+        )
+    if result.outcome != "undone" and (gone := sum(bool(step.fate) for step in steps)):
+        since = f"Since that night, {gone} of its edits went by revert or reject. The scores here are from before."
+        result = result.model_copy(update={"notes": [since, *result.notes]})
     spend = history.spend(night.id, by="role")
     return Report(
         night=result,
         started_at=night.started_at,
-        iterations=history.iterations(agent_id, night_id=night.id),
+        iterations=steps,
         bill={role: Bill(calls=line.calls, cost_usd=line.cost_usd) for role, line in spend.items()},
     )

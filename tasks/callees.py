@@ -18,7 +18,7 @@ from nightforge.serving import BY_CAPABILITY, Listing, best_for
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History
 from nightforge.stores.project import Project, agent_folders
-from nightforge.stores.serving.listings import listing
+from nightforge.stores.standing import listing
 from nightforge.text import one_line
 from nightforge.verse import Verse
 

@@ -121,12 +121,14 @@ def invite(
     as_json: Json = False,
 ) -> None:
     """Add a member or change their role, and print a sign-in link that works once."""
+    from nightforge.adapters.remote.address import checked_url
     from nightforge.stores.trust.passes import Passes
 
+    url = checked_url(url, secret=False)
     with _team(org, f"invite {name}" + f" as {role}" * bool(role)) as book:
         known = book.member(org, name)
         book.set_member(org, name, role or (known.role if known else "viewer"))
-        link = f"{url.rstrip('/')}/sign-in/{Passes(book).issue('invitation', org, name)[1]}"
+        link = f"{url}/sign-in/{Passes(book).issue('invitation', org, name)[1]}"
     answer(as_json, {"link": link}, link)
 
 

@@ -47,10 +47,10 @@ def add(
 
 @memory.command()
 def rate(
-    episode: Annotated[str, typer.Argument(help="Its id.")],
+    episode: Annotated[str, typer.Argument(help="Its id or key.")],
     rating: Annotated[int, typer.Argument(help="From 1, bad, to 5, good.")],
     agent: Agent = None,
-    comment: Comment = "",
+    comment: Annotated[str | None, typer.Option(help="Default: the one that it has.")] = None,
     as_json: Json = False,
 ) -> None:
     """Rate an episode."""
@@ -61,14 +61,18 @@ def rate(
 def search(
     text: Annotated[str, typer.Option(help="What to look for.")],
     agent: Agent = None,
-    k: Annotated[int, typer.Option("--k", help="Most results.")] = 5,
+    k: Annotated[
+        int | None, typer.Option("--k", help="Most results. Default: 5 episodes, or the spec's retrieval_k.")
+    ] = None,
     references: Annotated[bool, typer.Option("--references", help="Search references/, not the episodes.")] = False,
     as_json: Json = False,
 ) -> None:
     """Search by meaning and by full text together."""
     opened = _open(agent)
     found = opened.search(text, k, references=references)
-    tell(*filter(None, [opened.recall.notice]))
+    tell(*dict.fromkeys(filter(None, [*(opened.recall.warnings() if references else ()), opened.recall.notice])))
+    if references and not opened.recall.retrieves:
+        tell(f"There is no document in {opened.recall.references.folder}.")
     document = {
         "agent_id": opened.agent_id,
         "mode": "hybrid" if opened.recall.embedder else "full text",
@@ -77,16 +81,26 @@ def search(
     answer(as_json, document, *list(map(_line, found)) or ["Nothing found."])
 
 
+@memory.command("list")
+def list_(
+    agent: Agent = None, last: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20, as_json: Json = False
+) -> None:
+    """List the agent's latest episodes."""
+    latest = _open(agent).episodes()[-last:]
+    lines = [one_line(f"{e.id} | {e.made_at:%Y-%m-%d} | rated {e.rating or '-'} | {e.task}", 160) for e in latest]
+    answer(as_json, latest, *lines or ["There are no episodes."])
+
+
 @memory.command()
 def forget(
-    episodes: Annotated[list[str] | None, typer.Argument(help="Their ids.")] = None,
+    episodes: Annotated[list[str] | None, typer.Argument(help="Their ids or keys.")] = None,
     agent: Agent = None,
     everything: Annotated[bool, typer.Option("--all", help="All of the agent's own episodes.")] = False,
     as_json: Json = False,
 ) -> None:
     """Erase episodes."""
     if bool(episodes) == everything:
-        raise BadInput("Give the ids of episodes, or --all. Find an id: nightforge memory search")
+        raise BadInput("Give the ids of episodes, or --all. Find an id: nightforge memory list")
     opened = _open(agent)
     gone = opened.forget(*episodes or (episode.id for episode in opened.episodes()))
     answer(as_json, {"agent_id": opened.agent_id, "forgotten": gone}, f"Forgot {count(gone, 'episode')}.")

@@ -10,8 +10,8 @@ from nightforge.stores.views.fleet import fleet
 
 router = APIRouter()
 GAUGES = {
-    "score": "The training estimate after the last finished night, from 0 to 100.",
-    "held_out_score": "The held-out score after that night.",
+    "score": "The training estimate of the spec as it stands, from 0 to 100.",
+    "held_out_score": "Its last held-out score.",
     "night_running": "1 while a night runs.",
     "last_night_start_seconds": "When the last night started, as a Unix time.",
     "review_waiting": "1 while commits wait for review.",

@@ -23,8 +23,14 @@ def _stored(text: object) -> object:
     return scrub(text.encode(errors="replace").decode()) if isinstance(text, str) else text
 
 
+def _no_thumb(rating: object) -> object:
+    if isinstance(rating, bool):
+        raise ValueError(f"must be from 1 to 5, got {rating}")
+    return rating
+
+
 Text = Annotated[str, Field(max_length=LONGEST_TEXT), BeforeValidator(_stored)]
-Rating = Annotated[int, Field(ge=1, le=5)]
+Rating = Annotated[int, Field(ge=1, le=5), BeforeValidator(_no_thumb)]
 
 
 class Episode(BaseModel):

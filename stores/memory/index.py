@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ PROBES = 20
 """Partitions of the vector index that are searched. Left to itself, LanceDB searches them all."""
 MOST_FRAGMENTS, MOST_UNINDEXED, VECTOR_INDEX_FROM = 16, 200, 10_000
 _COLUMNS = ["id", "text", "body"]
+_UNSPACED = "([\u3040-\u9fff])"
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Index:
     def add(self, entries: Sequence[Entry], embedder: Embedder | None) -> None:
         if not entries:
             return
-        columns = {name: pa.array([getattr(entry, name) for entry in entries], pa.string()) for name in _COLUMNS}
+        stored = [replace(entry, text=_parted(entry.text)) for entry in entries]
+        columns = {name: pa.array([getattr(entry, name) for entry in stored], pa.string()) for name in _COLUMNS}
         if embedder:
             vectors = embedder([entry.text for entry in entries])
             columns["vector"] = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
@@ -120,16 +123,16 @@ class Index:
         if not k or not len(self):
             return []
         query = query[:LONGEST_QUERY].encode(errors="replace").decode()
-        words = MatchQuery(query, "text")  # type: ignore[call-arg]
+        words = MatchQuery(_parted(query), "text")  # type: ignore[call-arg]
         with self._explained():
             if vector is None:
                 rows = self._table.search(words).limit(k).to_arrow()
-                return [Hit(**row, similarity=None) for row in rows.select(_COLUMNS).to_pylist()]
+                return [_hit(row, None) for row in rows.select(_COLUMNS).to_pylist()]
             search = self._table.search(query_type="hybrid").vector(vector).text(words).distance_type("dot")
             rows = search.nprobes(PROBES).limit(max(DEPTH, 2 * k)).to_arrow()
         cosines = np.asarray(rows["vector"].combine_chunks().flatten()).reshape(len(rows), len(vector)) @ vector
         found = zip(rows.select(_COLUMNS).to_pylist(), cosines.tolist(), strict=True)
-        return [Hit(**row, similarity=round(c, 4)) for row, c in found if not threshold or c >= threshold][:k]
+        return [_hit(row, round(c, 4)) for row, c in found if not threshold or c >= threshold][:k]
 
     def _append(self, rows: Any) -> None:
         with self._explained():
@@ -146,3 +149,12 @@ class Index:
             raise Unfinished(
                 f"The index in {shown(self.folder)} failed: {error}\nMake it anew: nightforge memory rebuild"
             ) from None
+
+
+def _parted(text: str) -> str:
+    """In scripts without spaces each character becomes a word, between separators that `_hit` takes out."""
+    return re.sub(_UNSPACED, "\x1f\\1\x1f", text)
+
+
+def _hit(row: dict[str, str], similarity: float | None) -> Hit:
+    return Hit(row["id"], re.sub(f"\x1f{_UNSPACED}\x1f", r"\1", row["text"]), row["body"], similarity)

@@ -22,7 +22,7 @@ def signing_key(project: Project) -> Ed25519PrivateKey:
     """Made on first use. A lost key is not replaced silently, since it signed what is there."""
     path, public = project.state("keys") / "private.pem", public_key_path(project)
     with project.lock("keys"):
-        if not path.exists() and not public.exists():
+        if not path.exists() and not public.exists() and not any(project.root.glob(".nightforge/receipts/*/*")):
             path.parent.chmod(0o700)
             new = Ed25519PrivateKey.generate()
             write_atomically(

@@ -100,6 +100,10 @@ class Team:
         if (organisation, name) == (HOME, OWNER) and role != "org_admin":
             raise BadInput(f"{OWNER} is whoever runs this dashboard, and stays an org_admin.")
         with self.store.transaction():
+            if twins := [
+                m.name for m in self.members(organisation) if m.name != name and m.name.lower() == name.lower()
+            ]:
+                raise BadInput(f"That member is written {twins[0]} here. Write it so.")
             if [m.name for m in self.members(organisation) if m.may("org_admin")] == [name] and role != "org_admin":
                 raise BadInput(f"{name} is the last org_admin. Make another one first.")
             if role:

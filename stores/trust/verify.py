@@ -67,6 +67,8 @@ def _check(history: History, agent_id: str, key_file: Path | None) -> tuple[int,
     if not (anchor or served_anchor or chain.path.exists() or served.path.exists()):
         where = "Its commits name some: copy .nightforge/receipts/ here." if commits else "A night makes them."
         raise BadInput(f"{agent_id} has no receipts in this clone. {where}")
+    if not key_file and not public_key_path(project).exists():
+        raise BadInput(f"{shown(public_key_path(project))} is missing. Restore it, or give a copy as --key.")
     key = read_public_key(key_file or public_key_path(project))
     receipts = list(_read(chain, key))
     if pending and pending.number == len(receipts) + 1 and is_signed(key, pending.signature, pending.signed):

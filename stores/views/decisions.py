@@ -10,6 +10,7 @@ from nightforge.results import Iteration
 from nightforge.stores.database import in_utc
 from nightforge.stores.publisher import review_ref, short, unproven_ref
 from nightforge.stores.repo import Repo
+from nightforge.stores.views.hidden import hidden_in
 from nightforge.stores.views.site import Place
 
 PAGE = 20
@@ -39,6 +40,9 @@ def decisions(place: Place, decision: Decision | None, before: int | None) -> De
         *(place.agent_id, decision, before),
     )
     steps = [Iteration.model_validate(in_utc(row)) for row in rows[:PAGE]]
+    hidden = hidden_in(place.folder)
+    for step in steps:
+        step.samples = [sample for sample in step.samples if sample.prompt not in hidden]
     return Decisions(steps=steps, older=steps[-1].iteration if len(rows) > PAGE else None, waiting=waiting(place))
 
 

@@ -10,6 +10,7 @@ from nightforge.errors import BadInput
 from nightforge.results import now
 from nightforge.stores.publisher import review_ref
 from nightforge.stores.repo import Repo
+from nightforge.stores.standing import standing
 from nightforge.stores.timetable import next_run, read_slots
 from nightforge.stores.views.site import Site
 from nightforge.stores.views.timeline import NightLine, night_lines
@@ -22,7 +23,7 @@ class AgentLine(BaseModel):
     agent_id: str
     model: str
     score: float | None
-    """The training estimate after the last finished night."""
+    """The training estimate of the spec as it stands. None when no night has measured it."""
     held_out_score: float | None
     trend: list[float]
     last_night: NightLine | None
@@ -47,6 +48,7 @@ def fleet(site: Site) -> Fleet:
     project, (places, problems) = site.project, site.agents()
     with site.reader.together():
         nights = night_lines(site.reader, None, TREND_NIGHTS)
+        standings = {agent_id: standing(site.reader, place.spec) for agent_id, place in places.items()}
         bills = site.reader.select(
             """SELECT agent_id, coalesce(sum(cost_usd), 0) AS cost, bool_or(cost_usd IS NULL) AS unpriced
                FROM calls WHERE made_at >= ?::DATE GROUP BY 1""",
@@ -71,13 +73,13 @@ def fleet(site: Site) -> Fleet:
     for agent_id, place in places.items():
         own = [night for night in nights if night.agent_id == agent_id]
         scored = [night for night in own if night.score_after is not None]
-        audit = scored[-1].held_out if scored else None
+        audit = standings[agent_id].audited
         due = [(next_run(s.cron, s.timezone), s.needs_up) for s in slots if s.covers(project, place.folder, agent_id)]
         line = AgentLine(
             agent_id=agent_id,
             model=place.spec.model or place.spec.config.framework,
-            score=scored[-1].score_after if scored else None,
-            held_out_score=audit and (audit.before if scored[-1].outcome == "undone" else audit.after),
+            score=standings[agent_id].score,
+            held_out_score=audit.score if audit else None,
             trend=[
                 s for s in (*(n.score_before for n in scored[:1]), *(n.score_after for n in scored)) if s is not None
             ],

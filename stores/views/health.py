@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from nightforge.errors import Refused
 from nightforge.grading.labels import Label, add_labels, labels_path, read_labels
+from nightforge.stores.views.hidden import NOT_HIDDEN, hidden_in
 from nightforge.stores.views.site import Place
 
 ITERATIONS, MOST_ROWS, LATEST_RUNS, MOST_OUTPUTS, LONGEST_OUTPUT = 24, 100, 2000, 50, 5000
@@ -19,11 +20,11 @@ _MARKS = f"""
         ORDER BY iteration DESC LIMIT {ITERATIONS}
     ), picked AS (
         SELECT key, runs.iteration::VARCHAR AS place FROM runs JOIN steps
-            ON runs.iteration = steps.iteration AND spec = candidate WHERE agent_id = $1
+            ON runs.iteration = steps.iteration AND spec = candidate WHERE agent_id = $1 AND {NOT_HIDDEN.format("$3")}
         UNION SELECT key, '{NOW}' FROM (
-            SELECT key FROM runs WHERE agent_id = $1 AND spec = $2 AND NOT held_out
+            SELECT key, prompt FROM runs WHERE agent_id = $1 AND spec = $2 AND NOT held_out
             ORDER BY rowid DESC LIMIT {LATEST_RUNS}
-        )
+        ) WHERE {NOT_HIDDEN.format("$3")}
     ), marks AS (
         SELECT place, key, assertion_id, max(verdicts.rowid) AS verdict,
                arg_max(statement, verdicts.rowid) AS statement, arg_max_null(passed, verdicts.rowid) AS passed
@@ -73,11 +74,12 @@ class Output(BaseModel):
 
 
 def health(place: Place) -> Health:
+    hidden = hidden_in(place.folder).as_parameter
     with place.reader.together():
         cells = place.reader.select(
             f"""{_MARKS} SELECT md5(statement) AS id, statement, place, count(*) FILTER (passed) AS passed,
                                 count(passed) AS graded, count(*) - count(passed) AS errored FROM marks GROUP BY ALL""",
-            *(place.agent_id, place.spec.digest),
+            *(place.agent_id, place.spec.digest, hidden),
         )
         steps = place.reader.select(
             f"""SELECT iteration::VARCHAR AS id, decision FROM iterations WHERE agent_id = ? AND runs > 0
@@ -94,10 +96,11 @@ def health(place: Place) -> Health:
 
 def outputs(place: Place, row: str, column: str) -> list[Output]:
     """Those of one cell, failures first."""
-    chosen = f"""{_MARKS} SELECT key, assertion_id FROM marks WHERE md5(statement) = $3 AND place = $4
+    chosen = f"""{_MARKS} SELECT key, assertion_id FROM marks WHERE md5(statement) = $4 AND place = $5
                  ORDER BY passed, verdict DESC LIMIT {MOST_OUTPUTS}"""
+    hidden = hidden_in(place.folder).as_parameter
     with place.reader.together():
-        wanted = place.reader.select(chosen, place.agent_id, place.spec.digest, row, column)
+        wanted = place.reader.select(chosen, place.agent_id, place.spec.digest, hidden, row, column)
         found = _verdicts(place, [(mark["key"], mark["assertion_id"]) for mark in wanted])
     labels = {label.item: label.passed for label in read_labels(labels_path(place.folder))}
     for output in found:
@@ -122,10 +125,13 @@ def label(place: Place, run: str, assertion_id: str, passed: bool) -> Label:
 def _verdicts(place: Place, wanted: list[tuple[str, str]]) -> list[Output]:
     if not (keys := list(dict.fromkeys(key for key, _ in wanted))):
         return []
+    hidden = hidden_in(place.folder)
     among = f"IN ({', '.join('?' * len(keys))}) AND agent_id = ? ORDER BY rowid"
     with place.reader.together():
         made = f"SELECT key AS run, case_id, prompt, output, error FROM runs WHERE NOT held_out AND key {among}"
-        runs = {row["run"]: row for row in place.reader.select(made, *keys, place.agent_id)}
+        runs = {
+            row["run"]: row for row in place.reader.select(made, *keys, place.agent_id) if row["prompt"] not in hidden
+        }
         graded = place.reader.select(
             f"FROM verdicts WHERE statement IS NOT NULL AND run_key {among}", *keys, place.agent_id
         )

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from nightforge.results import Audit, Interval
 from nightforge.stores.database import in_utc
+from nightforge.stores.standing import Standing, standing
 from nightforge.stores.views.site import Place, Reader
 
 MOST_STEPS = 1000
@@ -40,6 +41,7 @@ class Step(BaseModel):
 
 class Timeline(BaseModel):
     agent_id: str
+    standing: Standing
     nights: list[NightLine]
     steps: list[Step]
     """The latest thousand."""
@@ -68,4 +70,7 @@ def timeline(place: Place) -> Timeline:
                 ORDER BY iteration DESC LIMIT {MOST_STEPS}"""
     with place.reader.together():
         steps, nights = place.reader.select(query, place.agent_id), night_lines(place.reader, place.agent_id, 365)
-    return Timeline(agent_id=place.agent_id, nights=nights, steps=[Step(**in_utc(row)) for row in reversed(steps)])
+        now = standing(place.reader, place.spec)
+    return Timeline(
+        agent_id=place.agent_id, standing=now, nights=nights, steps=[Step(**in_utc(row)) for row in reversed(steps)]
+    )

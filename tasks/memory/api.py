@@ -21,7 +21,7 @@ from nightforge.suite import Suite
 from nightforge.tasks.memory.recall import Recall
 from nightforge.validation import explain
 
-MOST_RESULTS = 100
+USUAL_RESULTS, MOST_RESULTS = 5, 100
 
 
 class Found(BaseModel):
@@ -63,27 +63,30 @@ class Memory:
         self._episodes.put(episodes)
         return episodes
 
-    def rate(self, id: str, rating: int, comment: str = "") -> Episode:
+    def rate(self, id: str, rating: int, comment: str | None = None) -> Episode:
+        """`id` may be the episode's key. Without a comment, the one that it has stays."""
         (episode,) = self._own([id])
-        rated = _valid(episode.model_dump() | {"rating": rating, "comment": comment})
+        rated = _valid(
+            episode.model_dump() | {"rating": rating, "comment": episode.comment if comment is None else comment}
+        )
         self._episodes.put([rated])
         return rated
 
-    def search(self, text: str, k: int = 5, *, references: bool = False) -> list[Found]:
+    def search(self, text: str, k: int | None = None, *, references: bool = False) -> list[Found]:
         """The agent's episodes and those shared with it or, with `references`, the passages that it would be given."""
-        if not text.strip() or not 1 <= k <= MOST_RESULTS:
+        if not text.strip() or not (k is None or 1 <= k <= MOST_RESULTS):
             raise BadInput(f"A search needs some text, and a k from 1 to {MOST_RESULTS}.")
         if references:
             self.recall.check(self._spec)
-            config = self._spec.retrieval.model_copy(update={"retrieval_k": k})
+            config = self._spec.retrieval.model_copy(update={"retrieval_k": k} if k else {})
             passages = self.recall.passages(config, text) if self.recall.retrieves else []
             return [Found(text=p.text, source=p.source, similarity=cosine) for p, cosine in passages]
-        episodes = self.recall.similar(text, k)
+        episodes = self.recall.similar(text, k or USUAL_RESULTS)
         return [Found(text=e.task, source=e.id, similarity=cosine, episode=e) for e, cosine in episodes]
 
     def forget(self, *ids: str) -> int:
-        """Erase episodes from the history and from every index. Without ids, nothing is erased."""
-        if not self._own(ids):
+        """Erase episodes from the history and from every index. Each goes by its id or its key."""
+        if not (ids := tuple(episode.id for episode in self._own(ids))):
             return 0
         self._episodes.withdraw(self.agent_id, ids, "forgotten")
         erase_from_indexes(self._project, ids)
@@ -115,18 +118,22 @@ class Memory:
     def _episode(self, record: Mapping[str, Any]) -> Episode:
         fields = {name: value for name, value in record.items() if name != "key"} | {"agent_id": self.agent_id}
         key = record.get("key")
-        episode = _valid(fields if key is None else fields | {"id": digest(self.agent_id, key)[:16]})
+        episode = _valid(fields if key is None else fields | {"id": self._id_for(key)})
         if not episode.task.strip():
             raise BadInput("An episode needs a task: say what the agent was asked to do.")
         if episode in self.recall.eval_prompts:
             raise BadInput("That task is an eval case, and memory never holds one: the agent would recall its test.")
         return episode
 
-    def _own(self, ids: Sequence[str]) -> list[Episode]:
-        episodes = self._episodes.own(self.agent_id, ids)
-        if unknown := set(ids) - {episode.id for episode in episodes}:
-            raise BadInput(f"{self.agent_id} has no episode {min(unknown)}. Find its id: nightforge memory search")
-        return episodes
+    def _own(self, names: Sequence[str]) -> list[Episode]:
+        """By their ids or keys."""
+        found = {e.id: e for e in self._episodes.own(self.agent_id, [*names, *map(self._id_for, names)])}
+        if unknown := [name for name in names if name not in found and self._id_for(name) not in found]:
+            raise BadInput(f"{self.agent_id} has no episode {unknown[0]}. Find its id: nightforge memory list")
+        return [found.get(name) or found[self._id_for(name)] for name in names]
+
+    def _id_for(self, key: str) -> str:
+        return digest(self.agent_id, key)[:16]
 
 
 def _valid(fields: Mapping[str, Any]) -> Episode:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from statistics import median
 from typing import Any
 
-from nightforge.adapters.providers.embeddings import INSTALL, embedder_for
+from nightforge.adapters.providers.embeddings import INSTALL, VARIABLE, embedder_for
 from nightforge.agent import Task
 from nightforge.cases import Case
 from nightforge.errors import BadInput
@@ -23,6 +24,7 @@ from nightforge.proposer.briefing import Retrieval
 from nightforge.replies import object_schema
 from nightforge.spec.config import RetrievalConfig
 from nightforge.spec.document import Spec
+from nightforge.spec.layout import RETRIEVAL_CONFIG
 from nightforge.stores.memory.episode_index import EpisodeIndex
 from nightforge.stores.memory.knowledge import Knowledge
 from nightforge.stores.project import Project
@@ -34,7 +36,6 @@ TOOL = Tool(
     "Search your memory of earlier tasks, with what was decided, how it turned out and how it was rated.",
     object_schema(query={"type": "string", "description": "The task or topic, in plain words."}),
 )
-FULL_TEXT_ONLY = f"Memory is searched by full text only, not by meaning. {INSTALL}"
 
 
 class Recall:
@@ -109,19 +110,35 @@ class Recall:
         """Refuse retrieval settings that cannot be followed."""
         if self.retrieves and spec.retrieval.similarity_threshold and not self.embedder:
             raise BadInput(
-                f"{shown(spec.path)}: similarity_threshold needs an embedding model. Remove it, or have one. {INSTALL}"
+                f"{shown(spec.path)}: similarity_threshold needs an embedding model. "
+                f"Remove it, or have one. {self._remedy}"
             )
 
     def warnings(self) -> Iterator[str]:
         if not self._has_files and (skipped := self.references.skipped):
             names = ", ".join(skipped[:3]) + ", ..." * (len(skipped) > 3)
             yield f"{shown(self.references.folder)}: only Markdown, text, HTML and PDF are read, so not {names}"
+        if self.retrieves and (
+            unknown := self._spec.yaml[RETRIEVAL_CONFIG].keys() - RetrievalConfig.model_fields.keys()
+        ):
+            known = ", ".join(RetrievalConfig.model_fields)
+            ignored = ", ".join(sorted(unknown))
+            yield f"{shown(self._spec.path)}: [{RETRIEVAL_CONFIG}] ignores {ignored}. Its keys are {known}."
         if (self.retrieves or self.remembered) and self.notice:
             yield self.notice
 
     @property
     def notice(self) -> str | None:
-        return None if self.embedder or self._spec.config.embedding_model else FULL_TEXT_ONLY
+        return (
+            None
+            if self.embedder or self._spec.config.embedding_model
+            else f"Memory is searched by full text only, not by meaning. {self._remedy}"
+        )
+
+    @property
+    def _remedy(self) -> str:
+        setting = "embedding_model" if self._spec.config.embedding_model else os.environ.get(VARIABLE) and VARIABLE
+        return f"{setting} is none." if setting else INSTALL
 
     async def fill(self, task: Task) -> Task:
         """The task with its context, and with its conversation within the budget."""

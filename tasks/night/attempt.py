@@ -10,7 +10,7 @@ from nightforge.environment import scrub
 from nightforge.gate.evidence import Evidence
 from nightforge.gate.trial import Trial
 from nightforge.memory.hints import HINT_GAIN
-from nightforge.results import Iteration, Sample
+from nightforge.results import STORED_CHARACTERS, Iteration, Sample
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.layout import CONFIGS
@@ -20,7 +20,7 @@ from nightforge.tasks.night.state import Night
 from nightforge.tasks.scoring.harness import Job
 from nightforge.text import unified_diff
 
-MOST_SAMPLES, LONGEST_SAMPLE, MOST_UNPROVEN = 2, 2000, 20
+MOST_SAMPLES, MOST_UNPROVEN = 2, 20
 
 
 class Attempt:
@@ -108,7 +108,7 @@ class Attempt:
         for job in {job.case.key: job for job in self.jobs}.values():
             if (old := night.latest.get(job.case.key)) and sum(job.run.passed or ()) > sum(old.run.passed or ()):
                 prompt, before, after = (
-                    scrub(t or "")[:LONGEST_SAMPLE] for t in (job.case.prompt, old.run.output, job.run.output)
+                    scrub(t or "")[:STORED_CHARACTERS] for t in (job.case.prompt, old.run.output, job.run.output)
                 )
                 yield Sample(prompt=prompt, before=before, after=after)
 

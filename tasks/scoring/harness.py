@@ -12,7 +12,7 @@ from nightforge.environment import scrub
 from nightforge.errors import CallFailed, Stop
 from nightforge.files import digest
 from nightforge.money.meter import Meter
-from nightforge.results import Run, now
+from nightforge.results import STORED_CHARACTERS, Run, now
 from nightforge.spec.document import Spec
 from nightforge.stores.database import Row
 from nightforge.stores.history import History
@@ -21,9 +21,6 @@ from nightforge.tasks.scoring.grader import Grader
 from nightforge.tasks.scoring.rehearsal import Stage
 from nightforge.tasks.scoring.runner import together
 from nightforge.tasks.setup import Setup
-
-LONGEST_PROMPT = 2000
-"""Characters of it that are stored with a run, for people to read."""
 
 
 class Job:
@@ -122,7 +119,7 @@ def _row(job: Job) -> Row:
         "spec": job.spec.digest,
         "case_id": str(run.id),
         "held_out": job.case.held_out,
-        "prompt": scrub(job.case.prompt)[:LONGEST_PROMPT],
+        "prompt": scrub(job.case.prompt)[:STORED_CHARACTERS],
         "output": output,
         "details": {"tool_calls": run.tool_calls, "metadata": run.metadata, "exits": run.exits},
         "reusable": output is not None and output == run.output,

@@ -17,9 +17,9 @@ from nightforge.memory.episode import LONGEST_TEXT
 from nightforge.serving import BY_CAPABILITY, Answer, Listing, Question, best_for
 from nightforge.stores.project import Project
 from nightforge.stores.serving.branch import Branch
-from nightforge.stores.serving.listings import listing
 from nightforge.stores.serving.store import open_store
 from nightforge.stores.serving.tasks import Tasks
+from nightforge.stores.standing import listing
 from nightforge.stores.trust.keys import signing_key
 from nightforge.stores.views.site import Reader
 from nightforge.tasks.serving.filing import Filer

@@ -150,6 +150,25 @@ def test_a_share_link_shows_no_text_unless_asked_and_metrics_fit_the_grafana_fil
     assert "/api/projects/{project}/agents/{agent}/cost" in admin.get("/openapi.json").json()["paths"]
 
 
+def test_pages_follow_a_revert_and_hide_cases_that_have_since_been_held_out(project, board, night):
+    client, api = board.client("viewer"), f"/api{board.agent}"
+
+    def scores():
+        (agent,) = client.get(f"/api/projects/{board.project}").json()["agents"]
+        return round(agent["score"], -1), round(agent["held_out_score"])
+
+    def shown():
+        health = client.get(f"{api}/health").json()
+        cells = [f"{api}/health/{row['id']}/{column}" for row in health["rows"] for column in row["cells"]]
+        return "".join(client.get(url).raise_for_status().text for url in [f"{api}/decisions", *cells])
+
+    assert scores() == (70, 67) and "Open question" in shown()
+    assert project.cli("revert").code == 0
+    assert scores() == (30, 33) and "went by revert" in project.cli("report").out
+    project.write([case | {"held_out": True} for case in json.loads(project.suite.read_text())["evals"]])
+    assert "Open question" not in shown()
+
+
 def test_a_night_that_somebody_else_started_is_followed_by_ten_and_stopped(project, models, board, prefect):
     models.latency, editor, api = 0.05, board.client("editor"), f"/api{board.agent}"
     assert editor.post(f"{api}/start", json={"budget": 1, "proposer_command": "id"}).status_code == 422

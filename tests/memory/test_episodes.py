@@ -53,6 +53,16 @@ def test_a_bad_record_stores_none_of_its_batch(project, record, message):
     assert memory.episodes() == []
 
 
+def test_a_key_names_an_episode_and_a_new_rating_keeps_its_comment(project):
+    memory = nightforge.Memory("bot")
+    memory.add("\u9000\u6b3e\u9700\u8981\u4e94\u5929", rating=1, comment="Too slow", key="k")
+    assert project.cli("memory", "rate", "k", 2).code == 0
+    assert [(e["rating"], e["comment"]) for e in project.cli("memory", "list", "--json").json] == [(2, "Too slow")]
+    with pytest.raises(BadInput, match="from 1 to 5"):
+        memory.rate("k", True)
+    assert len(memory.search("\u9000\u6b3e")) == memory.forget("k") == 1
+
+
 def test_episodes_are_private_unless_shared_and_only_their_owner_forgets_them(project):
     project.write(name="other")
     mine = nightforge.Memory("bot")

@@ -81,7 +81,9 @@ def test_a_program_gets_the_prompt_as_it_is_and_the_passages_beside_it(project, 
     assert (sent["prompt"], sent["context"]["knowledge"][0]["source"]) == ("Norway?", "shipping.txt")
 
 
-def test_a_threshold_needs_vectors_only_where_there_are_references(project, references):
+def test_a_threshold_needs_vectors_only_where_there_are_references(project, references, monkeypatch):
+    monkeypatch.delenv("NIGHTFORGE_EMBEDDING_MODEL")
+    monkeypatch.setattr("nightforge.adapters.providers.embeddings.find_spec", lambda name: None)
     project.write(more=retrieval("similarity_threshold: 0.7", "chunk_strategy: Semantic"))
     done = project.cli("test")
     assert done.code == 2 and 'pip install ".[local]"' in done.err
@@ -147,3 +149,12 @@ def test_a_document_reads_the_same_however_it_was_saved(tmp_path):
 
     saved = "\ufeff# Returns \r\n\r\nWithin\u00a030 days.\t\r\n".encode()
     assert Document("a.md", tmp_path / "a.md", saved).text == "# Returns\n\nWithin 30 days."
+
+
+def test_a_search_of_references_shows_what_a_request_gets_and_names_ignored_keys(project, references):
+    text = "\u9000\u6b3e\u9700\u8981\u4e94\u5929\u3002"
+    for name in ("a.txt", "b.txt"):
+        (references / name).write_text(text, "utf-8")
+    project.write(more="## [RETRIEVAL_CONFIG]\nretrieval_k: 1\ntop_k: 3\n")
+    done = project.cli("memory", "search", "--references", "--text", text[:2], "--json")
+    assert [hit["text"] for hit in done.json["results"]] == [text] and "ignores top_k" in done.err

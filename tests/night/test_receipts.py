@@ -75,6 +75,21 @@ def test_a_clone_verifies_with_the_receipts_and_the_public_key_alone(project, ch
     assert project.cli("verify", "--key", other.root / ".nightforge/keys/public.pem").code == 1
 
 
+def test_a_lost_key_is_not_replaced_behind_its_receipts(project):
+    project.night(rule("Say alpha"))
+    shutil.rmtree(project.root / ".nightforge/keys")
+    assert "Restore it" in project.cli("revert").err
+    assert project.cli("verify").code == 2
+
+
+def test_the_diff_follows_a_moved_agent(project):
+    project.night(rule("Say alpha"))
+    project.git("mv", "agents/bot", "agents/moved")
+    project.commit()
+    shown = project.cli("diff").out
+    assert "+- Say alpha" in shown and "eval-log" not in shown
+
+
 def test_the_owners_decisions_get_receipts_and_a_torn_line_is_written_over(project, chain):
     project.night(ALPHA, options=["--review"])
     project.cli("approve")

@@ -1,0 +1,41 @@
+"""The cases that are held out today. A stored run knows only whether its case was when it ran."""
+
+from __future__ import annotations
+
+import json
+from functools import lru_cache
+from hashlib import md5
+from pathlib import Path
+
+from nightforge.environment import scrub
+from nightforge.errors import BadInput, Refused
+from nightforge.results import STORED_CHARACTERS
+from nightforge.suite import Suite
+
+NOT_HIDDEN = "md5(coalesce(prompt, '')) NOT IN (SELECT unnest(from_json({}, '[\"VARCHAR\"]')))"
+
+
+class Hidden:
+    def __init__(self, prompts: list[str]) -> None:
+        self._prompts = {scrub(prompt)[:STORED_CHARACTERS] for prompt in prompts}
+        self.as_parameter = json.dumps(
+            sorted(md5(p.encode(), usedforsecurity=False).hexdigest() for p in self._prompts)
+        )
+        """For `NOT_HIDDEN`."""
+
+    def __contains__(self, prompt: str | None) -> bool:
+        return prompt in self._prompts
+
+
+def hidden_in(agent_folder: Path) -> Hidden:
+    """Refuses while the suite cannot be read, and does not say why: the reason may quote a case."""
+    path = agent_folder / "evals" / "evals.json"
+    try:
+        return _read(agent_folder, path.stat().st_mtime_ns) if path.exists() else Hidden([])
+    except BadInput:
+        raise Refused("conflict", "The agent's evals cannot be read. For the reason, run: nightforge doctor") from None
+
+
+@lru_cache(64)
+def _read(agent_folder: Path, _version: int) -> Hidden:
+    return Hidden([case.prompt for case in Suite.load(agent_folder).held_out])
