@@ -57,7 +57,7 @@ def create_app(hub: Hub) -> FastAPI:
             _plotly(packed), 200, headers | ({"content-encoding": "gzip"} if packed else {}), "text/javascript"
         )
 
-    app.mount("/static", StaticFiles(directory=HERE / "static"))
+    app.mount("/static", StaticFiles(directory=HERE / "static", follow_symlink=True))  # `nf` installs links
     app.add_middleware(_with_headers)
     for kind in (NightforgeError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
