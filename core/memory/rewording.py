@@ -13,7 +13,8 @@ from nightforge.spec.edit import Edit
 from nightforge.spec.layout import PROSE
 from nightforge.text import words
 
-SAME_MEANING = 0.72
+SAME_MEANING = 0.7
+"""Different rules on one subject come up to about 0.68 with the default embedder."""
 MOST_GROWTH = 2.0
 """A rule with this many times the words says something new."""
 _NUMBERS = {name: str(n) for n, name in enumerate(str.split("two three four five six seven eight nine ten"), 2)}

@@ -16,6 +16,9 @@ OTHER = [
     ('Sign off with "Best".', 'Sign off with "Cheers".'),
     ("Start your reply with the ticket number.", "Put the ticket number at the end of the reply."),
     ("Mention the refund policy.", "Tell the customer how shipping works."),
+    ("Ask for the order number.", "Repeat the order number back in the reply."),
+    ("Start by apologising to the customer.", "Start by thanking the customer for their patience."),
+    ("Mention the refund amount.", "Offer store credit instead of a refund."),
 ]
 
 
@@ -36,6 +39,7 @@ def test_words_alone_tell_a_reordered_rule_from_another():
 def test_the_embedder_tells_a_paraphrase_from_another_rule():
     embedder = Embeddings(DEFAULT_MODEL)
     assert repeats("Start by apologising to the customer.", "Begin with an apology to the client.", embedder)
+    assert repeats("Always mention the refund policy.", "Be sure to bring up our policy on refunds.", embedder)
     assert not any(repeats(*pair, embedder) for pair in OTHER)
 
 
