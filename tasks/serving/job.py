@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from nightforge.adapters.caller import Caller
 from nightforge.cases import Case
 from nightforge.environment import scrub, without_keys
-from nightforge.errors import NightforgeError, Refused, Stop
+from nightforge.errors import NightforgeError, Refused, Stop, Unfinished
 from nightforge.memory.episode import MOST_DECISIONS
 from nightforge.models import Stream, ToolCall
 from nightforge.results import Run
@@ -134,7 +134,7 @@ class Job:
         return "Error: a person did not approve this, so it was not done."
 
     async def delegate(self, callee: Callee, prompt: str) -> str:
-        """A callee's failure is for the model to deal with."""
+        """A callee's failure is for the model to deal with. Under evaluation it fails the task, and is not scored."""
         try:
             terms = {"depth": self.depth + 1, "evaluation": self.evaluation, "parent": self.id}
             question = Question.of(callee.name, [("user", prompt)], **terms)
@@ -145,8 +145,12 @@ class Job:
                 answer = await ask_peer(self._desk.project, question, self.caller, self._purse.to_spend())
         except NightforgeError as error:
             log.warning("%s could not ask %s: %s", self._spec.agent_id, callee.name, scrub(str(error)))
+            if self.evaluation:
+                raise
             return f"Error: {callee.name} could not be asked."
         self._link(callee.name, answer)
+        if self.evaluation and answer.fault and answer.code != "over_budget":
+            raise Unfinished(f"{callee.name}: {answer.fault}")
         return f"Error: {callee.name}: {fault}" if (fault := answer.fault) else answer.text
 
     def _link(self, name: str, answer: Answer) -> None:

@@ -1,10 +1,12 @@
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import openai
 import pytest
+from loopback import Use
 from workspace import eventually
 
 import nightforge
@@ -226,3 +228,24 @@ def test_what_cannot_be_capped_or_is_not_committed_is_not_served(project):
     project.git("rm", "-q", "--cached", project.spec)
     project.git("commit", "-qm", "Untrack")
     assert "only commits are served" in project.cli("serve").err
+
+
+def test_an_owner_may_let_the_agent_recall_served_requests(project):
+    project.write(front="recall: context\nrecall_served: true\n")
+    for text in ("My invoice is 4711", "Which invoice?"):
+        with nightforge.load(record=True) as agent:
+            agent.ask(text)
+    assert "4711" in project.models.prompts()[-1]
+
+
+def test_an_mcp_tool_that_calls_itself_destructive_does_not_run_under_evaluation(project):
+    (project.root / "agents/bot/orders.py").write_text(
+        "from mcp.server import MCPServer\nfrom mcp.types import ToolAnnotations\nserver = MCPServer('orders')\n"
+        "@server.tool(annotations=ToolAnnotations(destructive_hint=True))\n"
+        "def wipe() -> str:\n    return 'Wiped'\nserver.run()\n"
+    )
+    project.write(front=f"mcp_servers: [{{command: [{sys.executable}, orders.py]}}]\n")
+    project.models.agent = lambda _, prompt: Use("wipe", {}) if prompt == "Hi" else prompt
+    assert project.cli("test", "--text", "Hi").out == "Done.\n"
+    with nightforge.load(approve=lambda _: True) as agent:
+        assert agent.ask("Hi").text == "Wiped"

@@ -9,7 +9,7 @@ import threading
 import httpx2
 import openai
 import pytest
-from loopback import Use, obedient, rule
+from loopback import Raw, Use, obedient, rule
 from workspace import SPEC, cases, eventually, says
 
 import nightforge
@@ -174,6 +174,16 @@ def test_a_remote_agent_is_evaluated_and_its_owner_keeps_none_of_the_cases(proje
     assert nightforge.Memory(other.spec).episodes() == []
 
 
+def test_a_remote_agents_failing_callee_is_an_error_and_no_score(project, serve, other):
+    asks(other, "front", "bot")
+    verse(other, "front --> bot")
+    join(project, serve("front", at=other), "--agent", "front")
+    project.models.agent = lambda system, prompt: delegating(system, prompt) if "You ask" in system else Raw(400)
+    project.write(cases(2, 0), name="far", spec=REMOTE.format("a2a_peer: their-front"))
+    scored = project.cli("eval", "--agent", "far", "--json")
+    assert (scored.code, scored.json["score"], scored.json["errors"]) == (3, None, 2)
+
+
 def test_an_agent_on_the_a2a_sdks_own_server_is_evaluated(project):
     from a2a import types
     from a2a.server.agent_execution import AgentExecutor
@@ -245,3 +255,25 @@ def test_two_projects_from_an_invitation_to_a_better_served_agent(project, other
         finally:
             server.terminate()
     assert server.returncode == 0 and other.cli("verify", "--agent", other.spec).code == 0
+
+
+def test_a_peer_is_added_by_address_and_chosen_by_capability_with_its_effort(project, serve, other, monkeypatch):
+    other.write(front="capabilities: refunds\n", more="## [MODEL_CONFIG]\nlow_effort_model: claude-haiku-4-5\n")
+    served, models = serve(at=other), project.models
+    (project.root / ".git/token").write_text(served.token)
+    add = ("peer", "add", "--url", f"{served.url}/agents/bot", "--token-file", ".git/token", "--prefix", "their-")
+    assert project.cli(*add, "--key", "A" * 43).code == 1
+    assert (
+        project.cli(*add).code == project.cli("ask", "--peer", "their-bot", "--text", "Hi", "--effort", "low").code == 0
+    )
+    assert models.requests["agent"][-1]["model"] == "claude-haiku-4-5"
+    asks(project, "front", "capability:refunds")
+    verse(project, "front --> bot", "front --> their-bot")
+    assert project.cli("test", "--agent", "front", "--text", "Hi").out == "Reply:\n"
+    assert other.cli("ask", "--agent", other.root / "agents/bot", "--text", "Hi").code == 0
+    monkeypatch.setenv("FAR_TOKEN", served.token)
+    project.write(name="far", spec=REMOTE.format(f"a2a_url: {served.url}\na2a_token_env: FAR_TOKEN"))
+    assert project.cli("test", "--agent", "far").out == "Reply:\n"
+    assert served.openai().models.retrieve("bot").id == "bot"
+    served.stop()
+    assert 1 in [facts["depth"] for facts in receipts(other, "bot")]

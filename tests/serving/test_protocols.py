@@ -266,6 +266,11 @@ def test_mcp_reads_by_default_acts_when_allowed_and_shows_no_held_out_case(proje
             while (await call(client, "night_status"))["running"]:
                 await asyncio.sleep(0.3)
             assert len((await call(client, "history"))["iterations"]) == 2
+            assert (await call(client, "start_night", budget=0.1))["running"]
+            await call(client, "stop_night")
+            while (status := await call(client, "night_status"))["running"]:
+                await asyncio.sleep(0.1)
+            assert status["doing"] == "stopped"
             project.write([*cases(), {"prompt": ["Hidden"], "held_out": True, "assertions": [{"text": "x"}]}])
             assert "fault" in await call(client, "evaluate")
 
