@@ -35,6 +35,13 @@ class Transient(CallFailed):
         self.retry_after = retry_after
 
 
+class AgentFailed(CallFailed):
+    """The model or agent was reached and gave no answer: a refusal, a content filter, a limit spent on thinking.
+
+    From the agent under test, this fails every assertion of the run. Any other `CallFailed` leaves the run ungraded.
+    """
+
+
 class BadEdit(NightforgeError):
     """A proposal that cannot be used. It costs no evaluation."""
 

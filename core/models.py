@@ -102,6 +102,10 @@ class Reply:
     truncated: bool = False
     tool_calls: tuple[ToolCall, ...] = ()
     native: Any = None
+    reasoning: str = ""
+    """The thinking that the provider sent apart from the text."""
+    failure: str | None = None
+    """Why this paid reply holds no answer: a refusal, a content filter, or a token limit spent on thinking."""
 
 
 class Model(Protocol):
