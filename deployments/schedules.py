@@ -16,7 +16,7 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import ObjectLimitReached, ObjectNotFound, ObjectUnsupported
 from prefect.workers.process import ProcessWorker
 from tzlocal import get_localzone_name
 
@@ -31,6 +31,7 @@ from nightforge.stores.timetable import Slot, next_run, save_slots
 from nightforge.tasks.fleet import Fleet
 
 PAGE = 200
+OWN_SERVER = "use the server of `nightforge up`: unset PREFECT_API_URL, in your Prefect profile too."
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,18 @@ def schedules(project: Project, temporary: bool = True) -> Iterator[Schedules]:
     """A temporary server shares its database with `nightforge up`, so schedules can be kept while that is stopped."""
     with connected(project, temporary), get_client(sync_client=True) as client:
         book = Schedules(project, client)
-        yield book
+        try:
+            yield book
+        except ObjectUnsupported:
+            raise BadInput(
+                "This Prefect Cloud plan has no process work pools, which schedules need to run on your machine. "
+                f"Change the plan, start `nightforge run` from cron, or {OWN_SERVER}"
+            ) from None
+        except ObjectLimitReached:
+            raise BadInput(
+                "This Prefect Cloud plan allows no more deployments. Remove a schedule or another deployment, "
+                f"or {OWN_SERVER}"
+            ) from None
         book.copy_timetable()
 
 
