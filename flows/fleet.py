@@ -26,6 +26,7 @@ from nightforge.text import markdown
 
 T = TypeVar("T")
 BREAKER = 3
+RESUMES = "Within 12 hours of its start, the same command resumes this fleet under the same budget."
 
 
 @connected_flow(name="improve-fleet")
@@ -58,7 +59,7 @@ class _Nights:
         fleet, meter = self._fleet, self._meter
         await name_run(f"fleet night {date.today()}", "fleet")
         await mark_dead(self._dead)
-        spent = fleet.history.spend_since(self._start, fleet.members)
+        spent = fleet.spent_since(self._start)
         meter.carry(spent.known_cost, spent.calls, spent.unpriced)
         meter.deadline = self._settings.deadline(self._start.timestamp()) or math.inf
         fleet_meter.set(meter)
@@ -73,10 +74,12 @@ class _Nights:
             rescored=self._rescored,
             calls=meter.calls,
             cost_usd=meter.cost_usd,
-            notes=fleet.end(scores | self._rescored),
+            notes=fleet.end(scores | self._rescored) + [RESUMES] * bool(self._failed),
         )
         lines = (f"- {markdown(line, 2000)}" for line in wording.fleet_summary(result))
         await publish("\n".join(lines), "The fleet's report", key="fleet-report")
+        if not self._failed:
+            fleet.finish()
         return result
 
     async def _one(self, agent_id: str) -> NightResult | None:

@@ -81,9 +81,11 @@ class History(Database):
         """A night's calls and their cost, grouped by one column of the ledger."""
         return self._spend(by, "night_id = ?", night_id)
 
-    def spend_since(self, start: datetime, agents: Collection[str]) -> Spend:
-        where = f"made_at >= ?::TIMESTAMP AND night_id IS NOT NULL AND agent_id {AMONG}"
-        return self._spend("true", where, start.isoformat(), json.dumps(list(agents))).get(True, Spend())
+    def spend_since(self, start: datetime, improved: Collection[str], evaluated: Collection[str]) -> Spend:
+        """The calls of some agents' nights, and of other agents' evaluations."""
+        where = f"made_at >= ?::TIMESTAMP AND if(night_id IS NOT NULL, agent_id {AMONG}, agent_id {AMONG})"
+        agents = json.dumps(list(improved)), json.dumps(list(evaluated))
+        return self._spend("true", where, start.isoformat(), *agents).get(True, Spend())
 
     def _spend(self, by: str, where: str, *parameters: Any) -> dict[Any, Spend]:
         rows = self.select(

@@ -12,7 +12,7 @@ from nightforge.errors import BadInput
 from nightforge.files import digest, read_text, shown, write_atomically
 from nightforge.results import NightResult, now
 from nightforge.spec.document import Spec
-from nightforge.stores.history import History
+from nightforge.stores.history import History, Spend
 from nightforge.stores.journal import absorb_orphans
 from nightforge.stores.project import Project, agent_folders
 from nightforge.stores.repo import Repo
@@ -56,6 +56,11 @@ class Fleet:
         write_atomically(self._started, f"{start.isoformat()} {flow_run_id}".encode())
         return start, dead
 
+    def spent_since(self, start: datetime) -> Spend:
+        """On the members' nights, and on scoring their callers outside the fleet."""
+        callers = [agent_id for agent_id, callees in self.callees.items() if callees and agent_id not in self.members]
+        return self.history.spend_since(start, self.members, callers)
+
     def finished_since(self, start: datetime, agent_id: str) -> NightResult | None:
         nights = self.history.nights(agent_id)
         return next((n.result for n in reversed(nights) if n.ended_at and n.ended_at >= start), None)
@@ -72,8 +77,11 @@ class Fleet:
                 elif scored != text and branch and head:
                     commit = repo.build([head], {path: scored}, "Update the scores in AGENT_VERSE.md\n")
                     repo.land(branch, commit, head, {path: scored})
-        self._started.unlink(missing_ok=True)
         return notes
+
+    def finish(self) -> None:
+        """Nothing is left to resume, so the next run starts new nights with a new budget."""
+        self._started.unlink(missing_ok=True)
 
     def parts(self, most: int) -> list[list[str]]:
         """The members in up to this many even parts. Agents that call each other stay together."""

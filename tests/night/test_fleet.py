@@ -57,6 +57,32 @@ def test_the_fleets_cap_holds_over_the_agents_own(project, models):
     assert fleet["cost_usd"] == pytest.approx(models.sonnet_bill) and 0.1 < models.sonnet_bill <= 0.2
 
 
+def test_the_same_command_after_one_agents_outage_stays_under_the_cap(project, models):
+    for name in ("bot", "unlucky"):
+        add(project, name)
+    models.agent = lambda system, prompt: Raw(500) if "unlucky" in system else obedient(system, prompt)
+    options = "--budget", 0.5, "--patience", 0, "--plateau", 0, "--max-iterations", 50
+    first = orchestrate(project, *options).json
+    assert list(first["failed"]) == ["unlucky"] and "resumes" in first["notes"][0]
+    assert orchestrate(project, *options).json["agents"] == first["agents"]
+
+    models.agent = obedient
+    fleet = orchestrate(project, *options).json
+    assert models.sonnet_bill <= 0.5 and fleet["cost_usd"] == pytest.approx(models.sonnet_bill)
+    assert not fleet["failed"] and first["agents"][0] in fleet["agents"] and len(fleet["agents"]) == 2
+
+
+def test_scoring_a_caller_again_counts_against_a_resumed_fleets_cap(project, models):
+    (project.root / "AGENT_VERSE.md").write_text(VERSE)
+    add(project, "writer")
+    models.agent = lambda s, prompt: Raw(400) if "writer" in s and "number 3 " in prompt else obedient(s, prompt)
+    assert list(orchestrate(project, "--only", "bot").json["failed"]) == ["writer"]
+    models.agent = obedient
+    fleet = orchestrate(project, "--only", "bot").json
+    assert (fleet["rescored"], fleet["cost_usd"]) == ({"writer": 50}, pytest.approx(models.sonnet_bill))
+    assert orchestrate(project, "--only", "bot").json["agents"] != fleet["agents"]
+
+
 def test_a_cycle_is_named_before_any_call(project, models):
     (project.root / "AGENT_VERSE.md").write_text(VERSE + "bot --> writer\n")
     done = orchestrate(project)
