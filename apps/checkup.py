@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,13 +15,16 @@ from nightforge.adapters.registry import takes_edits
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, NightforgeError
 from nightforge.files import shown
+from nightforge.money.meter import Meter
 from nightforge.settings import NightSettings
 from nightforge.stores.history import History
 from nightforge.stores.prefect_server import project_server
 from nightforge.stores.project import Project, agent_folders, find_agent
 from nightforge.stores.repo import Repo
+from nightforge.tasks.scoring.harness import Harness
+from nightforge.tasks.scoring.preflight import Preflight
 from nightforge.tasks.setup import Setup
-from nightforge.text import count
+from nightforge.text import count, dollars
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,8 @@ class Finding:
     detail: str
 
 
-def examine(agent: str | None) -> Iterator[Finding]:
+def examine(agent: str | None, settings: NightSettings, live: Meter | None = None) -> Iterator[Finding]:
+    """With a meter, each agent that is in order also gets a night's preflight check, paid from that meter."""
     folders = [find_agent(agent)] if agent else agent_folders(Project.around(Path.cwd()).root)
     project = Project.around(folders[0] if folders else Path.cwd())
     yield _try("git", _git)
@@ -46,7 +51,7 @@ def examine(agent: str | None) -> Iterator[Finding]:
         yield Finding("note", "agents", "none here. Start one: nightforge init agents/NAME")
     ids: dict[str, Path] = {}
     for folder in folders:
-        yield from _agent(folder, ids)
+        yield from _agent(folder, ids, settings, live)
 
 
 def _try(subject: str, check: Callable[[], str]) -> Finding:
@@ -77,10 +82,10 @@ def _history(project: Project) -> str:
     return count(rows[0]["nights"] if rows else 0, "night")
 
 
-def _agent(folder: Path, ids: dict[str, Path]) -> Iterator[Finding]:
+def _agent(folder: Path, ids: dict[str, Path], settings: NightSettings, live: Meter | None) -> Iterator[Finding]:
     subject = shown(folder)
     try:
-        setup = Setup(folder, NightSettings())
+        setup = Setup(folder, settings)
         spec, suite = setup.spec, setup.suite
     except NightforgeError as error:
         yield Finding("fault", subject, str(error))
@@ -88,7 +93,9 @@ def _agent(folder: Path, ids: dict[str, Path]) -> Iterator[Finding]:
 
     def models() -> str:
         if takes_edits(spec.config.framework):
-            setup.check_night(NightSettings())
+            setup.check_night(settings)
+        elif live:
+            setup.require_prices(setup.models_for((*suite.training, *suite.held_out)), "or leave --live out")
         runs_on = spec.config.framework if setup.adapter else setup.target()
         return f"{runs_on}, {count(len(suite.training), 'training case')}, {len(suite.held_out)} held out"
 
@@ -96,9 +103,30 @@ def _agent(folder: Path, ids: dict[str, Path]) -> Iterator[Finding]:
         Repo(setup.project).require_committed(spec.files)
         return "the spec is committed"
 
-    yield from (_try(subject, models), _try(subject, committed))
+    yield (callable_models := _try(subject, models))
+    yield _try(subject, committed)
+    if live and callable_models.status == "ok":
+        yield from asyncio.run(_live(setup, settings, live))
     if (twin := ids.setdefault(spec.agent_id, folder)) != folder:
         yield Finding("fault", subject, f"{shown(twin)} has the agent_id {spec.agent_id} too. Change one of them.")
     if not suite.held_out:
         yield Finding("note", subject, 'no case is held out, so no gain can be confirmed. Mark some "held_out": true.')
     yield from (Finding("note", subject, warning) for warning in setup.warnings)
+
+
+async def _live(setup: Setup, settings: NightSettings, meter: Meter) -> list[Finding]:
+    subject, harness = shown(setup.folder), Harness(setup, meter, reuse=False)
+    check, findings, cases = Preflight(harness, settings), [], setup.suite.training or setup.suite.held_out
+    if setup.adapter and setup.adapter.can_propose:
+        cases = ()
+        findings.append(Finding("note", subject, "a coding agent may cost dollars a run. Try it: nightforge test"))
+    try:
+        await check.run(cases)
+    except NightforgeError as error:
+        findings.append(Finding("fault", subject, str(error)))
+    finally:
+        await harness.close()
+    if check.stopped:
+        problem = f"the next call could pass the cap of {dollars(meter.budget)}, so the check stopped. Raise --budget."
+        findings.append(Finding("fault", subject, problem))
+    return [*(Finding("ok", subject, f"the {name} answers") for name in check.passed), *findings]

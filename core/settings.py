@@ -96,6 +96,10 @@ class NightSettings(CallSettings):
             raise BadInput("Give --proposer or --proposer-command, not both.")
         self.deadline(datetime.now().timestamp())
 
+    def proposes_in_steps(self, provider: str) -> bool:
+        """Whether a proposer from this provider is asked in small steps, rather than for a whole edit."""
+        return self.proposer_style == "steps" or (self.proposer_style == "auto" and provider == "local")
+
     def deadline(self, start: float) -> float | None:
         """The first moment after `start` at which the clock shows `until`."""
         try:

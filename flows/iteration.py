@@ -17,6 +17,7 @@ from nightforge.tasks import steps
 from nightforge.tasks.night.attempt import Attempt
 from nightforge.tasks.night.state import Night
 from nightforge.tasks.scoring.harness import Job
+from nightforge.tasks.scoring.preflight import Preflight
 
 
 class Search:
@@ -26,7 +27,8 @@ class Search:
     async def baseline(self) -> None:
         night = self.night
         night.start_step(0)
-        jobs = await self.refresh("baseline")
+        jobs = [] if night.state.preflight_done else await self._preflight()
+        jobs += await self.refresh("baseline")
         if night.latest:
             night.state.score_before = night.gate.score()
             night.state.points = [night.point(0, None)]
@@ -34,6 +36,17 @@ class Search:
         elif failed := [job for job in jobs if not job.stopped]:
             raise Unfinished(f"No case could be run and graded: {failed[0].run.problem}")
         night.save()
+
+    async def _preflight(self) -> list[Job]:
+        """Try each role before the baseline goes out. The agent's runs are the first of that baseline."""
+        night, check = self.night, Preflight(self.night.harness, self.night.settings)
+        self.view.status("preflight check")
+        await check.run([night.cases[key] for key in night.gate.refresh(night.allowance.runs_left())])
+        raise_if_interrupted(night.meter)
+        night.state.preflight_done = True
+        night.save()  # before the gate sees the runs: a resumed baseline takes them from the history
+        night.gate.observe(night.observations(check.jobs))
+        return check.jobs
 
     async def iterate(self) -> str:
         """Try edits until something ends the search, and say what did."""

@@ -43,6 +43,7 @@ class NightState(BaseModel):
     last_number: int
     saved_at: datetime
     gate: str | None = None
+    preflight_done: bool = False
     iterations: int = 0
     tested: int = 0
     rejections: int = 0

@@ -59,7 +59,9 @@ class Models(Arena):
     def __init__(self):
         super().__init__(World(0))
         self.agent, self.judge, self.edits = obedient, approving, []
-        self.requests = {"agent": [], "judge": [], "proposer": []}
+        self.requests = {"agent": [], "judge": [], "proposer": [], "probe": []}
+        self.probe = lambda request: {"word": "hello", "state": "ready", "numbers": [1]}
+        """Answers the preflight check's request to the proposer's model."""
         self.billed_output = 200
         self.paths, self._placebos = [], 0
         self.held = False
@@ -97,9 +99,10 @@ class Models(Arena):
             return 200, self._next_edit()
         *earlier, prompt = _texts([request.get("system"), request["messages"]])
         system = "\n".join(earlier)
-        role = {"You grade o": "judge", "You improve": "proposer"}.get(system[:11], "agent")
+        role = {"You grade o": "judge", "You improve": "proposer", "This is a c": "probe"}.get(system[:11], "agent")
         self.requests[role].append(request)
         script = {"agent": lambda: self.agent(system, prompt), "judge": lambda: self.judge(request)}
+        script["probe"] = lambda: self.probe(request)
         text = script.get(role, self._next_edit)()
         if isinstance(text, Use):
             return 200, text.reply(path)

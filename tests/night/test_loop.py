@@ -221,7 +221,7 @@ def test_the_report(project, models):
     report = project.cli("report", "--html", "report.html").out
     assert report.splitlines()[2].startswith("**Held-out gain: +25.0 points (95% interval")
     assert all(
-        part in report for part in ("an estimate", "Reply: alpha", "What still fails", "Says beta", "proposer | 2")
+        part in report for part in ("an estimate", "Reply: alpha", "What still fails", "Says beta", "proposer | 3")
     )
     page = (project.root / "report.html").read_text()
     assert "<svg" in page and not any(tag in page for tag in ("<script", "<img", "<link", "href="))
