@@ -65,8 +65,10 @@ class Preflight:
         for case in sorted(cases, key=lambda case: not self._judges_of(case))[:MOST_CASES]:
             (job,) = await harness.plan(setup.spec, [case])
             self.jobs.append(job)
-            with _blaming(name, remedy):
+            try:
                 await harness.run([job])
+            except (BadInput, Unfinished) as error:
+                raise _named(name, error) from None
             if job.stopped:
                 raise Stop(job.stopped)
             if job.run.output is not None:
@@ -86,13 +88,8 @@ class Preflight:
                 await self._probe("judge", target, _ask_for_verdict, remedy)
         if not job:
             return
-        try:
+        with _blaming("judge", graders):
             await self._harness.grade([job])
-        except (BadInput, Unfinished) as error:
-            if culprit := next((target for target in graders if str(target) in str(error)), None):
-                with _blaming(f"judge {culprit}", remedy):
-                    raise
-            raise
         if job.stopped:
             raise Stop(job.stopped)
         if len(graders) == 1 and job.run.passed is None:
@@ -114,8 +111,11 @@ class Preflight:
                 await self._probe("proposer", target, _ask_for_json, remedy)
 
     async def _probe(self, role: str, target: Target, question: Callable[[Ask], Awaitable[None]], remedy: str) -> None:
-        with _blaming(f"{role} {target}", remedy):
-            await question(self._harness.caller.asker(target, role))
+        try:
+            with _blaming(role, [target]):
+                await question(self._harness.caller.asker(target, role))
+        except CallFailed as error:
+            raise Unfinished(_failure(f"{role} {target}", error, remedy)) from None
         self.passed.append(f"{role} {target}")
 
     def _judges_of(self, *cases: Case) -> list[Target]:
@@ -154,14 +154,17 @@ async def _require_startable(command: str) -> None:
 
 
 @contextmanager
-def _blaming(name: str, remedy: str) -> Iterator[None]:
-    """Say whose failure it is. An error that ends all calls, such as a refused key, brings its own remedy."""
+def _blaming(role: str, targets: Sequence[Target]) -> Iterator[None]:
+    """Add the role to an error that ends all calls, if it is about one of these models. It brings its own remedy."""
     try:
         yield
-    except CallFailed as error:
-        raise Unfinished(_failure(name, error, remedy)) from None
     except (BadInput, Unfinished) as error:
-        raise (BadInput if isinstance(error, BadInput) else Unfinished)(_failure(name, error)) from None
+        culprit = next((target for target in targets if target.name in str(error)), None)
+        raise (_named(f"{role} {culprit}", error) if culprit else error) from None
+
+
+def _named(name: str, error: BadInput | Unfinished) -> BadInput | Unfinished:
+    return (BadInput if isinstance(error, BadInput) else Unfinished)(_failure(name, error))
 
 
 def _failure(name: str, problem: object, remedy: str = "") -> str:

@@ -58,6 +58,13 @@ def test_one_case_that_is_turned_down_does_not_fail_the_check(project, models, r
     assert project.night(ALPHA).json["commits"] == 1
 
 
+def test_an_agent_that_reports_no_cost_is_not_blamed_on_the_proposer(project, models):
+    framework = """subprocess\nsubprocess_command: [echo, '{"output": "Reply"}']"""
+    project.write(spec=project.spec.read_text().replace("anthropic-sdk", framework))
+    done = project.night()
+    assert (done.code, models.calls) == (2, 0) and "reports no cost" in done.err and "proposer" not in done.err
+
+
 def test_a_failed_check_is_made_again_and_a_passed_one_is_not(project, models):
     sound, models.probe = models.probe, lambda request: Raw(401)
     assert project.night().code == 3
