@@ -13,12 +13,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
+from nightforge.adapters.providers.quirks import QuirkStore
 from nightforge.adapters.providers.target import Target, resolve
 from nightforge.agent import Output, Task
 from nightforge.environment import Environment, scrub
 from nightforge.errors import BadInput
 from nightforge.files import digest, shown
 from nightforge.spec.document import Spec
+from nightforge.stores.project import Project
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Host:
     @property
     def folder(self) -> Path:
         return self.spec.path.parent
+
+    @property
+    def quirks(self) -> QuirkStore:
+        return QuirkStore(Project(self.root))
 
     def target(self, spec: Spec) -> Target:
         """The model that a spec names, with its address and the name of its key."""
@@ -69,6 +75,9 @@ class Adapter(ABC):
     """Whether it opens the files in references/ by itself, so that none is retrieved for it."""
     can_propose: ClassVar[bool] = False
     """Whether `--proposer FRAMEWORK` may use it. It then gets an empty folder and no system prompt."""
+
+    model_settings: ClassVar[tuple[str, ...] | None] = None
+    """The keys of MODEL_CONFIG that it sends to the model. None when the agent's own code is given them all."""
 
     def __init__(self, host: Host) -> None:
         self.host = host

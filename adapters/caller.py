@@ -9,21 +9,24 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
+from nightforge.adapters.providers.endings import require_answer
+from nightforge.adapters.providers.faults import LimitSpent
+from nightforge.adapters.providers.limits import PLAIN_LIMITS, TokenLimits
+from nightforge.adapters.providers.quirks import QuirkStore
 from nightforge.adapters.providers.target import Target
+from nightforge.adapters.providers.tool_names import complete_with_valid_names
 from nightforge.environment import Environment
 from nightforge.errors import CallFailed, NightforgeError, Stop, Transient, Unfinished
-from nightforge.models import Ask, Model, Reply, Request
+from nightforge.models import Ask, Model, Reply, Request, Usage
 from nightforge.money.meter import Meter
 from nightforge.money.prices import worst_case
 from nightforge.results import now
 from nightforge.settings import CallSettings
 
 T = TypeVar("T")
-TOKEN_LIMITS = (1024, 8192)
-"""Where no limit is set, calls start with the first, which reserves little, and move on once a reply is cut off."""
 LEAST_ATTEMPTS, MOST_UNANSWERED = 3, 3
 FIRST_DELAY, LONGEST_DELAY, LONGEST_RETRY_AFTER = 0.25, 30.0, 600.0
 OUTAGE_CALLS, OUTAGE_ATTEMPTS = 3, 12
@@ -63,14 +66,14 @@ class Ledger(Protocol):
 class Lines:
     """The connections to models, which callers with different meters can share."""
 
-    def __init__(self, environment: Environment, settings: CallSettings) -> None:
+    def __init__(self, environment: Environment, settings: CallSettings, quirks: QuirkStore) -> None:
         self._environment, self.settings = environment, settings
         self.elsewhere: Callable[[Target], Model] | None = None
         """Makes the agent's attempts on other machines. The meter and the retries stay here."""
         self.exits = AsyncExitStack()
         """What has to be closed when the calls are over."""
         self.slots = asyncio.Semaphore(settings.concurrency)
-        self.needs_room: set[tuple[Target, str]] = set()
+        self.quirks, self.limits = quirks, TokenLimits(quirks)
         self._models: dict[Target, Model] = {}
 
     def model(self, target: Target, role: str) -> Model:
@@ -105,36 +108,73 @@ class Caller:
         return ask
 
     async def complete(self, target: Target, role: str, request: Request) -> Answer:
-        if request.max_tokens or target.provider == "local":
-            return await self._complete(
-                target, role, replace(request, max_tokens=request.max_tokens or TOKEN_LIMITS[0])
-            )
-        for limit in TOKEN_LIMITS[(target, role) in self.lines.needs_room :]:
-            answer = await self._complete(target, role, replace(request, max_tokens=limit))
-            if not answer.reply.truncated:
-                return answer
-            self.lines.needs_room.add((target, role))
-        remedy = " Set max_tokens in MODEL_CONFIG." if role == "agent" else ""
-        raise CallFailed(f"{target} was cut off at {TOKEN_LIMITS[-1]} tokens.{remedy}")
+        """Raises AgentFailed, with its cost, when the model was reached and gave no answer."""
+        request = replace(request, max_tokens=target.max_tokens or request.max_tokens)
+        if target.sdk == "local":
+            schema = request.schema or target.options.reply_schema
+            request = replace(request, max_tokens=request.max_tokens or PLAIN_LIMITS[0], schema=schema)
+        if request.max_tokens:
+            answer = await self._complete(target, role, request)
+        else:
+            async with self.lines.limits.after_first_call(target, role):
+                answer = await self._complete(target, role, request)
+        require_answer(answer.reply, answer.cost_usd)
+        return answer
 
     async def _complete(self, target: Target, role: str, request: Request) -> Answer:
-        model, tariff = self.lines.model(target, role), target.tariff
-        worst = worst_case(tariff, request) if tariff else None
+        """Each attempt fits what is known of the model by then. A reply cut off at our own limit gets more room."""
+        limits, quirks, tariff = self.lines.limits, self.lines.quirks, target.tariff
+        fitted, sent, worst = target, request, None
+
+        def prepare() -> float | None:
+            nonlocal fitted, sent, worst
+            limit = request.max_tokens or limits.limit(target, role)
+            fitted, sent = quirks.fit(target, replace(request, max_tokens=limit))
+            priced = replace(sent, schema=sent.schema or target.options.reply_schema)
+            worst = worst_case(tariff, priced, limits.overrun(target)) if tariff else None
+            return worst
+
+        def headroom() -> float:
+            return tariff.worst(Usage(0, tokens)) if tariff and (tokens := limits.headroom(target)) else 0.0
+
+        def gets_more_room() -> bool:
+            return not request.max_tokens and limits.outgrow(target, role, sent.max_tokens or 0)
 
         async def attempt() -> tuple[Answer, Charge]:
             start = time.monotonic()
             try:
-                reply = await model.complete(request)
-            except Transient as error:
-                if request.stream and request.stream.text:  # what a reader has seen cannot be taken back
+                with quirks.learning(fitted, sent):
+                    reply = await complete_with_valid_names(self.lines.model(fitted, role), sent)
+            except CallFailed as error:
+                error.cost_usd = tariff(error.usage) if tariff and error.usage else None
+                if isinstance(error, LimitSpent):
+                    limits.observe(target, sent, Reply("", None, truncated=True))
+                if isinstance(error, Transient) and request.stream and request.stream.text:
+                    # What a reader has seen cannot be taken back.
                     raise CallFailed(f"{error}, in the middle of its reply", maybe_billed=True) from None
                 raise
+            limits.observe(target, sent, reply)
             cost = tariff(reply.usage) if tariff and reply.usage else worst
             return Answer(reply, cost, time.monotonic() - start), Charge(
-                cost, asdict(reply.usage) if reply.usage else {}
+                cost, reply.usage.billed if reply.usage else {}
             )
 
-        return await self.call(Service(str(target), target.service), role, lambda: worst, attempt)
+        while True:
+            try:
+                answer = await self.call(
+                    Service(str(target), target.service), role, prepare, attempt, headroom=headroom
+                )
+            except LimitSpent:
+                if gets_more_room():
+                    continue
+                raise
+            if request.max_tokens or not answer.reply.truncated:
+                return answer
+            if not gets_more_room():
+                place = "in MODEL_CONFIG" if role == "agent" else "for it under `models`"
+                why = answer.reply.failure or "the reply was too long"
+                failure = f"{why}: {target} was cut off at {sent.max_tokens} tokens. Set max_tokens {place}."
+                return replace(answer, reply=replace(answer.reply, failure=failure))
 
     async def call(
         self,
@@ -143,15 +183,18 @@ class Caller:
         worst: Callable[[], float | None],
         attempt: Callable[[], Awaitable[tuple[T, Charge]]],
         lost: Callable[[], float | None] = lambda: None,
+        headroom: Callable[[], float] = lambda: 0.0,
     ) -> T:
         """Make a call, with retries.
 
         `worst` gives the most that an attempt can cost, and `lost` the cost of one that broke off. None is unknown.
+        `headroom` gives what it might cost beyond that, on a server that does not keep to its token limit.
         """
         async with self.lines.slots:
             attempts, unanswered, waited = 0, 0, 0.0
             while True:
                 await self._wait(_quiet_until[service.provider] - time.monotonic())
+                await self.meter.wait_for_headroom(headroom())
                 try:
                     result = await self._metered(service, role, worst(), attempt, lost)
                 except Transient as error:
@@ -193,9 +236,13 @@ class Caller:
             status = "done"
             return result
         except NightforgeError as error:
-            if not (isinstance(error, CallFailed) and error.maybe_billed):
+            if isinstance(error, CallFailed) and error.cost_usd is not None:
+                status, charge = "done", Charge(error.cost_usd, error.usage.billed if error.usage else {})
+            elif not (isinstance(error, CallFailed) and error.maybe_billed):
                 status, charge = "refused", Charge(0.0, {})
-            if not isinstance(error, CallFailed):
+            if isinstance(error, CallFailed):
+                error.cost_usd = charge.cost_usd
+            else:
                 self.halt(error)
             raise
         finally:

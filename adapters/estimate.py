@@ -18,11 +18,13 @@ class Estimate:
     """Under a cap, calls go one at a time until one has shown a cost. Each then reserves twice the dearest so far.
 
     A server must go on after one odd call. With `most`, the margin ends there, and a call without a cost pays it.
+    A call whose worst case is known reserves that, until a server passes it by reasoning beyond its token limit.
     """
 
     def __init__(self, service: Service, role: str, first: float | None = None, most: float = math.inf) -> None:
         self._service, self._role, self._most = service, role, most
         self._dearest, self._learnt = first, first is not None
+        self._overrun: float | None = None
         self._learning = asyncio.Lock()
 
     @property
@@ -35,6 +37,8 @@ class Estimate:
         async def learning() -> tuple[T, Charge]:
             result, charge = await attempt()
             self._learnt = True
+            if worst:
+                self._overrun = max(self._overrun or 0.0, (charge.cost_usd or 0.0) - worst)
             if charge.cost_usd is not None:
                 self._dearest = max(self._dearest or 0.0, charge.cost_usd)
             elif self._most < math.inf:
@@ -44,10 +48,15 @@ class Estimate:
         def reservation() -> float | None:
             if worst is None and self.reservation is None and caller.meter.money_left <= 0:
                 raise Stop("budget")
-            return self.reservation if worst is None else worst
+            if worst is None:
+                return self.reservation
+            return MARGIN * (worst + self._overrun) if self._overrun else worst
 
-        if worst is None and not self._learnt and caller.meter.money_left < math.inf:
+        def goes_alone() -> bool:
+            return not self._learnt if worst is None else worst > 0 and self._overrun is None
+
+        if goes_alone() and caller.meter.money_left < math.inf:
             async with self._learning:
-                if not self._learnt:
+                if goes_alone():
                     return await caller.call(self._service, self._role, reservation, learning)
         return await caller.call(self._service, self._role, reservation, learning)

@@ -21,7 +21,7 @@ from pathlib import Path
 from bench import NIGHTFORGE, Scratch, Shape, scratch
 from server import REPLIES
 
-SIZES, FLOOR, MODEL = (5, 500), "openai-sdk", "gpt-4o-mini"
+SIZES, FLOOR, MODEL = (5, 500), "openai-sdk", "gpt-5.4-mini"
 ANSWER = '{"output": "Done", "cost_usd": 0.001}'
 PAGE = (Path(__file__).parents[1] / "docs/frameworks.md").read_text()
 FILES = {

@@ -1,5 +1,7 @@
 """The errors that users see. Each says where, what, and what to do."""
 
+from nightforge.models import Usage
+
 
 class NightforgeError(Exception):
     """An error that the command line prints without a traceback."""
@@ -23,6 +25,10 @@ class CallFailed(NightforgeError):
     def __init__(self, message: str, maybe_billed: bool = False) -> None:
         super().__init__(message)
         self.maybe_billed = maybe_billed
+        self.usage: Usage | None = None
+        """What the provider counted for the failed call, if it said."""
+        self.cost_usd: float | None = None
+        """What the failed call was booked at. None is unknown."""
 
 
 class Transient(CallFailed):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol
 
 
@@ -80,6 +80,8 @@ class Request:
     tools: tuple[Tool, ...] = ()
     stream: Stream | None = None
     """Where a model that can stream writes its text as it comes. Not together with tools."""
+    json_mode: bool = False
+    """Whether to ask for any JSON object, of a server that takes no schema."""
 
 
 @dataclass(frozen=True)
@@ -87,11 +89,31 @@ class Usage:
     input_tokens: int = 0
     """All input tokens, those read from or written to the prompt cache included."""
     output_tokens: int = 0
+    """All output tokens, those spent on reasoning included."""
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    _: KW_ONLY
+    reasoning_tokens: int = 0
+    reasoning_apart: bool = False
+    """Whether the server counted reasoning apart from the output, so that its token limit may not cover it."""
+    service_tier: str | None = None
+
+    @property
+    def billed(self) -> dict[str, int]:
+        """The counts that have a price."""
+        names = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+        return {name: getattr(self, name) for name in names}
 
     def __add__(self, other: Usage) -> Usage:
-        return Usage(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+            reasoning_apart=self.reasoning_apart or other.reasoning_apart,
+            service_tier=self.service_tier or other.service_tier,
+        )
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 from zoneinfo import ZoneInfo
 
 from nightforge.errors import BadInput
+from nightforge.spec.config import EFFORTS
 
 F = TypeVar("F", bound=Callable[..., Any])
 _CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)")
@@ -29,6 +30,7 @@ class CallSettings:
     judge: str | None = option(
         None, "The judge's model, or a panel separated by commas. Default: the suite's, else the agent's."
     )
+    judge_effort: str | None = option(None, "The judge's reasoning effort, such as none, low or high.")
     dask: str | None = option(None, "Send the agent's calls from the Dask cluster at this scheduler address.")
     judge_each: bool = option(False, "Make one judge call per assertion instead of one per output.")
 
@@ -40,8 +42,10 @@ class CallSettings:
             if least is not None and value is not None and not (least <= value <= most and math.isfinite(value)):
                 bounds = f"{least} or more" if most == math.inf else f"from {least} to {most}"
                 raise BadInput(f"{flag} must be {bounds}, got {value}")
-            if get_origin(hint := hints[setting.name]) is Literal and value not in get_args(hint):
-                raise BadInput(f"{flag} must be one of {', '.join(get_args(hint))}, got {value!r}")
+            choices = get_args(hint) if get_origin(hint := hints[setting.name]) is Literal else ()
+            choices = EFFORTS if value is not None and setting.name.endswith("_effort") else choices
+            if choices and value not in choices:
+                raise BadInput(f"{flag} must be one of {', '.join(choices)}, got {value!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +69,7 @@ class SuggestSettings(CallSettings):
     rating: int = option(2, "Episodes with this rating or a lower one count as bad.", 1, 5)
     clusters: int = option(8, "Most clusters to draft cases for, the largest first.", 1, 100)
     proposer: str | None = option(None, "The model that writes the drafts. Default: the agent's.")
+    proposer_effort: str | None = option(None, "The proposer's reasoning effort, such as low or high.")
     budget: float = option(15.0, "Hard cap in US dollars.", 0)
 
 
@@ -79,6 +84,7 @@ class NightSettings(CallSettings):
     proposer: str | None = option(
         None, "The proposer's model, or a coding agent such as claude-code. Default: the agent's model."
     )
+    proposer_effort: str | None = option(None, "The proposer's reasoning effort, such as low or high.")
     proposer_style: Literal["auto", "whole", "steps"] = option(
         "auto", "Ask for a whole edit at once, or in small steps. auto takes steps for local models."
     )

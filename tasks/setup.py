@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.providers.embeddings import require_embeddings
-from nightforge.adapters.providers.target import DEFAULT_MODELS, Target, keyed_provider, resolve
+from nightforge.adapters.providers.quirks import QuirkStore
+from nightforge.adapters.providers.target import DEFAULT_MODELS, Target, keyed_provider, model_entry, resolve
 from nightforge.adapters.registry import BUILT_IN, adapter_class, takes_edits
 from nightforge.adapters.tools import Toolbox
 from nightforge.adapters.workspace import Workspace
@@ -19,11 +22,13 @@ from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.models import Usage
 from nightforge.settings import CallSettings, NightSettings
+from nightforge.spec.config import SENT_SETTINGS, ModelOptions
 from nightforge.spec.document import Spec
 from nightforge.stores.project import Project, find_agent
 from nightforge.suite import Suite
 from nightforge.tasks.callees import Callees
 from nightforge.tasks.memory.recall import Recall
+from nightforge.tasks.model_checks import model_warnings, refuse_unsent_settings
 
 
 class Setup:
@@ -42,6 +47,10 @@ class Setup:
         """Whether only a budget caps the work, so that a run of unknown cost has to end it."""
         self._targets: dict[str | None, Target] = {}
         self.adapter = self.new_adapter(self.spec.config.framework)
+        self.quirks = QuirkStore(self.project)
+        self.sent_settings = self.adapter.model_settings if self.adapter else SENT_SETTINGS
+        """The keys of MODEL_CONFIG that reach the model. None when the agent's own code is given them all."""
+        refuse_unsent_settings(self.spec, self.sent_settings)
         self.toolbox = Toolbox(self._host(self.spec.config.framework))
         self.takes_tools = not self.adapter and self.target().provider != "local"
         if (self.toolbox or self.toolbox.side_effects) and not self.takes_tools:
@@ -84,19 +93,36 @@ class Setup:
             self._targets[name] = resolve(self.spec, self.environment, name)
         return self._targets[name]
 
-    def agent(self, spec: Spec) -> Target:
-        return self.target(spec.model)
+    def agent(self, spec: Spec, name: str | None = None) -> Target:
+        """The spec's model, or another in its place, with the options of MODEL_CONFIG."""
+        target = self.target(name or spec.model)
+        return replace(target, options=spec.options) if self.sent_settings and spec.options.given else target
 
-    def helper(self, name: str | None) -> Target:
-        """A judge or proposer: by default the agent's model, unless that name is one only the agent's code knows."""
-        if name or not self.adapter or self.adapter.calls_the_model or self.target().tariff:
-            return self.target(name)
-        provider = keyed_provider(self.environment) or "anthropic"
-        return self.target(f"{provider}:{DEFAULT_MODELS[provider]}")
+    def helper(self, name: str | None, role: str = "proposer") -> Target:
+        """A judge or proposer: by default the agent's model, unless that name is one only the agent's code knows.
+
+        Its effort and limit are those of its entry in `models` and of the command, and never the agent's.
+        """
+        if not name and self.adapter and not self.adapter.calls_the_model and not self.target().tariff:
+            provider = keyed_provider(self.environment) or "anthropic"
+            name = f"{provider}:{DEFAULT_MODELS[provider]}"
+        target = self.target(name)
+        entry = model_entry(self.spec, target.provider, target.name)
+        effort = getattr(self.settings, f"{role}_effort", None) or entry.reasoning_effort
+        if not (effort or entry.thinking or entry.max_tokens):
+            return target
+        options = ModelOptions(reasoning_effort=effort, thinking=entry.thinking)
+        return replace(target, options=options, max_tokens=entry.max_tokens)
+
+    def tunable_settings(self, spec: Spec) -> list[str]:
+        """The keys of MODEL_CONFIG that an edit may set. A model that thinks seldom takes a temperature."""
+        target, sent = self.agent(spec), SENT_SETTINGS if self.sent_settings is None else self.sent_settings
+        takes = target.sdk == "openai" and self.quirks.takes_temperature(target) and not target.thinks
+        return [*(name for name in ("temperature", "max_tokens")[not takes :] if name in sent), "default_model"]
 
     def judges(self, assertion: Assertion) -> list[Target]:
         names = (self.settings.judge or assertion.grader_model or self.suite.grader_model or "").split(",")
-        return list(dict.fromkeys(self.helper(name.strip() or None) for name in names))
+        return list(dict.fromkeys(self.helper(name.strip() or None, "judge") for name in names))
 
     def calls_per_run(self, case: Case) -> int:
         judges = [judge for assertion in case.assertions if assertion.judged for judge in self.judges(assertion)]
@@ -105,7 +131,7 @@ class Setup:
     def models_for(self, cases: Iterable[Case]) -> set[Target]:
         """The models that these cases make Nightforge call. Refuses any that cannot be called."""
         self.recall.check(self.spec)
-        targets = {self.target()} if not self.adapter or self.adapter.calls_the_model else set()
+        targets = {self.agent(self.spec)} if not self.adapter or self.adapter.calls_the_model else set()
         for assertion in (assertion for case in cases for assertion in case.assertions):
             targets.update(self.judges(assertion) if assertion.judged else ())
             if assertion.probe and assertion.probe.like:
@@ -136,9 +162,11 @@ class Setup:
             raise BadInput(f"{shown(self.suite.path)}: every case is held out. Leave some to train on.")
         targets = self.models_for((*self.suite.training, *self.suite.held_out))
         if not self.adapter or self.adapter.calls_the_model:
-            targets.update(map(self.target, self.listed_models()))
+            targets.update(self.agent(self.spec, name) for name in self.listed_models())
         if not settings.proposer_command and not self.proposing_adapter(settings.proposer):
             targets.add(self.helper(settings.proposer))
+        elif settings.proposer_effort:
+            raise BadInput("--proposer-effort is for a model, and this proposer is a program. Leave it out.")
         for target in targets:
             target.check(self.environment)
         if settings.max_calls is None:
@@ -155,15 +183,18 @@ class Setup:
 
     @property
     def warnings(self) -> list[str]:
-        ignored = (
-            not self.adapter
-            and self.target().provider == "anthropic"
-            and self.spec.model_config.temperature is not None
-        )
-        temperature = f"{shown(self.spec.path)}: Anthropic's API takes no temperature, so that setting is ignored."
-        return [
-            *self.spec.warnings,
-            *self.recall.warnings(),
-            *self.callees.warnings(),
-            *([temperature] if ignored else []),
-        ]
+        return [*self.spec.warnings, *self.recall.warnings(), *self.callees.warnings(), *self._model_warnings()]
+
+    def _model_warnings(self) -> list[str]:
+        """A model that cannot be resolved, or a suite that cannot be read, is reported where it is needed."""
+        agent, others = None, list[Target]()
+        with suppress(BadInput):
+            agent = self.agent(self.spec)
+            others += map(self.target, self.spec.listed_models)
+            if proposer := getattr(self.settings, "proposer", None):
+                others.append(self.helper(proposer))
+            for case in () if self.served else (*self.suite.training, *self.suite.held_out):
+                others += (
+                    judge for assertion in case.assertions if assertion.judged for judge in self.judges(assertion)
+                )
+        return list(model_warnings(self.spec, self.sent_settings, agent, others, self.quirks))

@@ -7,7 +7,9 @@ from hypothesis import settings
 
 # No test may see the developer's keys, Prefect server or git settings.
 for name in list(os.environ):
-    if name.startswith(("PREFECT_", "ANTHROPIC_", "OPENAI_", "AZURE_", "NIGHTFORGE_", "GIT_")):
+    if name.startswith(
+        ("PREFECT_", "ANTHROPIC_", "OPENAI_", "AZURE_", "AWS_", "VERTEX_", "CLOUD_ML_", "NIGHTFORGE_", "GIT_")
+    ):
         del os.environ[name]
 _scratch = tempfile.TemporaryDirectory(prefix="nightforge-tests-", ignore_cleanup_errors=True)
 os.environ |= {

@@ -26,6 +26,8 @@ class _Settings(Strict):
 
 
 class A2AAgent(Adapter):
+    model_settings = ()
+
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         require_extra("The framework a2a")

@@ -38,6 +38,7 @@ class Settings(session.Settings):
 
 
 class AcpAgent(Adapter):
+    model_settings = ()
     works_in_folder = finds_references = can_propose = True
 
     def __init__(self, host: Host) -> None:

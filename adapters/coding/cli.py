@@ -37,6 +37,7 @@ def installed() -> dict[str, str | None]:
 
 
 class CodingCli(Adapter):
+    model_settings = ()
     works_in_folder = finds_references = can_propose = True
 
     def __init__(self, host: Host) -> None:

@@ -13,14 +13,16 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 from nightforge.adapters.base import Adapter, Host
-from nightforge.adapters.frameworks.common import one_call, provider_errors, request, require, served
-from nightforge.adapters.providers.target import AZURE_API_VERSION, Target, resolve
+from nightforge.adapters.frameworks.common import model_call, one_call, provider_errors, require, require_chat, served
+from nightforge.adapters.providers import chat_completions, messages
+from nightforge.adapters.providers.endings import require_answer
+from nightforge.adapters.providers.target import Target, resolve
 from nightforge.agent import Output, Task
 from nightforge.environment import keep_secret
 from nightforge.errors import BadInput, Transient
 from nightforge.files import shown
-from nightforge.models import ToolCall, Usage
-from nightforge.spec.config import Strict
+from nightforge.models import Reply, Request, ToolCall
+from nightforge.spec.config import SENT_SETTINGS, Strict
 from nightforge.spec.document import Spec
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ class Entry(Strict):
     api_type: Literal["openai", "azure", "anthropic"] | None = None
     api_key: str | None = Field(None, repr=False)
     base_url: str | None = Field(None, pattern=r"^https?://")
-    api_version: str = AZURE_API_VERSION
+    api_version: str | None = None
 
 
 class Settings(Strict):
@@ -51,15 +53,21 @@ class Settings(Strict):
 
 
 class AutoGenAgent(Adapter):
+    """An AutoGen assistant, with the tools that the spec names."""
+
+    model_settings = SENT_SETTINGS
+
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self._settings = host.spec.settings(Settings)
         require("autogen", "autogen_agentchat", "autogen_ext", "tiktoken")
         self._model(host.spec)
-        self._clients: dict[tuple[Target, int | None, float | None], ChatCompletionClient] = {}
+        self._sdks: dict[Target, Any] = {}
 
     def worst_case(self, task: Task) -> float | None:
-        return None if self._settings.autogen_tools else one_call(self._model(task.spec)[0], task)
+        return (
+            None if self._settings.autogen_tools else one_call(*model_call(self.host, self._model(task.spec)[0], task))
+        )
 
     async def run(self, task: Task) -> Output:
         from autogen_agentchat.agents import AssistantAgent
@@ -67,26 +75,26 @@ class AutoGenAgent(Adapter):
         from autogen_core.model_context import UnboundedChatCompletionContext
         from autogen_core.models import AssistantMessage, UserMessage
 
-        (target, key), asked = self._model(task.spec), request(task)
-        settings = target, asked.max_tokens, asked.temperature
-        if settings not in self._clients:
-            self._clients[settings] = _client(*settings, key, self.host.timeout)
+        target, key = self._model(task.spec)
+        target, request = model_call(self.host, target, task)
+        require_chat(self.host, target)
+        if target not in self._sdks:
+            self._sdks[target] = _sdk(target, key, self.host.timeout)
+        replies: list[Reply] = []
         kinds = {"user": UserMessage, "assistant": AssistantMessage}
         earlier: list[Any] = [kinds[turn.role](content=turn.text, source=turn.role) for turn in task.messages[:-1]]
         agent = AssistantAgent(
             "assistant",
-            self._clients[settings],
+            _client(self._sdks[target], target, request, replies),
             system_message=task.system or None,
             model_context=UnboundedChatCompletionContext(earlier),
             tools=[self.host.load(tool) for tool in self._settings.autogen_tools],
             max_tool_iterations=TOOL_ROUNDS,
         )
-        text, usage, calls = "", Usage(), dict[str, ToolCall]()
+        text, calls = "", dict[str, ToolCall]()
         try:
-            with provider_errors(target):
+            with self.host.quirks.learning(target, request), provider_errors(target):
                 async for event in agent.run_stream(task=task.prompt, output_task_messages=False):
-                    if used := getattr(event, "models_usage", None):
-                        usage += Usage(used.prompt_tokens, used.completion_tokens)
                     if isinstance(event, ToolCallRequestEvent):
                         calls |= {c.id: ToolCall(c.name, _arguments(c.arguments), id=c.id) for c in event.content}
                     elif isinstance(event, ToolCallExecutionEvent):
@@ -96,12 +104,11 @@ class AutoGenAgent(Adapter):
         except Transient as error:
             error.maybe_billed |= bool(calls)
             raise
-        # AutoGen counts a reply without usage as no tokens.
-        return Output(text, tuple(calls.values()), target.tariff(usage) if target.tariff and usage != Usage() else None)
+        return Output(text, tuple(calls.values()), _cost(target, replies))
 
     async def close(self) -> None:
-        while self._clients:
-            await self._clients.popitem()[1].close()
+        while self._sdks:
+            await self._sdks.popitem()[1].close()
 
     def _model(self, spec: Spec) -> tuple[Target, str | None]:
         """With its key: the list's entry for the spec's model, else its first entry, else the spec's model."""
@@ -119,7 +126,7 @@ class AutoGenAgent(Adapter):
                 key = re.sub(r"\$\{(\w+)\}", lambda found: self._variable(found[1]), entry.api_key)
                 keep_secret(key)
                 return replace(target, key_name="api_key in autogen_config_list"), key
-        served(host, target).check(host.environment)
+        replace(served(host, target), options=spec.options).check(host.environment)
         return target, host.key(target)
 
     def _variable(self, name: str) -> str:
@@ -128,37 +135,45 @@ class AutoGenAgent(Adapter):
         raise BadInput(f"{shown(self.host.spec.path)}: autogen_config_list needs {name}. Set it, or add it to .env.")
 
 
-def _client(
-    target: Target, max_tokens: int | None, temperature: float | None, key: str | None, timeout: float
-) -> ChatCompletionClient:
-    # A placeholder keeps the SDK from finding a key by itself and sending it to a spec's own address.
-    options: dict[str, Any] = {"api_key": key or "none", "timeout": timeout, "max_retries": 0}
-    model: dict[str, Any] = {"model_info": MODEL_INFO, "create_args": {"model": target.name}}
+def _sdk(target: Target, key: str | None, timeout: float) -> Any:
     if target.provider == "anthropic":
         from anthropic import AsyncAnthropic
+
+        # A placeholder keeps the SDK from finding a key by itself and sending it to a spec's own address.
+        return AsyncAnthropic(base_url=target.base_url, api_key=key or "none", timeout=timeout, max_retries=0)
+    from nightforge.adapters.providers.openai_sdk import client
+
+    return client(target, key, timeout)
+
+
+def _client(sdk: Any, target: Target, request: Request, replies: list[Reply]) -> ChatCompletionClient:
+    """One run's client. AutoGen drops settings, refusals and reasoning tokens, so its calls to the SDK pass here."""
+    form = messages if target.provider == "anthropic" else chat_completions
+
+    async def create(**arguments: Any) -> Any:
+        arguments.pop("temperature", None)  # AutoGen's own default, which Anthropic's SDK does not take
+        api = sdk.messages if target.provider == "anthropic" else sdk.chat.completions
+        result = await api.create(**arguments, extra_body=form.settings(target, request))
+        replies.append(form.read(target, result.to_dict(warnings=False)))
+        require_answer(replies[-1], _cost(target, replies))
+        return result
+
+    calls = SimpleNamespace(create=create)
+    narrowed: Any = SimpleNamespace(messages=calls, chat=SimpleNamespace(completions=calls))
+    model: dict[str, Any] = {"model_info": MODEL_INFO, "create_args": {"model": target.name}}
+    if target.provider == "anthropic":
         from autogen_ext.models.anthropic import BaseAnthropicChatCompletionClient
 
-        sdk = AsyncAnthropic(base_url=target.base_url, **options)
-
-        def create(temperature: float, **arguments: Any) -> Any:
-            """AutoGen always passes a temperature, which this SDK does not take."""
-            return sdk.messages.create(**arguments)
-
-        model["create_args"]["max_tokens"] = max_tokens
-        narrowed: Any = SimpleNamespace(messages=SimpleNamespace(create=create), close=sdk.close)
         return BaseAnthropicChatCompletionClient(narrowed, **model)
     from autogen_ext.models.openai import BaseOpenAIChatCompletionClient
-    from openai import AsyncAzureOpenAI, AsyncOpenAI
 
     warnings.filterwarnings("ignore", "Resolved model mismatch")  # about its own estimates, which are not used
-    model["create_args"] |= {target.limit_name: max_tokens} | (
-        {} if temperature is None else {"temperature": temperature}
-    )
-    if target.provider == "azure":
-        options |= {"azure_endpoint": target.base_url, "api_version": target.api_version}
-        return BaseOpenAIChatCompletionClient(AsyncAzureOpenAI(**options), include_name_in_message=False, **model)
-    client = AsyncOpenAI(base_url=target.base_url, **options)
-    return BaseOpenAIChatCompletionClient(client, include_name_in_message=False, **model)
+    return BaseOpenAIChatCompletionClient(narrowed, include_name_in_message=False, **model)
+
+
+def _cost(target: Target, replies: list[Reply]) -> float | None:
+    usages = [reply.usage for reply in replies if reply.usage]
+    return sum(map(target.tariff, usages)) if target.tariff and len(usages) == len(replies) else None
 
 
 def _arguments(written: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 
 from nightforge.adapters.base import Host
@@ -16,7 +17,7 @@ from nightforge.files import shown
 from nightforge.models import Request
 from nightforge.money.prices import worst_case
 
-MAX_TOKENS = 4096
+MAX_TOKENS, THINKING_MAX_TOKENS = 4096, 16_384
 """The limit of each reply where MODEL_CONFIG sets none."""
 
 
@@ -35,14 +36,24 @@ def served(host: Host, target: Target, providers: tuple[str, ...] = ("anthropic"
     return target
 
 
-def request(task: Task) -> Request:
-    config = task.spec.model_config
-    return Request(task.system, task.messages, config.max_tokens or MAX_TOKENS, config.temperature)
+def model_call(host: Host, target: Target, task: Task) -> tuple[Target, Request]:
+    """The call that a task stands for, with the spec's settings, fitted to what is known of the model."""
+    config, target = task.spec.model_config, replace(target, options=task.spec.options)
+    usual = (THINKING_MAX_TOKENS if target.thinks else MAX_TOKENS) + target.options.thinking_budget
+    return host.quirks.fit(target, Request(task.system, task.messages, config.max_tokens or usual, config.temperature))
 
 
-def one_call(target: Target, task: Task) -> float | None:
+def one_call(target: Target, request: Request) -> float | None:
     """The most that a run of a single model call can cost."""
-    return worst_case(target.tariff, request(task)) if target.tariff else None
+    return worst_case(target.tariff, replace(request, schema=target.options.reply_schema)) if target.tariff else None
+
+
+def require_chat(host: Host, target: Target) -> None:
+    if target.openai_api == "responses":
+        raise BadInput(
+            f"{shown(host.spec.path)}: {target} needs the Responses API here, which {host.framework} cannot call. "
+            "Choose another model, or the framework openai-sdk."
+        )
 
 
 @contextmanager
@@ -51,12 +62,11 @@ def provider_errors(target: Target) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if type(error) is ValueError and error.args and isinstance(body := error.args[0], dict) and "message" in body:
+            raise faults.from_reply(target, body, None) from None  # how LangChain reports an error inside a 200
         for sdk in filter(None, map(sys.modules.get, ("anthropic", "openai"))):
             if isinstance(error, sdk.APIStatusError):
-                answer, key_name = error.response, target.key_name or "api_key_env"
-                raise faults.from_status(
-                    str(target), key_name, answer.status_code, answer.headers, answer.text
-                ) from None
+                raise faults.from_response(target, error.response) from None
             if isinstance(error, sdk.APIConnectionError):
                 while isinstance(error.__cause__, sdk.APIConnectionError):  # LangChain raises its own from the SDK's
                     error = error.__cause__

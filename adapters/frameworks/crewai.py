@@ -13,7 +13,7 @@ from typing import Any
 
 from nightforge.adapters import tree
 from nightforge.adapters.base import Adapter, Host
-from nightforge.adapters.frameworks.common import request, served
+from nightforge.adapters.frameworks.common import model_call, require_chat, served
 from nightforge.adapters.process import MAX_OUTPUT
 from nightforge.adapters.providers import faults
 from nightforge.adapters.providers.target import Target
@@ -49,7 +49,10 @@ class Settings(Strict):
 
 
 class CrewAIAgent(Adapter):
+    """A CrewAI agent, run by a worker process."""
+
     calls_the_model = True
+    model_settings = ("temperature", "max_tokens")
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
@@ -59,7 +62,8 @@ class CrewAIAgent(Adapter):
         self._starting = asyncio.Lock()
 
     async def run(self, task: Task) -> Output:
-        target, asked = served(self.host, self.host.target(task.spec), PROVIDERS), request(task)
+        target, asked = model_call(self.host, served(self.host, self.host.target(task.spec), PROVIDERS), task)
+        require_chat(self.host, target)
         llm: dict[str, Any] = {"provider": target.provider, "model": target.name, "base_url": target.base_url}
         llm |= {"api_key": self.host.key(target) or "none", "timeout": self.host.timeout, "max_retries": 0}
         if target.provider == "anthropic":  # its API takes no temperature
@@ -85,7 +89,8 @@ class CrewAIAgent(Adapter):
             error = _failure(target, answer)
             if isinstance(error, Transient):
                 error.maybe_billed |= usage != Usage()
-            raise error
+            with self.host.quirks.learning(target, asked):
+                raise error
         calls = tuple(ToolCall(**call) for call in answer["tool_calls"])
         return Output(answer["output"], calls, usage=usage if usage != Usage() else None)
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.frameworks.common import provider_errors, require
-from nightforge.adapters.frameworks.langchain import chat_messages
+from nightforge.adapters.frameworks.langchain import chat_messages, read_reply
+from nightforge.adapters.providers.endings import require_answer
 from nightforge.agent import Output, Task
 from nightforge.errors import Transient
 from nightforge.spec.config import Strict
@@ -39,7 +40,7 @@ class LangGraphAgent(Adapter):
         self._graph = lru_cache(maxsize=32)(self._build)
 
     async def run(self, task: Task) -> Output:
-        from langchain_core.messages import convert_to_messages
+        from langchain_core.messages import AIMessage, convert_to_messages
         from langsmith import tracing_context
 
         from nightforge.adapters.frameworks.langgraph_recorder import Recorder
@@ -58,6 +59,8 @@ class LangGraphAgent(Adapter):
             error.maybe_billed |= bool(recorder.costs)
             raise
         [last] = convert_to_messages(state["messages"][-1:])
+        if isinstance(last, AIMessage):
+            require_answer(read_reply(str(target), last), recorder.cost)
         return Output(str(last.text), tuple(recorder.tool_calls.values()), recorder.cost)
 
     async def close(self) -> None:

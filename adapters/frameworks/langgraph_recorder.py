@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -63,7 +62,6 @@ def tariff(host: Host, provider: str, name: str) -> prices.Tariff | None:
     config, own = host.spec.config, host.target(host.spec)
     endpoint = config.models.get(f"{provider}:{name}") or config.models.get(name)
     price = (endpoint and endpoint.price) or (own.price if name == own.name else None)
-    return prices.flat(price) if price else _listed(provider, name, own.base_url if name == own.name else None)
-
-
-_listed = lru_cache(maxsize=64)(prices.listed)
+    return (
+        prices.FlatTariff(price) if price else prices.listed(provider, name, own.base_url if name == own.name else None)
+    )

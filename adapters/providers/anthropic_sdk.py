@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""Claude through the SDK's clients: at Anthropic, on Amazon Bedrock and on Google's Vertex AI."""
 
 from __future__ import annotations
 
@@ -6,42 +6,57 @@ from typing import Any
 
 import anthropic
 
-from nightforge.adapters.providers import faults
+from nightforge.adapters.providers import faults, messages
 from nightforge.adapters.providers.target import Target
-from nightforge.errors import Transient
-from nightforge.models import Message, Reply, Request, Stream, ToolCall, Usage
+from nightforge.environment import Environment, scrub
+from nightforge.errors import Transient, Unfinished
+from nightforge.models import Reply, Request, Stream
+from nightforge.text import one_line
 
-_CACHED = {"cache_control": {"type": "ephemeral"}}
+_AWS_VARIABLES = {
+    "aws_access_key": "AWS_ACCESS_KEY_ID",
+    "aws_secret_key": "AWS_SECRET_ACCESS_KEY",
+    "aws_session_token": "AWS_SESSION_TOKEN",
+    "aws_profile": "AWS_PROFILE",
+}
 
 
 class AnthropicModel:
-    def __init__(self, target: Target, key: str | None, timeout: float) -> None:
+    """A model behind the Messages API."""
+
+    def __init__(self, target: Target, key: str | None, environment: Environment, timeout: float) -> None:
         self._target = target
-        # A placeholder keeps the SDK from finding a key by itself and sending it to a spec's own address.
-        self._client = anthropic.AsyncAnthropic(
-            api_key=key or "none", base_url=target.base_url, timeout=timeout, max_retries=0
-        )
+        options: dict[str, Any] = {"base_url": target.base_url, "timeout": timeout, "max_retries": 0}
+        # A placeholder keeps the SDK from finding credentials by itself and sending them to a spec's own address.
+        key = key or (None if target.finds_credentials else "none")
+        self._client: anthropic.AsyncAnthropic | anthropic.AsyncAnthropicBedrock | anthropic.AsyncAnthropicVertex
+        if target.provider == "bedrock":
+            options |= {"api_key": key} if key else {o: environment.get(name) for o, name in _AWS_VARIABLES.items()}
+            self._client = anthropic.AsyncAnthropicBedrock(aws_region=target.region, **options)
+        elif target.provider == "vertex":
+            options |= {"region": target.region, "project_id": environment.get("ANTHROPIC_VERTEX_PROJECT_ID")}
+            self._client = anthropic.AsyncAnthropicVertex(access_token=key, **options)
+        else:
+            self._client = anthropic.AsyncAnthropic(api_key=key, **options)
 
     async def complete(self, request: Request) -> Reply:
+        target = self._target
         try:
-            message = await self._post(self._body(request), request.stream)
-            text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
-            cut_off = message.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
-            uses = [block for block in message["content"] if block["type"] == "tool_use"]
-            calls = tuple(ToolCall(use["name"], use["input"], id=use["id"]) for use in uses)
-            return Reply(text, _usage(message.get("usage")), cut_off, calls, message["content"])
+            return messages.read(target, await self._post(messages.body(target, request), request.stream))
         except anthropic.APIStatusError as error:
-            key_name = self._target.key_name or "api_key_env"
-            response = error.response
-            if response.is_success:
-                raise Transient(f"{self._target} broke off its reply", maybe_billed=True) from None
-            raise faults.from_status(
-                str(self._target), key_name, error.status_code, response.headers, response.text
-            ) from None
+            if error.response.is_success:
+                raise Transient(f"{target} broke off its reply", maybe_billed=True) from None
+            raise faults.from_response(target, error.response) from None
         except anthropic.APIConnectionError as error:
-            raise faults.from_transport(str(self._target), error) from None
-        except (KeyError, TypeError, ValueError):
-            raise faults.malformed(str(self._target)) from None
+            raise faults.from_transport(str(target), error) from None
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise faults.malformed(str(target)) from None
+        except Exception as error:
+            from_cloud = type(error).__module__.startswith(("botocore", "google.auth"))
+            if target.finds_credentials and (from_cloud or isinstance(error, RuntimeError)):
+                problem = one_line(scrub(str(error)))
+                raise Unfinished(f"{target} has no credentials: {problem}\nLog in, or set {target.key_name}.") from None
+            raise
 
     async def close(self) -> None:
         await self._client.close()
@@ -54,48 +69,5 @@ class AnthropicModel:
         events: Any = await self._client.post(
             "/v1/messages", body=body, cast_to=object, stream=True, stream_cls=anthropic.AsyncStream[object]
         )
-        end, usage = dict[str, Any](), dict[str, Any]()
         async with events:
-            if whole := await faults.unstreamed(events.response):
-                return whole
-            async for event in events:
-                counts = event.get("message", event).get("usage") or {}
-                usage |= {name: number for name, number in counts.items() if number is not None}
-                stream.write(event.get("delta", {}).get("text", ""))
-                end = event["delta"] if event["type"] == "message_delta" else end
-        return {"content": [{"type": "text", "text": stream.text}], "stop_reason": end["stop_reason"], "usage": usage}
-
-    def _body(self, request: Request) -> dict[str, Any]:
-        """The cache mark goes at the end of what all cases share. The API takes no temperature."""
-        messages = [turn for message in request.messages for turn in _turns(message)]
-        body: dict[str, Any] = {"model": self._target.name, "max_tokens": request.max_tokens, "messages": messages}
-        if request.system:
-            body["system"] = [{"type": "text", "text": request.system, **_CACHED}]
-        if request.tools:
-            body["tools"] = [
-                {"name": t.name, "description": t.description, "input_schema": t.schema} for t in request.tools
-            ]
-        if request.messages[-1].tool_calls:
-            messages[-1]["content"][-1] |= _CACHED
-        elif len(messages) > 1 and messages[-2]["content"]:
-            messages[-2]["content"] = [{"type": "text", "text": messages[-2]["content"], **_CACHED}]
-        if request.schema:
-            body["output_config"] = {"format": {"type": "json_schema", "schema": request.schema}}
-        if stops := [stop for stop in request.stop if stop.strip()]:  # white space alone is refused
-            body["stop_sequences"] = stops
-        return body
-
-
-def _turns(message: Message) -> list[dict[str, Any]]:
-    if not message.tool_calls:
-        return [{"role": message.role, "content": message.text}]
-    results = [{"type": "tool_result", "tool_use_id": call.id, "content": call.result} for call in message.tool_calls]
-    return [{"role": "assistant", "content": message.native}, {"role": "user", "content": results}]
-
-
-def _usage(usage: dict[str, Any] | None) -> Usage | None:
-    """Anthropic's `input_tokens` leaves out the cached ones."""
-    if not usage:
-        return None
-    read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
-    return Usage(usage["input_tokens"] + read + written, usage["output_tokens"], read, written)
+            return await faults.unstreamed(events.response) or await messages.collect(events, stream)

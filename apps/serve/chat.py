@@ -19,7 +19,7 @@ from nightforge.tasks.serving.job import Asker
 
 T = TypeVar("T")
 _MODEL = {"object": "model", "created": 0, "owned_by": "nightforge"}
-_STATUSES = Refused.STATUSES | {"cancelled": 409, "unknown": 409, "expired_result": 410}
+_STATUSES = Refused.STATUSES | {"cancelled": 409, "unknown": 409, "expired_result": 410, "no_answer": 422}
 
 
 class _Chat(BaseModel):

@@ -76,6 +76,15 @@ class Meter:
         while not self._try_reserve(worst):
             await asyncio.sleep(POLL_SECONDS)
 
+    async def wait_for_headroom(self, each: float) -> None:
+        """Wait until one more call, and each in flight, could cost this much extra, or until none is in flight."""
+        while each and any(
+            meter._in_flight
+            and meter.spent + meter._aside + meter._reserved + (meter._in_flight + 1) * each > meter.budget
+            for meter in self._chain
+        ):
+            await asyncio.sleep(POLL_SECONDS)
+
     def settle(self, worst: float, cost: float | None) -> None:
         with self._lock:
             for meter in self._chain:

@@ -71,6 +71,8 @@ class Briefing(BaseModel):
     hints: list[str] = []
     models: list[str] = []
     """The models that `default_model` may move to, cheapest first."""
+    model_settings: list[str] = []
+    """The keys that an edit of MODEL_CONFIG may set."""
     runs: list[FailedRun] = []
     retrieval: Retrieval | None = None
 

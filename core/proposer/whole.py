@@ -47,7 +47,7 @@ Answer with one JSON object and nothing else:
 removes `find`, or the example that holds it.
 - find: text that stands exactly once in the section, or "".
 - text: only the new text, without section markers or comments. An example is a line `Input: "..."` and a line \
-`Output: "..."`. In MODEL_CONFIG, add one `key: value` for temperature, max_tokens or default_model. In \
+`Output: "..."`. In MODEL_CONFIG, add one `key: value` for a key in `model_settings`. In \
 RETRIEVAL_CONFIG, add lines for retrieval_k, similarity_threshold (a cosine; 0 is off), chunk_size (characters) or \
 chunk_strategy (semantic, section, paragraph, sentence or fixed).
 - targets: the `number` of each failing entry that the edit should mend, and no others."""

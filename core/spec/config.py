@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 PROVIDERS = {"anthropic-sdk": "anthropic", "openai-sdk": "openai", "azure-openai": "azure", "local": "local"}
 """The provider that a bare model name belongs to, for the frameworks that are only an SDK."""
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+SENT_SETTINGS = ("temperature", "max_tokens", "reasoning_effort", "thinking", "response_format")
+"""The keys of MODEL_CONFIG that Nightforge can send to a model."""
 
 
 def _listed(value: object) -> object:
@@ -28,6 +31,10 @@ class Price(Strict):
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
+    cache_read: float | None = Field(None, ge=0)
+    """Default: the input price."""
+    cache_write: float | None = Field(None, ge=0)
+    """Default: 1.25 times the input price."""
 
 
 class Endpoint(Strict):
@@ -36,6 +43,81 @@ class Endpoint(Strict):
     base_url: str | None = Field(None, pattern=r"^https?://")
     api_key_env: str | None = None
     price: Price | None = None
+    openai_api: Literal["chat", "responses"] | None = None
+
+
+def _typed(value: object) -> object:
+    return {"type": value} if isinstance(value, str) else value
+
+
+Typed = Annotated[dict[str, Any] | None, BeforeValidator(_typed)]
+"""A provider's object with a `type`, or that type alone."""
+
+
+class Thinking(Strict):
+    """How much a model thinks before it answers."""
+
+    reasoning_effort: str | None = None
+    thinking: Typed = None
+
+    @field_validator("reasoning_effort")
+    @classmethod
+    def _is_an_effort(cls, effort: str | None) -> str | None:
+        if effort is not None and effort not in EFFORTS:
+            raise ValueError(f"must be one of {', '.join(EFFORTS)}, got {effort!r}")
+        return effort
+
+    @field_validator("thinking")
+    @classmethod
+    def _has_a_type(cls, thinking: dict[str, Any] | None) -> dict[str, Any] | None:
+        if thinking is not None and not ("type" in thinking and isinstance(thinking.get("budget_tokens", 0), int)):
+            raise ValueError("must be such as {type: adaptive} or {type: enabled, budget_tokens: 2000}")
+        return thinking
+
+
+class ModelOptions(Thinking):
+    """The settings beyond temperature and token limit that go with each call to a model."""
+
+    response_format: Typed = None
+
+    @field_validator("response_format")
+    @classmethod
+    def _is_a_format(cls, form: dict[str, Any] | None) -> dict[str, Any] | None:
+        match form:
+            case None | {"type": "text" | "json_object"}:
+                return form
+            case {"type": "json_schema", "json_schema": {"schema": dict()} as schema}:
+                return {"type": "json_schema", "json_schema": {"name": "answer", **schema}}
+        raise ValueError("must be {type: json_object} or {type: json_schema, json_schema: {schema: ...}}")
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """Those that are set, as Chat Completions names them."""
+        return {name: value for name, value in self if value is not None}
+
+    @property
+    def reply_schema(self) -> dict[str, Any] | None:
+        schema: dict[str, Any] | None = (self.response_format or {}).get("json_schema", {}).get("schema")
+        return schema
+
+    @property
+    def thinking_budget(self) -> int:
+        return int((self.thinking or {}).get("budget_tokens", 0))
+
+    @property
+    def asks_for_thinking(self) -> bool | None:
+        """None leaves it to the model."""
+        if self.thinking:
+            return bool(self.thinking["type"] != "disabled")
+        return None if self.reasoning_effort is None else self.reasoning_effort != "none"
+
+
+class ModelEntry(Endpoint, Thinking):
+    """One of `models`. Its thinking and token limit apply when the model is the judge or the proposer."""
+
+    model_config = ConfigDict(extra="allow")
+
+    max_tokens: int | None = Field(None, gt=0)
 
 
 class ContextTokens(Strict):
@@ -61,7 +143,7 @@ class Config(Endpoint):
     cost_per_run: float | None = Field(None, ge=0)
     workspace: str | None = None
     source: str | None = None
-    models: dict[str, Endpoint] = {}
+    models: dict[str, ModelEntry] = {}
     allowed_models: tuple[str, ...] = ()
     max_spec_chars: int | None = Field(None, gt=0)
     loop_iterations: int = Field(0, ge=0)
@@ -92,7 +174,7 @@ class Config(Endpoint):
 
 
 class ModelConfig(Strict):
-    """MODEL_CONFIG. Its other keys name a model for a type of task."""
+    """MODEL_CONFIG. Its other keys are `ModelOptions`, name a model for a type of task, or are for the agent's code."""
 
     model_config = ConfigDict(extra="allow")
 

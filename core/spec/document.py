@@ -19,7 +19,7 @@ from nightforge.files import digest, read_text, shown
 from nightforge.memory.tokens import fits
 from nightforge.models import Message
 from nightforge.spec import layout
-from nightforge.spec.config import Config, ModelConfig, RetrievalConfig
+from nightforge.spec.config import Config, ModelConfig, ModelOptions, RetrievalConfig
 from nightforge.spec.examples import parse_examples
 from nightforge.spec.layout import EXAMPLES, FRAMEWORK_CONFIG, MODEL_CONFIG, RETRIEVAL_CONFIG, SYSTEM_PROMPT
 from nightforge.spec.source import read_prompt
@@ -60,7 +60,9 @@ class Spec:
         self.system = "\n\n".join(filter(None, map(self.sections.get, layout.PROSE)))
         self.turns = tuple(m for e in self.examples for m in (Message("user", e.input), Message("assistant", e.output)))
         fixed = self.config.framework, self.config.base_url, self.model_config.max_tokens, self.model_config.temperature
-        self.tuning = digest(self.model, fixed, sorted(self.yaml[RETRIEVAL_CONFIG].items()))
+        options = {name: self.yaml[MODEL_CONFIG].get(name) for name in ModelOptions.model_fields}
+        chosen = [item for item in (options | {"openai_api": self.config.openai_api}).items() if item[1] is not None]
+        self.tuning = digest(self.model, fixed, sorted(self.yaml[RETRIEVAL_CONFIG].items()), *chosen)
         self.digest = digest(self.tuning, self.system, [turn.text for turn in self.turns])
         """Equal for specs that behave alike, whatever their comments and counters say."""
 
@@ -92,6 +94,11 @@ class Spec:
     @property
     def models_by_task(self) -> dict[str, str]:
         return {k: v for k, v in (self.model_config.model_extra or {}).items() if "model" in k and isinstance(v, str)}
+
+    @cached_property
+    def options(self) -> ModelOptions:
+        """Checked only when they are used: an agent with its own code may keep other values under these names."""
+        return self._valid(ModelOptions, self.yaml[MODEL_CONFIG], f"[{MODEL_CONFIG}]")
 
     @cached_property
     def retrieval(self) -> RetrievalConfig:

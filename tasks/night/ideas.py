@@ -93,6 +93,7 @@ class Ideas:
             tried=tried_view(self.lessons.tried(failing)),
             hints=[hint.text for hint in hints],
             models=self._models,
+            model_settings=self._setup.tunable_settings(spec),
             runs=[] if feedback == "blind" else failed_runs(((j.case, j.run) for j in latest), feedback == "traces"),
             retrieval=recall.survey(spec, self._setup.suite.training) if recall.retrieves else None,
         )
@@ -107,10 +108,12 @@ class Ideas:
             self._setup.recall.check(candidate)
         except BadInput:
             raise BadEdit("similarity_threshold needs an embedding model") from None
-        provider = self._setup.agent(candidate).provider
-        if provider in ("anthropic", "local") and candidate.model_config.temperature != spec.model_config.temperature:
-            why = "takes no temperature" if provider == "anthropic" else "keeps the temperature that its owner set"
-            raise BadEdit(f"this model {why}")
+        retuned = candidate.model_config.temperature != spec.model_config.temperature
+        if retuned and "temperature" not in self._setup.tunable_settings(candidate):
+            local = self._setup.agent(candidate).provider == "local"
+            raise BadEdit(
+                f"this model {'keeps the temperature that its owner set' if local else 'takes no temperature'}"
+            )
         return candidate
 
     def is_cheaper(self, spec: Spec, candidate: Spec) -> bool:

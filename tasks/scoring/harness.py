@@ -39,7 +39,7 @@ class Harness:
         self.setup, self.meter, self._reuse = setup, meter, reuse
         self.history = History(setup.project)
         self.journal = Journal(self.history, setup.spec.agent_id, night_id)
-        lines = Lines(setup.environment, setup.settings)
+        lines = Lines(setup.environment, setup.settings, setup.quirks)
         self.caller = Caller(meter, self.journal, lines)
         self.grader = Grader(setup, self.caller, self.history, self.journal, reuse)
         self._repeats: Counter[tuple[str, str]] = Counter()

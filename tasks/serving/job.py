@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from nightforge.adapters.caller import Caller
 from nightforge.cases import Case
 from nightforge.environment import scrub, without_keys
-from nightforge.errors import NightforgeError, Refused, Stop, Unfinished
+from nightforge.errors import AgentFailed, NightforgeError, Refused, Stop, Unfinished
 from nightforge.memory.episode import MOST_DECISIONS
 from nightforge.models import Stream, ToolCall
 from nightforge.results import Run
@@ -64,7 +64,8 @@ class Job:
         self.text, self._asked = Stream(), list[dict[str, Any]]()
         self._outcome: dict[str, Any] = {"state": "cancelled", "code": "cancelled", "error": "The task was cancelled."}
         self.stream = self.text if asker.streams else None
-        config, limit = release.spec.config, release.spec.model_config.max_tokens or REPLY_TOKENS
+        config, thinking = release.spec.config, release.setup.agent(release.spec).options.thinking_budget
+        limit = release.spec.model_config.max_tokens or REPLY_TOKENS + thinking
         self._spec = release.spec.for_request(question.effort, min(limit, question.max_tokens or limit))
         budget = min(config.request_budget_usd, math.inf if question.budget_usd is None else question.budget_usd)
         above = parent._purse if parent else None
@@ -103,6 +104,12 @@ class Job:
             outcome = {"state": "failed", "code": error.code, "error": str(error)}
         except Stop:
             outcome = {"state": "failed", "code": "over_budget", "error": "The request's budget is spent."}
+        except AgentFailed as error:
+            problem = scrub(str(error))
+            log.warning("%s gave no answer on task %s: %s", self._spec.agent_id, self.id, problem)
+            told = "The model gave no answer: it refused, was filtered, or spent its tokens on thinking."
+            outcome = {"state": "failed", "code": "no_answer", "problem": problem}
+            outcome["error"] = told if self._asker.grant else problem
         except Exception as error:
             problem = scrub(str(error) if isinstance(error, NightforgeError) else repr(error))
             log.warning("%s failed on task %s: %s", self._spec.agent_id, self.id, problem)
@@ -149,7 +156,7 @@ class Job:
                 raise
             return f"Error: {callee.name} could not be asked."
         self._link(callee.name, answer)
-        if self.evaluation and answer.fault and answer.code != "over_budget":
+        if self.evaluation and answer.fault and answer.code not in ("over_budget", "no_answer"):
             raise Unfinished(f"{callee.name}: {answer.fault}")
         return f"Error: {callee.name}: {fault}" if (fault := answer.fault) else answer.text
 

@@ -29,10 +29,11 @@ class Release:
     def __init__(self, spec: Spec, capped: bool, tasks: Tasks) -> None:
         self.spec, self.setup = spec, Setup(spec.path.parent, CALLS, spec)
         self.setup.dearest_run = tasks.dearest(spec.agent_id) if self.setup.adapter else None
-        self.runner, self.lines, self.users = Runner(self.setup), Lines(self.setup.environment, CALLS), 0
+        self.runner, self.users = Runner(self.setup), 0
+        self.lines = Lines(self.setup.environment, CALLS, self.setup.quirks)
         models = self.setup.models_for(())
         if models and not spec.pinned_model:
-            models.update(map(self.setup.target, spec.models_by_task.values()))
+            models.update(self.setup.agent(spec, name) for name in spec.models_by_task.values())
         if capped:
             self.setup.require_prices(models, "and commit that")
         for target in models:

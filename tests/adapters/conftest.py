@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from workspace import SPEC
 
-PAGE = (Path(__file__).parents[2] / "docs/adapters.md").read_text()
+PAGE = "".join((Path(__file__).parents[2] / "docs" / name).read_text() for name in ("adapters.md", "providers.md"))
 
 
 @pytest.fixture

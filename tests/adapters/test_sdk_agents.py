@@ -26,11 +26,11 @@ def test_azure(project, models, documented, monkeypatch):
     assert "Set AZURE_OPENAI_API_KEY" in project.cli("eval").err
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", "azure-test-key")
     assert project.cli("eval", "--json").json["cost_usd"] > 0
-    assert models.paths == ["/openai/deployments/gpt-4o-mini/chat/completions"]
+    assert models.paths == ["/openai/deployments/gpt-5.4-mini/chat/completions"]
     assert "Be polite" in models.requests["agent"][0]["messages"][0]["content"]
 
 
-@pytest.mark.parametrize("model", ["claude-sonnet-4-6", "openai:gpt-4o-mini"])
+@pytest.mark.parametrize("model", ["claude-sonnet-4-6", "openai:gpt-5.4-mini"])
 def test_python_and_mcp_tools_are_called_recorded_and_asserted(project, models, documented, model):
     look_up = {"name": "look_up", "arguments": {"order": "A7"}}
     assertions = [

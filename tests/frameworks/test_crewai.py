@@ -31,7 +31,7 @@ def test_the_spec_reaches_the_model_with_tools_and_usage(owner, wire, front):
     wire.tool, wire.failures = ("look_up", {"order": "A1"}), [429]
     result = owner.evaluate(front, "--concurrency", 3, word="beta", cases=6)
     assert (result["score"], result["calls"], len(wire.requests)) == (100, 7, 12)
-    assert result["cost_usd"] == pytest.approx(wire.bill(0.15, 0.6))
+    assert result["cost_usd"] == pytest.approx(wire.bill(0.75, 4.5))
     for case in result["cases"]:
         assert [(c["name"], c["arguments"], c["result"]) for c in case["tool_calls"]] == [(*wire.tool, "A1 is in Oslo")]
     sent = json.dumps(wire.requests[-1])
@@ -39,7 +39,7 @@ def test_the_spec_reaches_the_model_with_tools_and_usage(owner, wire, front):
 
 
 def test_anthropic_and_a_refused_key(owner, wire, front):
-    front = front.replace("gpt-4o-mini", "claude-sonnet-4-6")
+    front = front.replace("gpt-5.4-mini", "claude-sonnet-4-6")
     result = owner.evaluate(front)
     assert result["cases"][0]["output"] == "Reply: hello alpha"
     assert result["cost_usd"] == pytest.approx(wire.bill(3, 15))

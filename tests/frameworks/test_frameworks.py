@@ -6,10 +6,10 @@ import sys
 import pytest
 from frameworks.owner import documented
 
-SONNET, MINI = (3, 15), (0.15, 0.6)
+SONNET, MINI = (3, 15), (0.75, 4.5)
 AGENTS = {
     "langchain": (documented("LangChain"), SONNET),
-    "langchain openai": ("framework: langchain\nmodel: gpt-4o-mini", MINI),
+    "langchain openai": ("framework: langchain\nmodel: gpt-5.4-mini", MINI),
     "langgraph": (documented("LangGraph"), MINI),
     "autogen": (documented("AutoGen"), MINI),
     "autogen anthropic": ("framework: autogen\nmodel: claude-sonnet-4-6", SONNET),
@@ -32,7 +32,7 @@ def look_up(order: str) -> str:
 
 def make(spec):
     assert spec["system_prompt"] == spec.system_prompt == "Say hello!" and not hasattr(spec, "nothing")
-    small = ChatOpenAI(model="gpt-4o-mini", max_retries=0).bind_tools([look_up])
+    small = ChatOpenAI(model="gpt-5.4-mini", max_retries=0).bind_tools([look_up])
     large = ChatAnthropic(model="claude-sonnet-4-6", max_retries=0)
     graph = StateGraph(MessagesState).add_edge(START, "plan")
     return graph.add_sequence([
@@ -89,7 +89,7 @@ def test_a_server_of_ones_own_gets_a_limit_and_no_key(owner, wire, framework):
 @pytest.mark.parametrize("framework", ONE_CALL)
 def test_azure(owner, wire, monkeypatch, framework):
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", "azure-test-key")
-    result = owner.evaluate(f"framework: {framework}\nmodel: azure:gpt-4o-mini\nazure_endpoint: {wire.url}")
+    result = owner.evaluate(f"framework: {framework}\nmodel: azure:gpt-5.4-mini\nazure_endpoint: {wire.url}")
     assert result["cost_usd"] > 0 and wire.keys == ["azure-test-key"]
 
 
@@ -128,9 +128,9 @@ def test_autogen_reports_its_tools(owner, wire):
 
 def test_autogen_takes_the_entry_for_the_specs_model(owner, wire, monkeypatch):
     monkeypatch.setenv("GATEWAY_KEY", "gateway-secret")
-    entry = f"{{model: gpt-4o-mini, base_url: '{wire.url}/v1', api_key: '${{GATEWAY_KEY}}'}}"
-    owner.evaluate(f"framework: autogen\nmodel: gpt-4o-mini\nautogen_config_list: [{{model: gpt-4o}}, {entry}]")
-    assert (wire.keys, wire.requests[0]["model"]) == (["Bearer gateway-secret"], "gpt-4o-mini")
+    entry = f"{{model: gpt-5.4-mini, base_url: '{wire.url}/v1', api_key: '${{GATEWAY_KEY}}'}}"
+    owner.evaluate(f"framework: autogen\nmodel: gpt-5.4-mini\nautogen_config_list: [{{model: gpt-4o}}, {entry}]")
+    assert (wire.keys, wire.requests[0]["model"]) == (["Bearer gateway-secret"], "gpt-5.4-mini")
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_autogen_takes_the_entry_for_the_specs_model(owner, wire, monkeypatch):
         (documented("LangGraph"), "langgraph", 'pip install ".[langgraph]"'),
         (documented("AutoGen"), "autogen_agentchat", 'pip install ".[autogen]"'),
         (documented("ACP agents"), "acp", 'pip install ".[acp]"'),
-        ("framework: crewai\nmodel: gpt-4o-mini", None, 'pip install "crewai[anthropic]"'),
+        ("framework: crewai\nmodel: gpt-5.4-mini", None, 'pip install "crewai[anthropic]"'),
         ("framework: crewai\ncrewai_python: nowhere/python", None, "Cannot run nowhere/python"),
         ("framework: langgraph", None, "langgraph_module"),
         ("framework: langgraph\nlanggraph_module: nowhere", None, "cannot load nowhere"),
