@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
-import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any, ClassVar
 
 from nightforge.adapters.providers.quirks import QuirkStore
@@ -18,9 +13,10 @@ from nightforge.adapters.providers.target import Target, resolve
 from nightforge.agent import Output, Task
 from nightforge.environment import Environment, scrub
 from nightforge.errors import BadInput
-from nightforge.files import digest, shown
+from nightforge.files import shown
 from nightforge.spec.document import Spec
 from nightforge.stores.project import Project
+from nightforge.user_code import import_user_module
 
 
 @dataclass(frozen=True)
@@ -55,7 +51,7 @@ class Host:
         os.environ.update(self.environment.everything())  # the owner's code looks for its keys there
         module, _, attribute = reference.partition(":")
         try:
-            return getattr(_module(module, self.folder, self.root), attribute or name or "")
+            return getattr(import_user_module(module, [self.folder], self.root), attribute or name or "")
         except Exception as error:
             raise BadInput(f"{shown(self.spec.path)}: cannot load {reference}: {scrub(repr(error))}") from None
 
@@ -93,19 +89,3 @@ class Adapter(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Free what the runs shared."""
-
-
-@cache
-def _module(name: str, folder: Path, root: Path) -> ModuleType:
-    """A file gets a module name of its own, since agents of one fleet may each have an agent.py."""
-    sys.dont_write_bytecode = True  # a __pycache__ would leave the user's tree unclean
-    sys.path += [str(place) for place in (folder, root) if str(place) not in sys.path]
-    relative = name if name.endswith(".py") else name.replace(".", "/") + ".py"
-    path = next((place / relative for place in (folder, root) if (place / relative).is_file()), None)
-    in_package = path and not name.endswith(".py") and "." in name
-    if not path or in_package or not (found := importlib.util.spec_from_file_location(f"_{digest(str(path))}", path)):
-        return import_module(name)
-    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    assert found.loader
-    found.loader.exec_module(module)
-    return module

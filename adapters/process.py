@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 
 from nightforge.adapters import tree
 from nightforge.environment import scrub
-from nightforge.errors import CallFailed, Transient
+from nightforge.errors import AgentFailed, Transient
 from nightforge.files import MEGABYTE
 from nightforge.text import one_line
 
@@ -53,7 +53,7 @@ async def run_process(
         finally:
             await tree.end(process)
         if out.tell() + err.tell() > MAX_OUTPUT:
-            raise CallFailed(f"the command printed more than {MAX_OUTPUT // MEGABYTE} MB")
+            raise AgentFailed(f"the command printed more than {MAX_OUTPUT // MEGABYTE} MB")
         out.seek(0)
         err.seek(0)
         return Finished(await process.wait(), out.read().decode(errors="replace"), err.read().decode(errors="replace"))

@@ -18,7 +18,7 @@ from pydantic_core import to_json
 
 from nightforge.adapters.base import Host
 from nightforge.adapters.functions import call_function
-from nightforge.environment import scrub
+from nightforge.environment import scrub, without_keys
 from nightforge.errors import BadInput, NightforgeError, Unfinished
 from nightforge.files import shown
 from nightforge.models import Tool, ToolCall
@@ -85,7 +85,7 @@ class Toolbox:
                 raise
             result = f"Error: {error}"
         text = result if isinstance(result, str) else to_json(result, fallback=str).decode()
-        return replace(call, result=scrub(text)[:LONGEST_RESULT])
+        return replace(call, result=without_keys(text)[:LONGEST_RESULT])
 
     async def close(self) -> None:
         self._closing.set()

@@ -13,16 +13,22 @@ from nightforge.errors import BadInput
 from nightforge.files import MEGABYTE, shown
 from nightforge.spec.document import Spec
 from nightforge.stores.project import Project
+from nightforge.suite import Suite
+from nightforge.text import words
 
 MAX_BYTES, MAX_FILES = 200 * MEGABYTE, 20_000
+_DATA = (".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml")
+_SAMPLED_CASES, _TELLING_CASES, _TELLING_WORDS = 30, 3, 4
 
 
 class Workspace:
-    """The files that each run starts with: those that git does not ignore, except every agent's evals."""
+    """The files that each run starts with: those that git does not ignore, except any that hold evals."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder and folder.resolve()
-        self._files = list(self._list(self._folder)) if self._folder else []
+    def __init__(self, folder: Path | None, suite: Suite | None = None) -> None:
+        listed = list(self._list(folder.resolve())) if folder else []
+        self.withheld = _with_answers([path for _, path in listed], suite) if suite and listed else set()
+        """The files that are kept from the runs because they hold this suite's cases."""
+        self._files = [(name, path) for name, path in listed if path not in self.withheld]
 
     @asynccontextmanager
     async def copy(self, spec: Spec, case_files: Iterable[tuple[str, Path]]) -> AsyncIterator[Path]:
@@ -61,3 +67,23 @@ class Workspace:
             limits = f"{MAX_FILES:,} files or {MAX_BYTES // MEGABYTE} MB"
             raise BadInput(f"{shown(folder)} is copied for each run, and is over {limits}. Name a smaller `workspace`.")
         return [(path.relative_to(folder).as_posix(), path.resolve()) for path in paths]
+
+
+def _with_answers(paths: list[Path], suite: Suite) -> set[Path]:
+    """The suite, the files that it was imported from, and data files that hold several of its prompts and answers.
+
+    A short prompt proves nothing: an order's number and status may well stand in a table that the agent needs.
+    """
+    cases = (*suite.training, *suite.held_out)
+    rows = []
+    for case in cases[:: 1 + len(cases) // _SAMPLED_CASES]:
+        asked = words(max((v for v in case.variables.values() if isinstance(v, str)), key=len, default=case.prompt))
+        if len(asked) >= _TELLING_WORDS:
+            rows.append((" ".join(asked), " ".join(words(case.expected_output))))
+
+    def holds_cases(path: Path) -> bool:
+        text = " ".join(words(path.read_text("utf-8", errors="replace")))
+        return sum(asked in text and answer in text for asked, answer in rows) >= min(_TELLING_CASES, len(rows))
+
+    named = {suite.path.resolve(), *suite.imported_from}
+    return {path for path in paths if path in named or (rows and path.suffix.lower() in _DATA and holds_cases(path))}

@@ -126,6 +126,8 @@ async def _live(setup: Setup, settings: NightSettings, meter: Meter) -> list[Fin
         findings.append(Finding("fault", subject, str(error)))
     finally:
         await harness.close()
+    if check.jobs and all(job.run.failure == "no_answer" for job in check.jobs):
+        findings.append(Finding("fault", subject, f"the agent gave no answer: {check.jobs[0].run.error}"))
     if check.stopped:
         problem = f"the next call could pass the cap of {dollars(meter.budget)}, so the check stopped. Raise --budget."
         findings.append(Finding("fault", subject, problem))

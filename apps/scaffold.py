@@ -78,6 +78,7 @@ def adopt(folder: Path, prompt_file: Path | None, evals_file: Path | None, choic
         require_cases(draft)
         hold_out(draft, choices)
         _count(made, as_suite(draft))
+        draft.origins = [path for path in draft.origins if path.is_relative_to(root)]
         new[folder / SUITE] = suite_text(draft, folder)
     else:
         draft.note(f"There are no cases yet. Add yours: nightforge init {shlex.quote(shown(folder))} --evals FILE")

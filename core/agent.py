@@ -54,3 +54,5 @@ class Output:
     usage: Usage | None = None
     """Else the tokens of all its model calls together, which are priced as the spec's model. Else it is unknown."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    reasoning: str = ""
+    """The model's thinking, which is kept but not graded."""

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nightforge.files import read_text
+from nightforge.files import digest, read_text
 from nightforge.grading import checks
+from nightforge.grading.metrics import Metric
 from nightforge.grading.probes import Probe
 from nightforge.models import Message
+from nightforge.text import gist
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,11 @@ class Assertion:
     check: str
     """The code check in one line, or "" when there is none with a value."""
     grader_model: str | None
+    metric: Metric | None = None
 
     @property
     def judged(self) -> bool:
-        return not self.test and not self.probe
+        return not (self.test or self.probe or self.metric)
 
     @property
     def statement(self) -> str:
@@ -71,6 +74,12 @@ class Case:
         return "\n\n".join(
             [self.prompt, *(f'<file name="{name}">\n{read_text(path)}\n</file>' for name, path in self.files)]
         )
+
+    @property
+    def gist(self) -> str:
+        """Equal for cases that give the agent the same input, apart from letter case and punctuation."""
+        variables = sorted((name, gist(str(value))) for name, value in self.variables.items())
+        return digest(gist(self.transcript), variables, [str(path) for _, path in self.files])
 
     def judged_only(self) -> Case:
         return replace(self, assertions=tuple(assertion for assertion in self.assertions if assertion.judged))

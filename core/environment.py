@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -14,6 +15,8 @@ MASK = "[secret]"
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|AUTH_STRING)$", re.IGNORECASE)
 _SHORTEST_SECRET = 8
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s:@]{1,200}:[^/\s@]{1,200}(?=@)")
+_CREDENTIAL_NAME = re.compile(r"(API|ACCESS|SECRET|PRIVATE|AUTH)_?KEY$|(?<!KEY)$", re.IGNORECASE)
+_WORD = r"(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14}|\d{1,10})"
 _secrets: tuple[str, ...] = ()
 
 
@@ -28,8 +31,7 @@ class Environment(BaseSettings):
         except UnicodeDecodeError as error:
             raise not_utf8(Path(".env"), error) from None
         for name, value in [*(environment.model_extra or {}).items(), *os.environ.items()]:
-            if is_secret(name):
-                keep_secret(value)
+            _keep_secrets_of(name, str(value or "").strip())
         return environment
 
     def __repr__(self) -> str:
@@ -48,10 +50,22 @@ def is_secret(name: str) -> bool:
 
 
 def keep_secret(value: str | None) -> None:
-    """Have `scrub` mask this value from now on."""
+    """Mask this value from now on, unless it is one plain word or number: that would mask ordinary text too."""
     global _secrets
-    if value and len(value := value.strip()) >= _SHORTEST_SECRET:
+    if value and len(value := value.strip()) >= _SHORTEST_SECRET and not re.fullmatch(_WORD, value):
         _secrets = tuple(sorted({*_secrets, value}, key=len, reverse=True))
+
+
+def _keep_secrets_of(name: str, value: str) -> None:
+    """A `..._KEY` such as PARTITION_KEY often holds a field's name. A plain password is masked beside its name."""
+    for login in _URL_PASSWORD.findall(value):
+        keep_secret(login.partition(":")[2])
+    if is_secret(name) and value:
+        keep_secret(f"{name.upper()}={value}")
+        if _CREDENTIAL_NAME.search(name) or not re.fullmatch(
+            rf"{_WORD}(?:(?:[ _.:-]|(?=[A-Z][a-z])){_WORD}){{0,2}}", value
+        ):
+            keep_secret(value)
 
 
 def scrub(text: str) -> str:
@@ -59,7 +73,15 @@ def scrub(text: str) -> str:
     return _URL_PASSWORD.sub(MASK, without_keys(text))
 
 
+def scrub_all(value: Any) -> Any:
+    """A JSON value with each of its texts scrubbed."""
+    if isinstance(value, dict):
+        return {scrub(key): scrub_all(item) for key, item in value.items()}
+    return list(map(scrub_all, value)) if isinstance(value, list) else scrub(value) if isinstance(value, str) else value
+
+
 def without_keys(text: str) -> str:
+    """The text without any known key. This is for text that a model acts on, where a made-up password must stay."""
     for secret in _secrets:
         text = text.replace(secret, MASK)
     return text

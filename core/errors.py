@@ -1,5 +1,7 @@
 """The errors that users see. Each says where, what, and what to do."""
 
+import re
+
 from nightforge.models import Usage
 
 
@@ -46,6 +48,32 @@ class AgentFailed(CallFailed):
 
     From the agent under test, this fails every assertion of the run. Any other `CallFailed` leaves the run ungraded.
     """
+
+
+class AgentCrashed(AgentFailed):
+    """The agent's own code raised or exited with an error, and nothing in that points to an outage."""
+
+
+_OUTAGE = re.compile(
+    r"connect(ion)?[ _]?(error|refused|reset|abort|fail)|URLError|time[ d]*out|rate[ _]?limit|overloaded|unavailable|"
+    r"InternalServer|Authentication|api[ _]key|quota|(error|status|code|http)\W{0,3}(40[1238]|429|5\d\d)\b",
+    re.IGNORECASE,
+)
+
+
+def is_outage(error: BaseException | str) -> bool:
+    """Whether an error from the owner's code says that a service behind it failed, rather than the code itself."""
+    if isinstance(error, str):
+        return bool(_OUTAGE.search(error))
+    if isinstance(error, ConnectionError | TimeoutError):
+        return True
+    said = "" if isinstance(error, ValueError | LookupError | AssertionError) else error  # those may quote the output
+    return is_outage(f"{type(error).__name__} {said}") or bool(error.__cause__ and is_outage(error.__cause__))
+
+
+def agent_error(message: str, cause: BaseException | str) -> CallFailed:
+    """What to raise when the agent's own code fails: a crash, unless an outage caused it."""
+    return (CallFailed if is_outage(cause) else AgentCrashed)(message, maybe_billed=True)
 
 
 class BadEdit(NightforgeError):

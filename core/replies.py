@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json
@@ -11,9 +12,30 @@ from nightforge.errors import CallFailed
 from nightforge.models import Reply
 
 
+def split_thinking(text: str) -> tuple[str, str]:
+    """The reasoning that a model wrote first, and its answer.
+
+    Some chat templates open the `<think>` block themselves, so that only its end is in the reply.
+    """
+    thinking, closed, answer = text.partition("</think>")
+    if thinking.lstrip().startswith("<think>"):
+        return thinking.lstrip().removeprefix("<think>").strip(), answer.lstrip()
+    return (
+        (thinking.strip(), answer.lstrip())
+        if closed and "<think>" not in thinking and not _is_json(text)
+        else ("", text)
+    )
+
+
 def without_thinking(text: str) -> str:
-    """A reply without the `<think>` block that reasoning models on compatible servers put first."""
-    return text.partition("</think>")[2].lstrip() if text.lstrip().startswith("<think>") else text
+    """A reply's answer alone."""
+    return split_thinking(text)[1]
+
+
+def _is_json(text: str) -> bool:
+    with suppress(ValueError):
+        return from_json(text) is not None
+    return False
 
 
 def read_object(reply: Reply) -> dict[str, Any]:

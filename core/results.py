@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from nightforge.models import ToolCall
 from nightforge.spec.edit import Edit
@@ -23,17 +23,24 @@ def now() -> datetime:
 class Verdict(BaseModel):
     id: str
     passed: bool | None
-    """None when the run or the grader failed. That is neither a pass nor a fail."""
+    """None when an outage kept it from being graded."""
     reason: str = ""
 
 
 class Run(BaseModel):
-    """One run of one case and, once graded, its verdicts."""
+    """One run of one case and, once graded, its verdicts.
+
+    A run is graded; or failed by the agent's own doing, which fails every assertion; or ungraded through an outage.
+    """
 
     id: int | str
     repeat: int = 0
     output: str | None = None
+    reasoning: str = ""
     error: str | None = None
+    """Why there is no output."""
+    failure: Literal["no_answer", "crash"] | None = None
+    """Set when the error is the agent's own doing."""
     cost_usd: float | None = 0.0
     seconds: float = 0.0
     tool_calls: list[ToolCall] = Field(default_factory=list)
@@ -49,8 +56,14 @@ class Run(BaseModel):
         verdicts = tuple(verdict.passed for verdict in self.assertions if verdict.passed is not None)
         return verdicts if verdicts and len(verdicts) == len(self.assertions) else None
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def status(self) -> Literal["graded", "failed", "ungraded"]:
+        return "failed" if self.failure else "ungraded" if self.passed is None else "graded"
+
     @property
     def problem(self) -> str | None:
+        """Why the run failed or is ungraded."""
         return self.error or next((verdict.reason for verdict in self.assertions if verdict.passed is None), None)
 
 
@@ -61,7 +74,9 @@ class Evaluation(BaseModel):
     calls: int
     cost_usd: float | None
     errors: int
-    """Runs that failed, or that could not be graded in full."""
+    """Ungraded runs, which are left out of the score."""
+    failed: int = 0
+    """Runs that failed by the agent's own doing, which score 0."""
     cached: int
     """Runs taken from earlier evaluations."""
     cases: list[Run]
@@ -78,6 +93,7 @@ class Contender(BaseModel):
     gain_interval: Interval | None
     cases: int
     errors: int
+    failed: int = 0
     cost_per_run: float | None
     seconds_per_run: float
     """The median."""
@@ -144,6 +160,8 @@ class Audit(BaseModel):
     cases_needed: int | None = None
     before_interval: Interval | None = None
     after_interval: Interval | None = None
+    ungraded: int = 0
+    """Runs that could not be graded. Each counts against the gain."""
 
 
 class Point(BaseModel):
@@ -158,9 +176,13 @@ class Point(BaseModel):
 
 
 class StillFailing(BaseModel):
+    """A group of assertions worded alike, as observed with the night's last spec."""
+
     text: str
     cases: int
     pass_rate: float
+    passed: int | None = None
+    runs: int | None = None
 
 
 class NightResult(BaseModel):
@@ -182,6 +204,11 @@ class NightResult(BaseModel):
     notes: list[str] = []
     pareto: list[Point] = []
     failing: list[StillFailing] = []
+    not_run: list[str] = []
+    """Assertions that the last spec was never graded on."""
+    failed_runs: int = 0
+    """Runs that failed by the agent's own doing, over the whole night."""
+    ungraded_runs: int = 0
 
 
 class FleetResult(BaseModel):

@@ -15,6 +15,7 @@ from nightforge.errors import BadInput
 from nightforge.spec.config import EFFORTS
 
 F = TypeVar("F", bound=Callable[..., Any])
+DEFAULT_BUDGET = 15.0
 _CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)")
 
 
@@ -53,7 +54,7 @@ class EvalSettings(CallSettings):
     held_out: bool = option(False, "Score the held-out cases instead of the training cases.")
     repeats: int = option(1, "Runs of each case.", 1, 1000)
     no_cache: bool = option(False, "Run and judge everything afresh.")
-    budget: float | None = option(None, "Hard cap in US dollars.", 0)
+    budget: float | None = option(None, "Hard cap in US dollars. Default: 15, over the calls whose cost is known.", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +62,7 @@ class JudgeSettings(CallSettings):
     repeats: int = option(3, "Times that each output is judged.", 1, 100)
     cases: int = option(10, "Cases to run for outputs beyond the labelled ones.", 0)
     draft: bool = option(False, "Add those outputs to evals/labels.json, for you to label.")
-    budget: float = option(15.0, "Hard cap in US dollars.", 0)
+    budget: float = option(DEFAULT_BUDGET, "Hard cap in US dollars.", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,13 +71,13 @@ class SuggestSettings(CallSettings):
     clusters: int = option(8, "Most clusters to draft cases for, the largest first.", 1, 100)
     proposer: str | None = option(None, "The model that writes the drafts. Default: the agent's.")
     proposer_effort: str | None = option(None, "The proposer's reasoning effort, such as low or high.")
-    budget: float = option(15.0, "Hard cap in US dollars.", 0)
+    budget: float = option(DEFAULT_BUDGET, "Hard cap in US dollars.", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class NightSettings(CallSettings):
     max_iterations: int = option(50, "Most edits to try.", 1)
-    budget: float = option(15.0, "Hard cap in US dollars.", 0)
+    budget: float = option(DEFAULT_BUDGET, "Hard cap in US dollars.", 0)
     plateau: int = option(5, "Explore after this many rejections in a row, stop after four times as many; 0 is off.", 0)
     max_calls: int | None = option(None, "Hard cap on agent, judge and proposer calls together.", 1)
     until: str | None = option(None, "Finish by this time of day, such as 06:00.")
@@ -122,7 +123,7 @@ class NightSettings(CallSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class FleetSettings(NightSettings):
-    budget: float = option(15.0, "Hard cap in US dollars, for the whole fleet.", 0)
+    budget: float = option(DEFAULT_BUDGET, "Hard cap in US dollars, for the whole fleet.", 0)
     budget_per_agent: float | None = option(None, "Hard cap for each agent. Default: an equal share of --budget.", 0)
     hourly_budget: float | None = option(None, "Pause all nights while the last hour cost three times this.", 1e-6)
     parallel: int = option(32, "Most nights at once.", 1)

@@ -7,6 +7,7 @@ import json
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -18,12 +19,14 @@ from nightforge.errors import BadInput
 from nightforge.files import MEGABYTE, digest, read_bytes, read_json, shown
 from nightforge.grading import checks, probes
 from nightforge.grading.counts import read_count
+from nightforge.grading.metrics import Metric
 from nightforge.models import Message
 from nightforge.templates import fill
 from nightforge.validation import explain
 
 MAX_BYTES = 100 * MEGABYTE
 JUDGED = ("binary", "semantic", "numeric")
+CODE = (*checks.TYPES, "python", *probes.TYPES)
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -35,6 +38,20 @@ class Suite:
     embedding_model: str | None
     training: tuple[Case, ...]
     held_out: tuple[Case, ...]
+    imported_from: tuple[Path, ...] = ()
+    """The files that `init` took the cases from. They hold the answers."""
+
+    @cached_property
+    def copies(self) -> tuple[Case, ...]:
+        """The held-out cases that repeat a training case, apart from letter case and punctuation."""
+        seen = {case.gist for case in self.training} if self.held_out else set()
+        return tuple(case for case in self.held_out if case.gist in seen)
+
+    @cached_property
+    def unseen(self) -> tuple[Case, ...]:
+        """The held-out cases that the audit uses."""
+        copies = {case.key for case in self.copies}
+        return tuple(case for case in self.held_out if case.key not in copies)
 
     @classmethod
     def load(cls, folder: Path) -> Suite:
@@ -57,6 +74,7 @@ class Suite:
             written.embedding_model,
             training,
             held_out,
+            tuple((path.parent.parent / name).resolve() for name in written.imported_from),
         )
 
 
@@ -122,6 +140,7 @@ class _WrittenSuite(_Written):
     assertions: list[Any] = []
     grader_model: _Judges = None
     embedding_model: str | None = None
+    imported_from: list[str] = []
 
 
 class _Reader:
@@ -194,17 +213,21 @@ class _Reader:
     ) -> Assertion:
         kind, text = re.sub("[ -]", "_", written.type.strip().lower()) or "binary", written.text.strip()
         test: checks.Test | None = read_count(text) if kind == "numeric" else None
-        probe, check = None, ""
-        if kind in (*checks.TYPES, *probes.TYPES):
+        probe, metric, check = None, None, ""
+        if kind in CODE:
             value = expected if written.value is None and kind in ("equals", "iequals", "similar") else written.value
             try:
-                test = checks.build(kind, value, self._path.parent) if kind in checks.TYPES else None
-                probe = None if test else probes.build(kind, value, written.threshold)
+                if kind == "python":
+                    metric = Metric.load(checks.as_text(value), self._path.parent, written.threshold)
+                elif kind in checks.TYPES:
+                    test = checks.build(kind, value)
+                else:
+                    probe = probes.build(kind, value, written.threshold)
             except ValueError as error:
                 raise BadInput(f"{where}: {kind} {error}") from None
             check = checks.describe(kind, value, written.negate)
         elif kind not in JUDGED:
-            kinds = ", ".join((*JUDGED, *checks.TYPES, *probes.TYPES))
+            kinds = ", ".join((*JUDGED, *CODE))
             raise BadInput(f"{where}: type must be one of {kinds}, got {written.type!r}")
         elif not text:
             raise BadInput(f"{where}: give it a `text` to judge, or a `type` and `value` to check.")
@@ -213,7 +236,7 @@ class _Reader:
             name = f"{case}.{name}"
         self._assertion_ids.add(name)
         flags = written.weight, written.guard, written.negate
-        return Assertion(name, text or check, *flags, test, probe, check, written.grader_model)
+        return Assertion(name, text or check, *flags, test, probe, check, written.grader_model, metric)
 
 
 def _filled(entry: Any, variables: dict[str, Any]) -> Any:

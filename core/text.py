@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+import unicodedata
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -16,6 +17,15 @@ def printable(text: str) -> str:
 def words(text: str) -> tuple[str, ...]:
     """In lower case, without punctuation. Scripts written without spaces count a character as a word."""
     return tuple(re.findall(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+", text.casefold()))
+
+
+def gist(text: str) -> str:
+    """A text without its letter case, spacing and punctuation. Signs that change a sum or a number stay."""
+    plain = re.sub("['\u2019]", "", unicodedata.normalize("NFKC", text).casefold())
+    kept = (
+        r"(?<![^\W\d])-(?= ?\d)|\d+(?:[.:]\d+)+|\w+|[*/%()\[\]{}](?= ?[\d()\[\]{}])|[+=<>^$\u00d7\u00f7\u2190-\u2bff]"
+    )
+    return " ".join(re.findall(rf"{kept}|[\U0001f000-\U0001faff]", plain)) or plain.strip()
 
 
 def sentences(text: str) -> list[str]:

@@ -16,6 +16,7 @@ from nightforge.spec.document import Spec
 from nightforge.tasks import steps
 from nightforge.tasks.night.attempt import Attempt
 from nightforge.tasks.night.state import Night
+from nightforge.tasks.scoring.evaluation import require_working_agent
 from nightforge.tasks.scoring.harness import Job
 from nightforge.tasks.scoring.preflight import Preflight
 
@@ -29,6 +30,7 @@ class Search:
         night.start_step(0)
         jobs = [] if night.state.preflight_done else await self._preflight()
         jobs += await self.refresh("baseline")
+        require_working_agent(jobs)
         if night.latest:
             night.state.score_before = night.gate.score()
             night.state.points = [night.point(0, None)]

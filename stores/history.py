@@ -107,8 +107,23 @@ class History(Database):
         )
         return [(row["earlier"], row["tonight"]) for row in rows]
 
+    def failed_and_ungraded(self, night_id: str) -> tuple[int, int]:
+        """How many of a night's runs failed by the agent's own doing, and how many could not be graded."""
+        (row,) = self.select(
+            """WITH graded AS (
+                   SELECT run_key, arg_max_null(passed, rowid) AS passed FROM verdicts WHERE night_id = $1
+                   GROUP BY run_key, assertion_id
+               ), failed AS (SELECT key FROM runs WHERE night_id = $1 AND (details->>'failure') IS NOT NULL)
+               SELECT (SELECT count(DISTINCT key) FROM failed) AS failed,
+                      (SELECT count(DISTINCT run_key) FROM graded WHERE passed IS NULL) AS ungraded""",
+            night_id,
+        )
+        return row["failed"], row["ungraded"]
+
     def reusable_runs(self, keys: Collection[str]) -> dict[str, Row]:
-        return self._latest("SELECT key, output, cost_usd, seconds, details FROM runs WHERE reusable AND key", keys)
+        return self._latest(
+            "SELECT key, output, error, cost_usd, seconds, details FROM runs WHERE reusable AND key", keys
+        )
 
     def judgements(self, keys: Collection[str]) -> dict[str, Row]:
         return self._latest("SELECT key, passed, reason FROM judgements WHERE key", keys)

@@ -74,7 +74,9 @@ class Setup:
     @cached_property
     def workspace(self) -> Workspace:
         named = self.spec.config.workspace
-        return Workspace(self.folder / named if named else self.adapter.default_workspace if self.adapter else None)
+        folder = self.folder / named if named else self.adapter.default_workspace if self.adapter else None
+        scored = folder and not self.served and (self.folder / "evals" / "evals.json").exists()
+        return Workspace(folder, self.suite if scored else None)
 
     def is_repeatable(self, case: Case) -> bool:
         """Whether a run depends on nothing but what its key holds. The owner's own code may have changed."""
@@ -183,7 +185,11 @@ class Setup:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.spec.warnings, *self.recall.warnings(), *self.callees.warnings(), *self._model_warnings()]
+        withheld = [
+            f"{shown(path)} holds the evals' answers, so runs do not get it." for path in self.workspace.withheld
+        ]
+        others = *self.recall.warnings(), *self.callees.warnings(), *self._model_warnings()
+        return [*self.spec.warnings, *withheld, *others]
 
     def _model_warnings(self) -> list[str]:
         """A model that cannot be resolved, or a suite that cannot be read, is reported where it is needed."""

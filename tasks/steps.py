@@ -13,7 +13,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State, TaskRun
 
-from nightforge.environment import scrub
+from nightforge.environment import without_keys
 from nightforge.errors import BadEdit, CallFailed, Stop, Transient
 from nightforge.spec.edit import Edit
 from nightforge.tasks.night.attempt import Attempt
@@ -70,8 +70,8 @@ async def propose(night: Night, attempt: Attempt) -> None:
     try:
         edit = night.ideas.saving(night.spec) if night.gate.perfect() else None
         latest = reversed(night.latest.values())
-        edit = edit or await night.ideas.next(night.spec, night.gate.pass_rates(), latest)
-        attempt.edit = Edit.model_validate_json(scrub(edit.model_dump_json()))
+        edit = edit or await night.ideas.next(night.spec, night.gate, latest)
+        attempt.edit = Edit.model_validate_json(without_keys(edit.model_dump_json()))
         night.harness.journal.add("proposals", {"edit": attempt.edit.model_dump()})
     except BadEdit as error:
         attempt.refusal = f"no usable edit: {error}"

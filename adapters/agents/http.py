@@ -15,7 +15,7 @@ from nightforge.adapters.process import MAX_OUTPUT
 from nightforge.adapters.providers import faults
 from nightforge.agent import Output, Task
 from nightforge.environment import keep_secret, scrub
-from nightforge.errors import BadInput, CallFailed, Unfinished
+from nightforge.errors import AgentFailed, BadInput, Unfinished
 from nightforge.files import MEGABYTE, shown
 from nightforge.spec.config import Strict
 
@@ -46,7 +46,7 @@ class HttpAgent(Adapter):
                 async for chunk in response.aiter_bytes():
                     body += chunk
                     if len(body) > MAX_OUTPUT:
-                        raise CallFailed(f"{self._name} sent more than {MAX_OUTPUT // MEGABYTE} MB")
+                        raise AgentFailed(f"{self._name} sent more than {MAX_OUTPUT // MEGABYTE} MB")
         except (httpx2.HTTPError, TimeoutError) as error:
             raise faults.from_transport(self._name, error) from None
         text = body.decode(errors="replace")

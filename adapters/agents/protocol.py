@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, Json, NonNegativeInt, ValidationError, model_validator
 
 from nightforge.agent import Output
-from nightforge.errors import CallFailed
+from nightforge.errors import AgentCrashed, CallFailed
 from nightforge.models import Reply, ToolCall, Usage
 from nightforge.replies import read_object
 from nightforge.validation import explain
@@ -47,7 +47,7 @@ def read_answer(answer: object) -> Output:
     try:
         given = _Answer.model_validate(answer)
     except ValidationError as error:
-        raise CallFailed(f"in the agent's answer, {explain(error)}") from None
+        raise AgentCrashed(f"in the agent's answer, {explain(error)}") from None
     tokens = given.tokens
     return Output(
         text=given.output if isinstance(given.output, str) else json.dumps(given.output, ensure_ascii=False),
@@ -63,4 +63,8 @@ def read_answer(answer: object) -> Output:
 
 
 def read_json_answer(text: str) -> Output:
-    return read_answer(read_object(Reply(text)))
+    try:
+        answer = read_object(Reply(text))
+    except CallFailed as error:
+        raise AgentCrashed(str(error)) from None
+    return read_answer(answer)

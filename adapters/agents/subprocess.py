@@ -12,7 +12,7 @@ from nightforge.adapters.agents.protocol import read_json_answer
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.process import run_process
 from nightforge.agent import Output, Task
-from nightforge.errors import BadInput, CallFailed
+from nightforge.errors import BadInput, agent_error
 from nightforge.files import shown
 from nightforge.spec.config import Strict
 
@@ -59,7 +59,7 @@ class SubprocessAgent(Adapter):
             self.host.environment.everything() | own,
         )
         if finished.status:
-            raise CallFailed(f"the agent {finished.complaint}")
+            raise agent_error(f"the agent {finished.complaint}", finished.stderr.strip().rpartition("\n")[2])
         printed = finished.stdout.strip()
         last = printed.rpartition("\n")[2]  # a one-line answer may follow what the program logs
         return read_json_answer(last if last.startswith("{") and last.endswith("}") else printed)

@@ -19,7 +19,7 @@ from nightforge.adapters.providers import faults
 from nightforge.adapters.providers.target import Target
 from nightforge.agent import Output, Task
 from nightforge.environment import scrub
-from nightforge.errors import BadInput, CallFailed, NightforgeError, Transient
+from nightforge.errors import BadInput, NightforgeError, Transient, agent_error
 from nightforge.files import shown
 from nightforge.models import ToolCall, Usage
 from nightforge.spec.config import Strict
@@ -173,4 +173,4 @@ def _failure(target: Target, answer: dict[str, Any]) -> NightforgeError:
         return faults.from_transport(str(target), type(answer["transport"], (Exception,), {})())
     if answer.get("missing"):
         return BadInput(f"CrewAI lacks a package: {one_line(scrub(answer['error']))}")
-    return CallFailed(f"CrewAI failed: {one_line(scrub(answer['error']))}")
+    return agent_error(f"CrewAI failed: {one_line(scrub(answer['error']))}", answer["error"])

@@ -69,8 +69,10 @@ def evaluate(
         junit.parent.mkdir(parents=True, exist_ok=True)
         junit.write_bytes(render(result, evaluator.cases))
     if result.errors:
-        problem = next(run.problem for run in result.cases if run.problem)
-        tell(f"{result.errors} of {len(result.cases)} runs errored and are left out of the score. The first: {problem}")
+        problem = next(run.problem for run in result.cases if run.status == "ungraded")
+        tell(
+            f"{result.errors} of {len(result.cases)} runs are ungraded, and left out of the score. The first: {problem}"
+        )
         raise typer.Exit(3)
     if fail_under is not None and (result.score or 0) < fail_under - 1e-9:
         tell(f"The score is under {fail_under:g}.")
@@ -105,7 +107,7 @@ def compare(
     answer(as_json, result.model_dump() | {"plot": path}, *comparison.lines(result))
     tell(f"As a plot: {shown(path)}")
     if errors := sum(contender.errors for contender in result.contenders):
-        tell(f"{errors} runs errored or were not made, and are left out.")
+        tell(f"{errors} runs are ungraded or were not made. None of them counts toward a gain.")
         raise typer.Exit(3)
 
 

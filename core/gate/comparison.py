@@ -36,6 +36,7 @@ class Comparison:
         self.named = np.zeros(size, dtype=np.intp)
         self.named[targets] = 1
         self.passes, self.fails = np.zeros(size), np.zeros(size)
+        self._ungraded = np.zeros(size)
         self.runs: list[tuple[Rows, Floats]] = []
         self._by_check: dict[int, Floats] = {}  # log-likelihood at each grid point and effect
         self._by_pool: dict[int, Floats] = {}  # the same, summed
@@ -52,6 +53,11 @@ class Comparison:
         self.runs.append((rows, passed))
         stakes = self._stakes[:, self.layout.pool[rows], self.named[rows]]
         self._overlap += worth * np.array([stakes.sum(axis=1) ** 2, (stakes**2).sum(axis=1)])
+
+    def add_ungraded(self, rows: Rows) -> None:
+        """Count a run that could not be graded as failed, for this comparison only: it may have hidden a failure."""
+        self.fails[rows] += 1
+        self._ungraded[rows] += 1
 
     def update(self, rows: Rows) -> None:
         """Recompute checks whose counts have changed, for either spec."""
@@ -127,7 +133,7 @@ class Comparison:
 
     def _hand_over(self, trust: Floats) -> None:
         rows = np.flatnonzero(self.passes + self.fails)
-        self.belief.count(rows, (trust * self.passes)[rows], (trust * self.fails)[rows])
+        self.belief.count(rows, (trust * self.passes)[rows], (trust * (self.fails - self._ungraded))[rows])
         self.belief.learn_correlation(self.runs)
 
     def _likelihood(self) -> Floats:

@@ -88,6 +88,15 @@ class Gate:
         """The estimated pass rates of the checks that are worth showing to the proposer, by id."""
         return {self._night.layout.checks[row].id: rate for row, rate in self._failing().items()}
 
+    def counts(self) -> dict[str, tuple[int, int]]:
+        """For each check that the current spec was graded on: how often it passed, and of how many runs."""
+        current, cases = self._night.current, self._night.layout.cases
+        return {
+            check.id: (passes, runs)
+            for case, runs in current.runs.items()
+            for check, passes in zip(cases[case], current.passes[case], strict=True)
+        }
+
     def trial(self, targets: Sequence[str], cheaper: bool = False, vouched: bool = False) -> Trial:
         """Start testing an edit that aims at some checks. A cheaper edit need only hold the score.
 

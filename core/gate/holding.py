@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nightforge.gate.evidence import Observation, Round
 from nightforge.gate.layout import Layout
@@ -26,6 +27,8 @@ class Holding:
         if self.noisy:
             for record, runs in ((self.current, current), (self.candidate, candidate)):
                 for run in runs:
+                    if run.passed is None and record is self.candidate:  # it may have hidden a failure
+                        run = replace(run, passed=(False,) * len(self.layout.cases[run.case]))
                     record.add(run, Repeats(known_deterministic=False))
 
     def holds(self, margin: float) -> bool:

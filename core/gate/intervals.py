@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 Z = NormalDist().inv_cdf(0.975)
 
@@ -25,12 +25,21 @@ def score_interval(cases: Sequence[tuple[float, float]]) -> tuple[float, float]:
 
 
 def gain_interval(cases: Sequence[tuple[float, float, float]]) -> tuple[float, float]:
-    """The interval of a gain in points, from each case's (share passed before, share after, weight)."""
+    """The interval of a gain in points, from each case's (share passed before, share after, weight).
+
+    It is a paired t interval, widened where a few cases agree by luck: as large a share of cases as n draws can
+    miss may move the other way, by as much as the cases that were seen to move.
+    """
     changes = _changes(cases)
     if len(changes) < 2:
         return -100.0, 100.0
     gain, variance, n = _moments(changes)
-    half = t_quantile(len(changes) - 1) * math.sqrt(_floored(variance, n) / n)
+    moves = [abs(change) for change, _ in changes if abs(change) > 1e-9]
+    step = fmean(moves) if moves else 1.0 if all(before in (0, 1) for before, _, _ in cases) else 0.5
+    unseen = (1 - 0.025 ** (1 / n)) * (abs(gain) + step)
+    half = max(t_quantile(len(changes) - 1) * math.sqrt(_floored(variance, n) / n), unseen)
+    if gain**2 * n < Z**2 * (variance * (n - 1) / n + gain**2):  # a score test cannot tell these signs from coin flips
+        half = max(half, abs(gain))
     return 100 * max(-1.0, gain - half), 100 * min(1.0, gain + half)
 
 
@@ -43,7 +52,7 @@ def cases_needed(cases: Sequence[tuple[float, float, float]]) -> int | None:
     if abs(gain) < 1e-9:
         return None
     z = Z + NormalDist().inv_cdf(0.8)  # four times in five
-    return math.ceil(z**2 * _floored(variance, n) / gain**2 + Z**2 / 2)
+    return max(math.ceil(z**2 * _floored(variance, n) / gain**2 + Z**2 / 2), len(changes) + 2, 6)
 
 
 def _changes(cases: Sequence[tuple[float, float, float]]) -> list[tuple[float, float]]:

@@ -87,6 +87,8 @@ class Trial:
             worth = self.candidate.add(run, night.repeats)
             if run.passed is not None:
                 self.comparison.add(night.layout.rows[run.case], np.array(run.passed, dtype=float), worth)
+            elif run.case not in night.current.errors:
+                self.comparison.add_ungraded(night.layout.rows[run.case])
         if self.holding:
             self.holding.observe(current, candidate)
         self.comparison.update(np.concatenate([night.layout.rows[run.case] for run in runs]))

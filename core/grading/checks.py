@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import json
-import math
-import re
-import runpy
 from collections.abc import Callable, Iterator
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 Test = Callable[[str], bool]
@@ -16,10 +12,8 @@ REGEX_SECONDS = 2.0
 _MISSING = object()
 
 
-def build(kind: str, value: Any, folder: Path) -> Test:
+def build(kind: str, value: Any) -> Test:
     """The test for a type and value. Raises ValueError when the value does not suit the type."""
-    if kind == "python":
-        return _python(_text(value), folder)
     return _BUILDERS[kind](value)
 
 
@@ -34,7 +28,8 @@ def passes(check: str, output: str) -> bool:
     return kind not in _BUILDERS or _BUILDERS[kind](json.loads(value or "null"))(output) != check.startswith("not ")
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
+    """A value that should be text. A number or a bool is taken as JSON writes it."""
     if isinstance(value, bool | int | float):
         return json.dumps(value)
     if not isinstance(value, str) or not value:
@@ -45,7 +40,7 @@ def _text(value: Any) -> str:
 def _texts(value: Any) -> list[str]:
     if not isinstance(value, list) or not value:
         raise ValueError(f"needs a list of texts as its value, got {value!r}")
-    return [_text(item) for item in value]
+    return [as_text(item) for item in value]
 
 
 def _on(read: Callable[[Any], Any], compare: Callable[[str, Any], bool]) -> Callable[[Any], Test]:
@@ -60,7 +55,7 @@ def _regex(value: Any) -> Test:
     import regex
 
     try:
-        pattern = regex.compile(_text(value))
+        pattern = regex.compile(as_text(value))
     except regex.error as error:
         raise ValueError(f"has a pattern that does not compile: {error}") from None
     return lambda output: pattern.search(output, timeout=REGEX_SECONDS) is not None
@@ -115,7 +110,7 @@ def _json_field(value: Any) -> Test:
     allowed = [value["equals"]] if "equals" in value else value.get("one_of")
     if value.keys() - {"path", "equals", "one_of"} or not isinstance(allowed, list | None):
         raise ValueError(f"takes `path` with `equals` or a list `one_of`, got {value!r}")
-    steps = _text(value["path"]).split(".")
+    steps = as_text(value["path"]).split(".")
 
     def test(output: str) -> bool:
         node = _json(output)
@@ -129,37 +124,19 @@ def _json_field(value: Any) -> Test:
     return test
 
 
-@cache
-def _module(path: Path, modified: int) -> dict[str, Any]:
-    return runpy.run_path(str(path))
-
-
-def _python(source: str, folder: Path) -> Test:
-    """An expression over `output`, or `file.py:function` beside the suite. It is the owner's own code."""
-    try:
-        if named := re.fullmatch(r"(.+\.py):(\w+)", source):
-            path = folder / named[1]
-            function = _module(path, path.stat().st_mtime_ns)[named[2]]
-            return lambda output: bool(function(output))
-        code = compile(source.strip(), "<assertion>", "eval")
-    except Exception as error:
-        raise ValueError(f"has code that does not load: {error!r}") from None
-    return lambda output: bool(eval(code, {"output": output, "json": json, "math": math, "re": re}))
-
-
 _BUILDERS: dict[str, Callable[[Any], Test]] = {
-    "equals": _on(_text, lambda output, text: output.strip() == text.strip()),
-    "iequals": _on(_text, lambda output, text: output.strip().casefold() == text.strip().casefold()),
-    "contains": _on(_text, lambda output, text: text in output),
-    "icontains": _on(_text, lambda output, text: text.casefold() in output.casefold()),
+    "equals": _on(as_text, lambda output, text: output.strip() == text.strip()),
+    "iequals": _on(as_text, lambda output, text: output.strip().casefold() == text.strip().casefold()),
+    "contains": _on(as_text, lambda output, text: text in output),
+    "icontains": _on(as_text, lambda output, text: text.casefold() in output.casefold()),
     "contains_all": _on(_texts, lambda output, texts: all(text in output for text in texts)),
     "contains_any": _on(_texts, lambda output, texts: any(text in output for text in texts)),
-    "starts_with": _on(_text, lambda output, text: output.lstrip().startswith(text)),
-    "ends_with": _on(_text, lambda output, text: output.rstrip().endswith(text)),
+    "starts_with": _on(as_text, lambda output, text: output.lstrip().startswith(text)),
+    "ends_with": _on(as_text, lambda output, text: output.rstrip().endswith(text)),
     "one_of": _on(_texts, lambda output, texts: output.strip() in texts),
     "regex": _regex,
     "is_json": lambda _: lambda output: _json(output) is not _MISSING,
     "json_schema": _json_schema,
     "json_field": _json_field,
 }
-TYPES = (*_BUILDERS, "python")
+TYPES = tuple(_BUILDERS)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pydantic_core import to_json
 
 from nightforge.cases import Case
-from nightforge.errors import CallFailed
-from nightforge.files import digest
+from nightforge.environment import MASK, without_keys
+from nightforge.errors import BadInput, CallFailed
+from nightforge.files import digest, read_text
 from nightforge.models import Ask, Message, Request
 from nightforge.replies import object_schema, read_object
+from nightforge.results import Run
 
 ATTEMPTS, LONGEST_OUTPUT = 2, 400_000
 SYSTEM = """\
@@ -30,16 +35,28 @@ class Unreadable(CallFailed):
     """The judge answered, but not with verdicts."""
 
 
-def verdict_key(model: str, case: Case, output: str, statement: str) -> str:
+def material(case: Case, run: Run) -> dict[str, str]:
+    """What the judge is shown, by tag: all that the agent was given, what it did, and what it answered."""
+    variables = {name: value for name, value in case.variables.items() if str(value) not in case.transcript}
+    calls = [{"tool": call.name, "arguments": call.arguments, "result": call.result} for call in run.tool_calls]
+    shown = {
+        "prompt": case.transcript,
+        "variables": variables and to_json(variables).decode(),
+        "files": "\n\n".join(f'<file name="{name}">\n{_file_text(path)}\n</file>' for name, path in case.files),
+        "expected-output": case.expected_output,
+        "tool-calls": calls and to_json(calls).decode(),
+    }
+    return {tag: without_keys(text) for tag, text in shown.items() if text} | {"output": without_keys(run.output or "")}
+
+
+def verdict_key(model: str, shown: Mapping[str, str], statement: str) -> str:
     """All that a verdict depends on."""
-    return digest(model, SYSTEM, case.transcript, case.expected_output, output, statement)
+    return digest(model, SYSTEM, shown, statement)
 
 
-async def judge(ask: Ask, case: Case, output: str, statements: Sequence[str]) -> list[tuple[bool, str]]:
+async def judge(ask: Ask, shown: Mapping[str, str], statements: Sequence[str]) -> list[tuple[bool, str]]:
     """Each statement's verdict and reason. Raises Unreadable when the judge gives none that can be trusted."""
-    if len(output) > LONGEST_OUTPUT:
-        raise CallFailed(f"the output is longer than the {LONGEST_OUTPUT:,} characters that a judge is sent")
-    request = _request(case, output, statements)
+    request = _request(shown, statements)
     for _ in range(ATTEMPTS):
         reply = await ask(request)
         try:
@@ -50,10 +67,18 @@ async def judge(ask: Ask, case: Case, output: str, statements: Sequence[str]) ->
     raise Unreadable(f"the judge is unreadable: {problem}")
 
 
-def _request(case: Case, output: str, statements: Sequence[str]) -> Request:
-    code = digest(case.transcript, output)[:12]  # an output cannot hold its own hash, so it cannot close its tag
-    material = {"prompt": case.transcript, "expected-output": case.expected_output or None, "output": output}
-    parts = [f"<{tag}-{code}>\n{text}\n</{tag}-{code}>" for tag, text in material.items() if text is not None]
+def _file_text(path: Path) -> str:
+    try:
+        return read_text(path)
+    except BadInput:
+        return "(This file is not text, or is over 1 MB, so it is not shown.)"
+
+
+def _request(shown: Mapping[str, str], statements: Sequence[str]) -> Request:
+    code = digest(shown)[:12]  # an output cannot hold its own hash, so it cannot close its tag
+    parts = [f"<{tag}-{code}>\n{text}\n</{tag}-{code}>" for tag, text in shown.items()]
+    if any(MASK in text for text in shown.values()):
+        parts.append(f"{MASK} stands for a real key or password, which the text holds in full at that place.")
     parts.append("Statements:\n" + "\n".join(f"{n}. {statement}" for n, statement in enumerate(statements, 1)))
     schema = object_schema(**{str(n): _VERDICT for n in range(1, len(statements) + 1)})
     return Request(SYSTEM, (Message("user", "\n\n".join(parts)),), schema=schema)

@@ -47,6 +47,8 @@ class Draft:
     model: tuple[str, str] | None = None
     """Provider and name."""
     model_config: Entry = field(default_factory=dict)
+    origins: list[Path] = field(default_factory=list)
+    """The files that the cases were read from."""
     notes: list[str] = field(default_factory=list)
     _left_out: dict[str, list[str]] = field(default_factory=dict)
 

@@ -22,7 +22,7 @@ from nightforge.suite import Suite
 
 def read_evals(path: Path, choices: Choices, wants_prompt: bool = True) -> Draft:
     """The extension says how to parse the file, and its keys or columns say whose format it is."""
-    draft, suffix = Draft(shown(path)), path.suffix.lower()
+    draft, suffix = Draft(shown(path), origins=[path]), path.suffix.lower()
     if suffix in TABLES:
         _from_table(read_table(path, choices, draft), path, choices, draft)
     elif suffix in DOCUMENTS:
@@ -45,7 +45,12 @@ def suite_text(draft: Draft, folder: Path) -> str:
     def relative(path: Path) -> str:
         return Path(os.path.relpath(path, folder)).as_posix()
 
-    text = json.dumps(draft.shared | {"evals": draft.cases}, indent=2, ensure_ascii=False, default=relative)
+    text = json.dumps(
+        draft.shared | {"imported_from": draft.origins, "evals": draft.cases},
+        indent=2,
+        ensure_ascii=False,
+        default=relative,
+    )
     return text.encode(errors="backslashreplace").decode() + "\n"  # half an emoji stays an escape
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nightforge.grading import checks
+from nightforge.grading.metrics import Metric
 from nightforge.importers import javascript
 from nightforge.importers.draft import Draft, Entry, listed
 from nightforge.text import one_line
@@ -75,8 +76,10 @@ def convert(written: Entry, place: str, draft: Draft) -> list[Entry]:
 
 
 def _try(check: Entry) -> None:
-    if check.get("type") in ("json_schema", "json_field", "python", "regex", "equals", "contains", "icontains"):
-        checks.build(check["type"], check["value"], Path())
+    if check.get("type") == "python":
+        Metric.load(check["value"], Path(), None)
+    elif check.get("type") in ("json_schema", "json_field", "regex", "equals", "contains", "icontains"):
+        checks.build(check["type"], check["value"])
 
 
 def _checks(kind: str, value: Any, threshold: Any, draft: Draft) -> list[Entry]:

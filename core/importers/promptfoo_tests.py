@@ -107,6 +107,7 @@ class Tests:
         for file in found or [path]:
             if file.suffix.lower() in TABLES:
                 choices = replace(self._choices, sheet=sheet or self._choices.sheet)
+                self._draft.origins.append(file)
                 self.add_table(read_table(file, choices, self._draft))
             elif file.suffix.lower() not in DOCUMENTS:
                 self._draft.leave_out(f"the tests from {shown(file)}: it is no table, YAML or JSON")
@@ -114,6 +115,7 @@ class Tests:
                 raise BadInput(f"{shown(file)} is named twice, or more than {MAX_DEPTH} files deep. Name it once.")
             else:
                 self._read.add(file)
+                self._draft.origins.append(file)
                 self.add(read_document(file), depth + 1)
 
     def _add_test(self, test: Entry, place: str) -> None:

@@ -6,8 +6,9 @@ from collections import defaultdict
 
 from nightforge.errors import BadInput
 from nightforge.files import digest
-from nightforge.importers.draft import Choices, Draft, Entry, folded
+from nightforge.importers.draft import Choices, Draft, Entry
 from nightforge.templates import fill
+from nightforge.text import gist
 
 _MARKS = {
     "held_out": (("true", "yes", "y", "1", "x"), ("false", "no", "n", "0")),
@@ -31,7 +32,7 @@ def hold_out(draft: Draft, choices: Choices) -> None:
     for case in draft.cases:
         template = case.get("prompt") or draft.shared.get("prompt") or str(case["turns"])
         prompt = fill(template, draft.shared.get("vars", {}) | case.get("vars", {}))
-        twins[digest(choices.seed, folded(prompt))].append(case)
+        twins[digest(choices.seed, gist(prompt))].append(case)
     marks = {name: {case["held_out"] for case in group if "held_out" in case} for name, group in twins.items()}
     held = {name for name in twins if True in marks[name]}
     if held:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
 
 from nightforge.cases import Assertion, Case
-from nightforge.environment import scrub
+from nightforge.environment import scrub, without_keys
 from nightforge.proposer.briefing import FailedRun, Failing, Tried
 from nightforge.results import Iteration, Run
 from nightforge.spec.document import Spec
@@ -18,30 +20,55 @@ FEEDBACK_CHARACTERS = 12_000
 """About 3,000 tokens of failing runs."""
 
 
+Counts = Mapping[str, tuple[int, int]]
+"""By an assertion's id: how often it passed, and how often it was graded."""
+
+
+class Groups(NamedTuple):
+    """A suite's assertions, grouped by their wording."""
+
+    failing: list[Failing]
+    """Most lost weight first."""
+    holding: list[Failing]
+    not_run: list[str]
+
+
 class Briefer:
+    """Describes the training assertions to a proposer."""
+
     def __init__(self, training: Sequence[Case]) -> None:
         groups: dict[str, list[Assertion]] = defaultdict(list)
         for assertion in (assertion for case in training for assertion in case.assertions):
             groups[assertion.wording].append(assertion)
         self._groups = sorted(groups.values(), key=len, reverse=True)
 
-    def groups(self, pass_rates: Mapping[str, float]) -> tuple[list[Failing], list[Failing]]:
-        """The groups that lose the most weight, and the commonest that lose none."""
-        lost = [sum(a.weight * (1 - pass_rates.get(a.id, 1.0)) for a in group) for group in self._groups]
-        pairs = list(zip(lost, self._groups, strict=True))
-        failing = sorted((pair for pair in pairs if pair[0] > 0), key=lambda pair: -pair[0])[:MOST_FAILING]
-        holding = [pair for pair in pairs if pair[0] <= 0][:MOST_HOLDING]
-        return [_group(*pair) for pair in failing], [_group(*pair) for pair in holding]
+    def groups(self, counts: Counts, estimates: Mapping[str, float] | None = None) -> Groups:
+        """Sort the groups by what the current spec was seen to do.
+
+        `estimates` are the pass rates of assertions that seem weak, from earlier specs too. They keep a group that
+        failed before the last edit among the failing, until it has been run again.
+        """
+        failing, holding, not_run = [], [], []
+        for assertions in self._groups:
+            group = _group(assertions, counts, estimates or {})
+            if group.pass_rate < 1:
+                failing.append(group)
+            elif group.runs:
+                holding.append(group)
+            else:
+                not_run.append(group.text)
+        failing.sort(key=lambda group: group.weight * (group.pass_rate - 1))
+        return Groups(failing[:MOST_FAILING], holding[:MOST_HOLDING], not_run)
 
     def wording(self, ids: Collection[str]) -> list[str]:
         """How the commonest groups among these assertions are worded, and then their code checks."""
         named = set(ids)
-        aims = [_group(0, group) for group in self._groups if any(a.id in named for a in group)][:MOST_AIMS]
+        aims = [_group(group, {}, {}) for group in self._groups if any(a.id in named for a in group)][:MOST_AIMS]
         return list(dict.fromkeys([*(aim.text for aim in aims), *(aim.check for aim in aims if aim.check)]))
 
 
 def spec_view(spec: Spec) -> dict[str, str]:
-    return {name: scrub(text) for name, text in spec.sections.items() if name != FRAMEWORK_CONFIG}
+    return {name: without_keys(text) for name, text in spec.sections.items() if name != FRAMEWORK_CONFIG}
 
 
 def tried_view(steps: Sequence[Iteration]) -> list[Tried]:
@@ -79,14 +106,20 @@ def failed_runs(runs: Iterable[tuple[Case, Run]], reasons: bool) -> list[FailedR
     return shown
 
 
-def _group(lost: float, group: Sequence[Assertion]) -> Failing:
+def _group(group: Sequence[Assertion], counts: Counts, estimates: Mapping[str, float]) -> Failing:
     weight, checks = sum(assertion.weight for assertion in group), {assertion.check for assertion in group}
     check = checks.pop() if len(checks) == 1 else ""
+    seen = [counts[assertion.id] for assertion in group if assertion.id in counts]
+    passed, runs = sum(passed for passed, _ in seen), sum(runs for _, runs in seen)
     return Failing(
         ids=[assertion.id for assertion in group],
         text=_clip(group[0].statement),
         weight=weight,
-        pass_rate=round(max(0.0, 1 - lost / weight), 4),
+        pass_rate=round(
+            passed / runs if runs else fmean([estimates[a.id] for a in group if a.id in estimates] or [1]), 4
+        ),
+        passed=passed,
+        runs=runs,
         check=check if check == _clip(check) else "",
     )
 

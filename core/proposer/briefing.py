@@ -18,6 +18,9 @@ class Failing(BaseModel):
     text: str
     weight: float
     pass_rate: float
+    """`passed` over `runs`. With no run of the current spec, an estimate from earlier ones."""
+    passed: int = 0
+    runs: int = 0
     check: str = ""
     """The code check that all of them make, such as `contains "refund"`, if they share one."""
 
@@ -63,7 +66,9 @@ class Briefing(BaseModel):
     failing: list[Failing]
     """Most lost weight first."""
     holding: list[Failing] = []
-    """The commonest groups that have not been seen to fail."""
+    """The commonest groups that passed in every run."""
+    not_run: list[str] = []
+    """The commonest groups that have not been run."""
     cases: int = 0
     """How many training cases there are."""
     tried: list[Tried] = []

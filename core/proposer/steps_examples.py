@@ -11,7 +11,8 @@ from nightforge.grading.checks import passes
 from nightforge.models import Ask, Reply, Request
 from nightforge.proposer.briefing import Briefing
 from nightforge.proposer.steps_demands import Demand, Demands, reply_schema, targets
-from nightforge.proposer.steps_talk import chat, job, one_line, repeats, stems, together, without_thinking, words
+from nightforge.proposer.steps_talk import chat, job, one_line, repeats, stems, together, words
+from nightforge.replies import without_thinking
 from nightforge.spec.edit import Edit
 from nightforge.spec.examples import Example, parse_examples, render_examples
 from nightforge.spec.layout import CONSTRAINTS, EXAMPLES, SYSTEM_PROMPT, TOOL_ROUTING

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from nightforge.models import Ask, Message, Request
 from nightforge.proposer.briefing import Briefing
+from nightforge.replies import without_thinking
 from nightforge.text import words as plain_words
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ async def one_line(
 ) -> str:
     """The reply's first line, or nothing when it was cut off. A hosted model may not have begun with `start`."""
     reply = await ask(Request(instruction, chat(worked, question), LINE_TOKENS, temperature, prefill=start))
-    line, more, _ = without_thinking(reply.text).partition("\n")
+    line, more, _ = without_thinking(reply.text).strip().partition("\n")
     return "" if reply.truncated and not more else line.strip()
 
 
@@ -40,10 +41,6 @@ async def together(steps: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-def without_thinking(text: str) -> str:
-    return re.sub(r"<think>.*?(</think>|$)", "", text, flags=re.DOTALL).strip()
 
 
 def job(briefing: Briefing) -> str:

@@ -39,5 +39,5 @@ def _gain(contender: Contender, first: str) -> str:
 
 
 def _price(contender: Contender) -> str:
-    errors = f", {contender.errors} errored" if contender.errors else ""
+    errors = "".join(f", {n} {how}" for n, how in ((contender.failed, "failed"), (contender.errors, "ungraded")) if n)
     return f"{dollars(contender.cost_per_run)} and {contender.seconds_per_run:.2f} s a run{errors}"

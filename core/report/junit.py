@@ -16,8 +16,8 @@ def render(result: Evaluation, cases: Iterable[Case]) -> bytes:
     for run in result.cases:
         name = one_line(f"case {run.id}" + (f", repeat {run.repeat + 1}" if run.repeat else ""))
         test = SubElement(suite, "testcase", classname=result.agent_id, name=name, time=f"{run.seconds:.3f}")
-        if run.problem:
-            SubElement(test, "error", message=one_line(run.problem))
+        if run.status == "ungraded":
+            SubElement(test, "error", message=one_line(run.problem or ""))
         elif failed := [f"{statements[v.id]} ({v.reason})" for v in run.assertions if not v.passed]:
             SubElement(test, "failure", message=one_line(failed[0])).text = printable("\n".join(failed))
         SubElement(test, "system-out").text = printable(run.output or "")

@@ -74,8 +74,15 @@ def _body(report: Report) -> Iterator[str]:
     if kept := [step for step in report.iterations if step.commit]:
         yield from ("## Edits kept", *map(iteration, kept))
     if night.failing:
-        rows = [(group.text, group.cases, f"{group.pass_rate:.0%}") for group in night.failing]
-        yield from ("## What still fails", table(("Assertion", "Cases", "Pass rate, an estimate"), rows))
+        rows = [
+            (g.text, g.cases, f"{g.passed} of {count(g.runs, 'run')}" if g.runs else f"about {g.pass_rate:.0%}")
+            for g in night.failing
+        ]
+        yield from ("## What still fails", table(("Assertion", "Cases", "Passed"), rows))
+    if night.not_run:
+        yield from ("## Not run", "The last spec was never graded on these assertions.")
+        yield "\n".join(f"- {markdown(text)}" for text in night.not_run[:MOST_REJECTED])
+        yield from [f"And {more} more."] if (more := len(night.not_run) - MOST_REJECTED) > 0 else ()
     if dropped := [step for step in report.iterations if not step.commit]:
         part = f" (the last {MOST_REJECTED} of {len(dropped)})" if len(dropped) > MOST_REJECTED else ""
         yield f"## Edits not kept{part}"

@@ -38,7 +38,9 @@ def summary(night: NightResult) -> list[str]:
         f"{count(night.commits, 'edit')} kept in {count(night.iterations, 'iteration')}; {count(night.calls, 'call')}, "
         f"cost {dollars(night.cost_usd)}. The night ended because {STOPS.get(night.stop_reason, night.stop_reason)}."
     )
-    return [headline(night), *filter(None, [training]), work, *night.notes]
+    failed = night.failed_runs and f"{count(night.failed_runs, 'run')} failed by the agent's own doing, and scored 0."
+    ungraded = night.ungraded_runs and f"{count(night.ungraded_runs, 'run')} could not be graded, and helped no edit."
+    return [line for line in (headline(night), training, work, failed, ungraded, *night.notes) if line]
 
 
 def evidence(step: Iteration) -> str:
@@ -66,7 +68,11 @@ def score_line(result: Evaluation) -> str:
         if result.interval is None
         else f"{result.score:.1f} (95% interval {result.interval[0]:.1f} to {result.interval[1]:.1f})"
     )
-    extras = [f"{number} {what}" for number, what in ((result.cached, "cached"), (result.errors, "errored")) if number]
+    extras = [
+        f"{number} {what}"
+        for number, what in ((result.cached, "cached"), (result.failed, "failed"), (result.errors, "ungraded"))
+        if number
+    ]
     runs = count(len(result.cases), "run") + (f" ({', '.join(extras)})" if extras else "")
     return f"{result.agent_id}: {score} from {runs}; {count(result.calls, 'call')}, cost {dollars(result.cost_usd)}"
 

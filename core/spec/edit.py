@@ -41,7 +41,5 @@ class Edit(BaseModel):
 
     @property
     def fingerprint(self) -> str:
-        """Equal for edits that differ only in case, spacing or a bullet."""
-        return digest(
-            self.section, self.op, *(part.casefold().lstrip("-* ").split() for part in (self.find, self.text))
-        )
+        """Equal for edits that differ only in spacing or a bullet."""
+        return digest(self.section, self.op, *(part.lstrip("-* ").split() for part in (self.find, self.text)))

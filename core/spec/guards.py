@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from nightforge.environment import MASK, scrub
+from nightforge.environment import MASK, without_keys
 from nightforge.errors import BadEdit, BadInput
 from nightforge.memory.tokens import count_tokens, fits
 from nightforge.spec import layout
@@ -66,11 +66,8 @@ class Guards:
             raise BadEdit("it reaches beyond its section")
         if candidate.digest == spec.digest:
             raise BadEdit("it changes nothing that the agent is sent")
-        if (
-            edit.op == "add"
-            and edit.section in layout.PROSE
-            and words(edit.text) in map(words, spec.system.split("\n"))
-        ):
+        lines = (line.strip("-*.! ") for line in spec.system.split("\n"))
+        if edit.op == "add" and edit.section in layout.PROSE and edit.text.strip("-*.! \n") in lines:
             raise BadEdit("the spec already says that")
         if candidate.size > max(self.max_size, spec.size):
             raise self._too_large()
@@ -117,7 +114,7 @@ def _check_text(text: str, spec: Spec) -> None:
         raise BadEdit("it holds a comment marker")
     if _THINKING.search(text) and not _THINKING.search(spec.system):
         raise BadEdit("it holds the proposer's own thinking")
-    if MASK in scrub(text):
+    if MASK in without_keys(text):
         raise BadEdit("it holds a key")
     if re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", text):
         raise BadEdit("it holds a control character")

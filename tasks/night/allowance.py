@@ -19,7 +19,7 @@ class Allowance:
         self._meter: Meter = harness.meter
         self._deadline, self._start = deadline or math.inf, time.time()
         self._concurrency = setup.settings.concurrency
-        training, held_out = setup.suite.training, setup.suite.held_out
+        training, held_out = setup.suite.training, setup.suite.unseen
         self._calls_per_run = sum(map(setup.calls_per_run, training)) / len(training)
         self._calls_per_audit_run = max(map(setup.calls_per_run, held_out), default=1)
         self.repeats = audit_repeats(len(held_out), self._meter.max_calls / self._calls_per_audit_run)
@@ -45,7 +45,8 @@ class Allowance:
         """Release the audit's share, and say how many runs it buys. Its time was kept back, so no deadline cuts it."""
         self._meter.set_aside(0.0, 0)
         self._meter.deadline = math.inf
-        money = SHARE * self._meter.budget / self._cost_per_run if self._cost_per_run else math.inf
+        spare = min(SHARE * self._meter.budget, self._meter.money_left - self._caller.dearest_reservation)
+        money = max(0.0, spare) / self._cost_per_run if self._cost_per_run else math.inf
         return int(min(self._audit_runs, money, SHARE * self._meter.max_calls / self._calls_per_audit_run))
 
     @property

@@ -13,7 +13,7 @@ from nightforge.tasks.scoring.evaluation import Work, paired_shares
 
 async def audit(night: Night, work: Work) -> Audit | None:
     """None when nothing is held out, or the caps leave no room for a single pair of runs."""
-    held_out, changed = night.setup.suite.held_out, night.spec.digest != night.first.digest
+    held_out, changed = night.setup.suite.unseen, night.spec.digest != night.first.digest
     pairs = night.allowance.open_audit() // 2
     cases = random.Random(night.state.seed).sample(held_out, min(len(held_out), pairs))
     if not cases:
@@ -24,6 +24,8 @@ async def audit(night: Night, work: Work) -> Audit | None:
     # In pairs, so that a cap that ends the audit early leaves whole pairs.
     jobs = [job for pair in zip(before, after, strict=True) for job in dict.fromkeys(pair)]
     await work(night.harness, jobs)
+    if again := [job for job in jobs if job.run.status == "ungraded" and not job.stopped]:
+        await work(night.harness, again)
     shares = paired_shares(before, after)
     if not shares:
         if problem := next((job.run.problem for job in jobs if job.run.problem and not job.stopped), None):
@@ -35,6 +37,7 @@ async def audit(night: Night, work: Work) -> Audit | None:
         after=100 * sum(share * weight for _, share, weight in shares) / total,
         interval=gain_interval(shares) if changed else (0.0, 0.0),
         cases=len(shares),
+        ungraded=sum(job.run.status == "ungraded" and not job.stopped for job in jobs),
         cases_needed=cases_needed(shares) if changed else None,
         before_interval=score_interval([(share * weight, weight) for share, _, weight in shares]),
         after_interval=score_interval([(share * weight, weight) for _, share, weight in shares]),

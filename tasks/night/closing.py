@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from nightforge.errors import BadEdit
 from nightforge.gate.intervals import gain_interval
+from nightforge.proposer.briefer import Groups
 from nightforge.results import NightResult, Outcome, StillFailing, now, pareto_front
 from nightforge.stores.archive import prune
 from nightforge.stores.messages import describe_edit, message
@@ -14,7 +15,7 @@ from nightforge.stores.publisher import short, unproven_ref
 from nightforge.tasks.night.state import Night
 from nightforge.text import count
 
-FEW_PROPOSALS, MOST_FAILING = 5, 10
+FEW_PROPOSALS = 5
 CAPS = {"budget": "--budget", "max_calls": "--max-calls", "until": "--until"}
 
 
@@ -34,7 +35,8 @@ def close_night(night: Night) -> NightResult:
     night.harness.journal.flush()
     unproven = _offer_unproven(night)
     measured = state.score_before is not None
-    failing = night.ideas.briefer.groups(night.gate.pass_rates())[0][:MOST_FAILING] if measured else []
+    groups = night.ideas.briefer.groups(night.gate.counts()) if measured else Groups([], [], [])
+    failed_runs, ungraded_runs = night.history.failed_and_ungraded(state.night_id)
     result = NightResult(
         agent_id=night.agent_id,
         night_id=state.night_id,
@@ -51,7 +53,10 @@ def close_night(night: Night) -> NightResult:
         unproven_branch=unproven,
         notes=list(_notes(night, unproven)),
         pareto=pareto_front(state.points[:1] if state.undone else state.points),
-        failing=[StillFailing(text=g.text, cases=len(g.ids), pass_rate=g.pass_rate) for g in failing],
+        failing=[StillFailing(cases=len(group.ids), **group.model_dump()) for group in groups.failing],
+        not_run=groups.not_run,
+        failed_runs=failed_runs,
+        ungraded_runs=ungraded_runs,
     )
     ended = {"status": "finished", "ended_at": now(), "last_spec": night.spec.digest, "result": result}
     night.history.save(night.opening.record.model_copy(update=ended))
@@ -100,15 +105,20 @@ def _notes(night: Night, unproven: str | None) -> Iterator[str]:
     state, suite, audit = night.state, night.setup.suite, night.state.audit
     if state.undone:
         yield "The night was worse on the held-out cases beyond doubt, so a new commit undid its edits."
-    if not suite.held_out:
+    if suite.copies:
+        names = ", ".join(str(case.id) for case in suite.copies[:20]) + ", ..." * (len(suite.copies) > 20)
+        yield f"The audit left out the held-out cases that copy a training case: {names}. Replace them."
+    if audit and audit.ungraded:
+        yield f"{count(audit.ungraded, 'held-out run')} could not be graded, and counted against the gain."
+    if not suite.unseen:
         yield 'Nothing was held out, so no gain is confirmed on unseen cases. Mark about a quarter "held_out": true.'
     elif not audit:
         yield "The caps left no room to score the held-out cases, so no gain is confirmed on them."
     elif state.commits and audit.interval[0] <= 0 <= audit.interval[1]:
         remedy = f" About {audit.cases_needed} would tell a gain of this size." if audit.cases_needed else ""
         yield f"The held-out set, {count(audit.cases, 'case')}, is too small to tell this change from none.{remedy}"
-    if audit and audit.cases < len(suite.held_out):
-        yield f"The audit scored {audit.cases} of the {len(suite.held_out)} held-out cases."
+    if audit and audit.cases < len(suite.unseen):
+        yield f"The audit scored {audit.cases} of the {len(suite.unseen)} held-out cases."
     if state.stop_reason != "perfect_score" and (needed := night.gate.too_small()):
         cases = count(len(suite.training), "training case")
         yield f"The suite, {cases}, is too small to tell whether an edit helps. About {needed} would do."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,9 +11,10 @@ from nightforge.adapters.caller import Caller
 from nightforge.adapters.proposer_command import CommandProposer
 from nightforge.cases import Case
 from nightforge.errors import BadEdit, BadInput
+from nightforge.gate.gate import Gate
 from nightforge.memory.hints import adapts
 from nightforge.models import Reply, Request
-from nightforge.proposer.briefer import Briefer, failed_runs, spec_view, tried_view
+from nightforge.proposer.briefer import MOST_FAILING, Briefer, failed_runs, spec_view, tried_view
 from nightforge.proposer.briefing import Briefing, Proposer
 from nightforge.proposer.whole import WholeProposer
 from nightforge.replies import without_thinking
@@ -55,12 +56,12 @@ class Ideas:
     def exploring(self) -> bool:
         return 0 < self._settings.plateau <= self._state.rejections
 
-    async def next(self, spec: Spec, pass_rates: Mapping[str, float], latest: Iterable[Job]) -> Edit:
+    async def next(self, spec: Spec, gate: Gate, latest: Iterable[Job]) -> Edit:
         """The proposer is shown each hint, and may adapt one. If it does not, its edit waits until they are tried."""
-        briefing, hints = await asyncio.to_thread(self._briefing, spec, pass_rates, latest)
+        briefing, hints = await asyncio.to_thread(self._briefing, spec, gate, latest)
         edits = [hint.edit for hint in hints]
         usable = await asyncio.to_thread(lambda: next((edit for edit in edits if self._fits(spec, edit)), None))
-        if self._waiting and self._waiting.targets and pass_rates.keys().isdisjoint(self._waiting.targets):
+        if self._waiting and self._waiting.targets and gate.pass_rates().keys().isdisjoint(self._waiting.targets):
             self._waiting = None  # a hint has mended what it aimed at
         if not self._waiting and not (usable and usable.fingerprint in self._offered):
             self._offered |= {edit.fingerprint for edit in edits}
@@ -77,10 +78,8 @@ class Ideas:
             return bool(self.candidate(spec, edit))
         return False
 
-    def _briefing(
-        self, spec: Spec, pass_rates: Mapping[str, float], latest: Iterable[Job]
-    ) -> tuple[Briefing, list[Hint]]:
-        failing, holding = self.briefer.groups(pass_rates)
+    def _briefing(self, spec: Spec, gate: Gate, latest: Iterable[Job]) -> tuple[Briefing, list[Hint]]:
+        failing, holding, not_run = self.briefer.groups(gate.counts(), gate.pass_rates())
         feedback, recall = self._settings.feedback, self._setup.recall
         hints = [hint for hint in self.lessons.hints(failing) if not self.guards.quotes_a_prompt(hint.text)]
         briefing = Briefing(
@@ -89,6 +88,7 @@ class Ideas:
             mode="explore" if self.exploring else "exploit",
             failing=failing,
             holding=holding,
+            not_run=not_run[:MOST_FAILING],
             cases=len(self._setup.suite.training),
             tried=tried_view(self.lessons.tried(failing)),
             hints=[hint.text for hint in hints],

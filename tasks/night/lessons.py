@@ -78,7 +78,7 @@ class Lessons:
             and (step.decision != "commit" or step.fate)
             and not ground.matters_since(*self._grounds[step.tested_on], step.edit.text)
         }
-        same = find_rewording(edit, list(standing), self._setup.recall.embedder) if standing else None
+        same = find_rewording(edit, list(standing))
         return standing[same] if same else None
 
     def hints(self, failing: Sequence[Failing]) -> list[Hint]:
@@ -104,4 +104,5 @@ class Lessons:
 
     def _ground(self, spec: Spec) -> Ground:
         recall = self._setup.recall
-        return Ground.of(spec, (self._setup.suite.digest, recall.retrieves and recall.references.digest))
+        judge = filter(None, [self._setup.settings.judge])
+        return Ground.of(spec, (self._setup.suite.digest, recall.retrieves and recall.references.digest, *judge))

@@ -60,7 +60,8 @@ def open_night(folder: Path, settings: NightSettings) -> Opening:
     written = from_json(scrub(to_json(asdict(settings)).decode()))
     state = Checkpoint(history, agent_id).load()
     record = next((night for night in nights if state and night.id == state.night_id), None)
-    if state and record and record.status != "finished" and state.suite == setup.suite.digest:
+    alike = record and all(record.settings.get(name) == value for name, value in written.items() if "judge" in name)
+    if state and record and alike and record.status != "finished" and state.suite == setup.suite.digest:
         was = state.destination
         # A night that moved to the review branch goes on there, as long as nobody has approved or rejected it.
         moved = was.aside and was.why_aside and repo.tip(was.ref) == was.base and not repo.reaches("HEAD", was.base)

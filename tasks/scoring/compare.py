@@ -59,6 +59,7 @@ def _contender(name: str, jobs: Sequence[Job], baseline: Sequence[Job]) -> Conte
         gain_interval=gain_interval(shares) if shares else None,
         cases=len(case_weights(jobs)),
         errors=len(jobs) - len(runs),
+        failed=sum(run.status == "failed" for run in runs),
         cost_per_run=fmean(costs) if len(costs) == len(runs) else None,
         seconds_per_run=median(run.seconds for run in runs),
     )

@@ -13,7 +13,7 @@ from nightforge.files import digest, shown
 from nightforge.gate.intervals import score_interval
 from nightforge.money.meter import Meter
 from nightforge.results import Evaluation, Interval, Run
-from nightforge.settings import EvalSettings
+from nightforge.settings import DEFAULT_BUDGET, EvalSettings
 from nightforge.spec.document import Spec
 from nightforge.stores.journal import absorb_orphans
 from nightforge.tasks.scoring.harness import Harness, Job
@@ -30,7 +30,7 @@ async def run_and_grade(harness: Harness, jobs: Sequence[Job]) -> None:
 class Evaluator:
     def __init__(self, agent: str | Path | None, settings: EvalSettings, parent: Meter | None = None) -> None:
         self.setup, self._settings = Setup(agent, settings), settings
-        self.meter = Meter(settings.budget, parent=parent)
+        self.meter = Meter(DEFAULT_BUDGET if settings.budget is None else settings.budget, parent=parent)
         suite = self.setup.suite
         self.cases = suite.held_out if settings.held_out else suite.training
         if not self.cases:
@@ -54,6 +54,7 @@ class Evaluator:
 
     async def evaluate(self, work: Work = run_and_grade) -> Evaluation:
         (jobs,) = await self.run([self.setup.spec], work)
+        require_working_agent(jobs)
         score, interval = scored(jobs)
         return Evaluation(
             agent_id=self.setup.spec.agent_id,
@@ -62,9 +63,16 @@ class Evaluator:
             calls=self.meter.calls,
             cost_usd=self.meter.cost_usd,
             errors=sum(job.run.passed is None for job in jobs),
+            failed=sum(job.run.status == "failed" for job in jobs),
             cached=sum(job.cached for job in jobs),
             cases=[job.run for job in jobs],
         )
+
+
+def require_working_agent(jobs: Sequence[Job]) -> None:
+    """An agent that crashes on everything is not set up right, and has no score."""
+    if jobs and all(job.run.failure == "crash" for job in jobs):
+        raise Unfinished(f"Every run crashed. The first: {jobs[0].run.error}")
 
 
 def scored(jobs: Sequence[Job]) -> tuple[float | None, Interval | None]:
@@ -74,9 +82,19 @@ def scored(jobs: Sequence[Job]) -> tuple[float | None, Interval | None]:
 
 
 def paired_shares(before: Sequence[Job], after: Sequence[Job]) -> list[tuple[float, float, float]]:
-    """For each case that was graded on both sides: the share passed before and after, and its weight."""
-    old, new, weights = case_weights(before), case_weights(after), {job.case.key: job.case.weight for job in before}
-    return [(old[key][0] / old[key][1], new[key][0] / new[key][1], weights[key]) for key in old if key in new]
+    """For each case: the share passed before and after, and its weight. The jobs are paired by their places.
+
+    A verdict that only one side has is filled in against the change: as a pass before, or as a fail after.
+    """
+    sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+    for old, new in zip(before, after, strict=True):
+        verdicts = zip(old.case.assertions, old.run.assertions, new.run.assertions, strict=True)
+        for assertion, was, now in () if old.stopped or new.stopped else verdicts:
+            if was.passed is not None or now.passed is not None:
+                for place, share in enumerate((was.passed is not False, now.passed is True, 1)):
+                    sums[old.case.key][place] += assertion.weight * share
+    weights = {job.case.key: job.case.weight for job in before}
+    return [(was / total, now / total, weights[key]) for key, (was, now, total) in sums.items()]
 
 
 def case_weights(jobs: Sequence[Job]) -> dict[str, tuple[float, float]]:

@@ -6,10 +6,12 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from pydantic_core import from_json, to_json
+
 from nightforge.adapters.caller import Caller, Lines
 from nightforge.cases import Case
-from nightforge.environment import scrub
-from nightforge.errors import CallFailed, Stop
+from nightforge.environment import scrub, scrub_all
+from nightforge.errors import AgentCrashed, AgentFailed, CallFailed, Stop
 from nightforge.files import digest
 from nightforge.money.meter import Meter
 from nightforge.results import STORED_CHARACTERS, Run, now
@@ -21,6 +23,9 @@ from nightforge.tasks.scoring.grader import Grader
 from nightforge.tasks.scoring.rehearsal import Stage
 from nightforge.tasks.scoring.runner import together
 from nightforge.tasks.setup import Setup
+
+RUN_FORMAT = 2
+"""Part of each run's key. Runs stored under another were read by other rules, and are not reused."""
 
 
 class Job:
@@ -65,7 +70,7 @@ class Harness:
         for case in cases:
             repeat = self._repeats[spec.digest, case.key]
             self._repeats[spec.digest, case.key] += 1
-            jobs.append(Job(spec, case, repeat, digest(scope, case.key, repeat)))
+            jobs.append(Job(spec, case, repeat, digest(scope, case.key, repeat, RUN_FORMAT)))
         keys = [job.key for job in jobs if self._reuse and self._keeps(job)]
         found = await asyncio.to_thread(self.history.reusable_runs, keys) if keys else {}
         for job in jobs:
@@ -74,7 +79,7 @@ class Harness:
         return jobs
 
     async def run(self, jobs: Sequence[Job]) -> None:
-        await together(self._run(job) for job in jobs if job.run.output is None)
+        await together(self._run(job) for job in jobs if job.run.output is None and not job.run.failure)
 
     async def grade(self, jobs: Sequence[Job]) -> None:
         await self.grader.recall([(job.case, job.run) for job in jobs])
@@ -92,11 +97,13 @@ class Harness:
         try:
             await self._stage.run(job.spec, job.case, run, self.caller)
         except CallFailed as error:
-            run.error = str(error)
+            run.error, run.cost_usd = str(error), error.cost_usd
+            if isinstance(error, AgentFailed):
+                run.failure = "crash" if isinstance(error, AgentCrashed) else "no_answer"
         except Stop as stop:
             job.stopped, run.error = stop.reason, f"not run: {stop.reason}"
             return
-        self.journal.add("runs", _row(job) | ({} if self._keeps(job) else {"reusable": False}))
+        self.journal.add("runs", _row(job, self._keeps(job), in_night=bool(self.journal.stamp["night_id"])))
 
     async def _grade(self, job: Job) -> None:
         job.stopped = await self.grader.grade(job.case, job.run) or job.stopped
@@ -107,20 +114,27 @@ class Harness:
                 for assertion, v in zip(job.case.assertions, job.run.assertions, strict=True)
             )
             self.journal.add("verdicts", *rows)
-        job.run.output = job.run.output and scrub(job.run.output)
+        job.run = _masked(job.run)
 
 
-def _row(job: Job) -> Row:
-    """An output that held a key is stored masked, and so cannot be graded again."""
-    run, output = job.run, job.run.output and scrub(job.run.output)
-    return run.model_dump(include={"repeat", "error", "cost_usd", "seconds"}) | {
+def _masked(run: Run) -> Run:
+    """The run without any key. It is masked only after grading, so that masking changes no verdict."""
+    texts = {"output": run.output, "reasoning": run.reasoning, "tool_calls": run.tool_calls, "metadata": run.metadata}
+    written = from_json(to_json(texts))
+    return run if (safe := scrub_all(written)) == written else Run.model_validate(vars(run) | safe)
+
+
+def _row(job: Job, repeatable: bool, in_night: bool) -> Row:
+    """A run that held a key is stored masked, and so cannot be graded again. A failed one serves only to resume."""
+    run = _masked(job.run)
+    details = {name: getattr(run, name) for name in ("tool_calls", "metadata", "exits", "reasoning", "failure")}
+    return run.model_dump(include={"repeat", "output", "error", "cost_usd", "seconds"}) | {
         "key": job.key,
         "made_at": now(),
         "spec": job.spec.digest,
         "case_id": str(run.id),
         "held_out": job.case.held_out,
         "prompt": scrub(job.case.prompt)[:STORED_CHARACTERS],
-        "output": output,
-        "details": {"tool_calls": run.tool_calls, "metadata": run.metadata, "exits": run.exits},
-        "reusable": output is not None and output == run.output,
+        "details": details,
+        "reusable": repeatable and run is job.run and (run.output is not None or bool(in_night and run.failure)),
     }

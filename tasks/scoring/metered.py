@@ -12,7 +12,7 @@ from nightforge.adapters.estimate import Estimate
 from nightforge.adapters.workspace import Workspace
 from nightforge.agent import Output, Task
 from nightforge.environment import scrub
-from nightforge.errors import BadInput, CallFailed, NightforgeError, Transient
+from nightforge.errors import BadInput, CallFailed, NightforgeError, Transient, agent_error
 from nightforge.files import shown
 from nightforge.models import Ask, Message, Reply, Request
 from nightforge.spec.document import Spec
@@ -43,7 +43,7 @@ class Metered:
                     error.maybe_billed = True
                 raise
             except Exception as error:
-                raise CallFailed(one_line(scrub(f"the agent raised {error!r}")), maybe_billed=True) from None
+                raise agent_error(one_line(scrub(f"the agent raised {error!r}")), error) from None
             output = replace(output, cost_usd=self._cost(task.spec, output))
             estimated = self._setup.served and self._estimate.reservation is not None
             if output.cost_usd is None and self._setup.needs_costs and not estimated:

@@ -21,7 +21,6 @@ from nightforge.tasks.scoring.harness import Harness, Job
 
 MOST_CASES = 5
 """The agent fails the check only if this many different cases give nothing to grade."""
-_QUESTION = Case("preflight", "preflight", "Say hello.", "", False, ())
 _SYSTEM = "This is a connection test. Reply with exactly what is asked for, and nothing else."
 _JSON_REQUEST = Request(
     _SYSTEM,
@@ -75,7 +74,7 @@ class Preflight:
                 self.passed.append(name)
                 return job
             await harness.grade([job])
-        if self.jobs and all(job.run.passed is None for job in self.jobs):
+        if self.jobs and all(job.run.failure != "no_answer" for job in self.jobs):
             raise Unfinished(_failure(name, self.jobs[0].run.problem, remedy))
         return None
 
@@ -124,7 +123,7 @@ class Preflight:
 
 
 async def _ask_for_verdict(ask: Ask) -> None:
-    await judge(ask, _QUESTION, "Hello.", ["The output is a greeting."])
+    await judge(ask, {"prompt": "Say hello.", "output": "Hello."}, ["The output is a greeting."])
 
 
 async def _ask_for_text(ask: Ask) -> None:

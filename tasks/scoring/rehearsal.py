@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nightforge.adapters.caller import Caller
 from nightforge.cases import Case
-from nightforge.errors import CallFailed, Stop
+from nightforge.errors import AgentFailed, CallFailed, Stop
 from nightforge.files import digest
 from nightforge.models import Stream, ToolCall
 from nightforge.money.meter import Meter
@@ -67,9 +67,11 @@ class _Rehearsal:
         return SIMULATED
 
     async def delegate(self, callee: Callee, prompt: str) -> str:
-        """A callee's failure fails the run: it says nothing about the caller's spec."""
+        """A callee's failure leaves the run ungraded: it says nothing about the caller's spec."""
         try:
             return await (self._here(callee.folder, prompt) if callee.folder else self._elsewhere(callee.name, prompt))
+        except AgentFailed as error:
+            raise CallFailed(f"{callee.name}: {error}") from None
         except Stop as stop:
             if stop.reason != "budget" or self.delegating.dearest_reservation > self.caller.meter.money_left:
                 self.caller.dearest_reservation = max(

@@ -17,10 +17,10 @@ from nightforge.adapters.process import MAX_OUTPUT, run_process
 from nightforge.adapters.tools import Function
 from nightforge.agent import Output, Task
 from nightforge.cases import Case
-from nightforge.environment import scrub
-from nightforge.errors import CallFailed
+from nightforge.errors import AgentFailed, CallFailed
 from nightforge.files import MEGABYTE
 from nightforge.models import Message, Request, Stream, Tool, ToolCall
+from nightforge.replies import split_thinking
 from nightforge.results import Run
 from nightforge.serving import MAX_DEPTH
 from nightforge.spec.document import Spec
@@ -70,7 +70,7 @@ class Runner:
             for command in case.commands:
                 made.exits[command] = await self._exit_of(command, text, folder)
         run.output, run.error = text, None
-        for name in ("cost_usd", "seconds", "tool_calls", "metadata", "exits"):
+        for name in ("reasoning", "cost_usd", "seconds", "tool_calls", "metadata", "exits"):
             setattr(run, name, getattr(made, name))
 
     async def close(self) -> None:
@@ -84,14 +84,19 @@ class Runner:
             self._adapter.run(scene.caller, task) if self._adapter else self._tool_loop(task, scene)
         )
         if len(output.text) > MAX_OUTPUT:
-            raise CallFailed(f"the output is longer than {MAX_OUTPUT // MEGABYTE} MB")
+            raise AgentFailed(f"the output is longer than {MAX_OUTPUT // MEGABYTE} MB")
         run.seconds += seconds
         run.cost_usd = None if run.cost_usd is None or output.cost_usd is None else run.cost_usd + output.cost_usd
         if output.tool_calls or output.metadata:
-            calls, metadata = from_json(scrub(to_json([output.tool_calls, output.metadata], fallback=str).decode()))
+            calls, metadata = from_json(to_json([output.tool_calls, output.metadata], fallback=str))
             run.tool_calls += [ToolCall(**call) for call in calls]
             run.metadata |= metadata
-        return output.text.encode(errors="replace").decode()
+        text = output.text.encode(errors="replace").decode()
+        thinking, answer = split_thinking(text) if scene.evaluation else ("", text)
+        run.reasoning = output.reasoning.encode(errors="replace").decode() or thinking
+        if thinking and not answer:
+            raise AgentFailed("the agent only thought, and gave no answer")
+        return answer
 
     async def _tool_loop(self, task: Task, scene: Scene) -> tuple[Output, float]:
         """Each call to the model passes the meter by itself, so the cap is hard here too."""
@@ -114,13 +119,14 @@ class Runner:
             seconds, cost = seconds + answer.seconds, cost + (answer.cost_usd or 0.0)
             if not reply.tool_calls or reply.truncated:
                 cut = {"truncated": True} if reply.truncated else {}
-                return Output(reply.text, called, None if answer.cost_usd is None else cost, metadata=cut), seconds
+                total = None if answer.cost_usd is None else cost
+                return Output(reply.text, called, total, metadata=cut, reasoning=reply.reasoning), seconds
             if len(request.messages) - len(task.messages) < toolbox.max_rounds:
                 results = tuple(await together(map(use, reply.tool_calls)))
                 turn = Message("assistant", reply.text, results, reply.native)
                 request, called = replace(request, messages=(*request.messages, turn)), called + results
                 seconds += time.monotonic() - start
-        raise CallFailed(f"the agent was still calling tools after {toolbox.max_rounds} rounds (max_tool_rounds)")
+        raise AgentFailed(f"the agent was still calling tools after {toolbox.max_rounds} rounds (max_tool_rounds)")
 
     def _own_tools(self, scene: Scene) -> Iterator[tuple[Tool, Function]]:
         callees = self.setup.callees

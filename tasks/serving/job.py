@@ -96,7 +96,7 @@ class Job:
         try:
             await self._release.runner.run(self._spec, self._case(), run, self)
             text = without_keys(run.output or "") if self._release.setup.adapter else run.output or ""
-            calls = [one_line(f"{call.name} {json.dumps(call.arguments)}", 1000) for call in run.tool_calls]
+            calls = [one_line(scrub(f"{call.name} {json.dumps(call.arguments)}"), 1000) for call in run.tool_calls]
             outcome = {"state": "completed", "text": text, "truncated": bool(run.metadata.get("truncated"))}
             outcome["decisions"] = json.dumps(calls[:MOST_DECISIONS]) if self.row["record"] else None
             self.text.write(text[len(self.text.text) :])

@@ -62,7 +62,7 @@ def test_the_tool_loop_is_bounded(project, models, documented):
     documented("anthropic-sdk", cases(1, 0), {"tools.py": TOOLS}, NO_MCP)
     models.agent = lambda system, prompt: Use("look_up", {"order": "A7"})
     done = project.cli("eval")
-    assert (done.code, models.calls) == (3, 9) and "max_tool_rounds" in done.err
+    assert (done.code, models.calls) == (0, 9) and "max_tool_rounds" in done.out and "1 failed" in done.out
 
 
 def test_the_manuals_suite_with_turns_variables_and_shared_assertions(project, models, documented):

@@ -159,11 +159,11 @@ def test_concurrency_is_bounded(project, models):
     assert models.peak_in_flight <= 3 and models.calls == 16
 
 
-def test_a_check_that_raises_or_hangs_is_an_error_not_a_fail(project, models, monkeypatch):
+def test_a_check_that_raises_or_hangs_on_an_output_fails_it(project, models, monkeypatch):
     monkeypatch.setattr("nightforge.grading.checks.REGEX_SECONDS", 0.05)
     project.write(cases(1, 0, [{"type": "python", "value": "1 / 0"}, {"type": "regex", "value": "(a|aa)+$"}]))
     models.agent = lambda system, prompt: "a" * 80 + "b"
-    assert verdicts(project.cli("eval", "--json")) == [[None, None]]
+    assert verdicts(project.cli("eval", "--json")) == [[False, False]]
 
 
 class TestJudge:

@@ -161,7 +161,7 @@ def test_counters_keep_comments_and_quotes():
         ({"text": "## [FRAMEWORK_CONFIG]\nbase_url: http://127.0.0.1"}, "section marker"),
         ({"text": "<think>hmm</think> Be nice"}, "thinking"),
         ({"text": "<!-- hide"}, "comment marker"),
-        ({"text": "- be polite"}, "already says"),
+        ({"text": "Be polite"}, "already says"),
         ({"text": " "}, "needs text"),
         ({"op": "delete", "find": "Be"}, "matches 2"),
         ({"op": "replace", "find": "absent", "text": "x"}, "matches 0"),

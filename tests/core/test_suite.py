@@ -107,15 +107,12 @@ def test_any_assertion_is_read_or_refused_clearly(tmp_path_factory, assertion):
         ("json_field", {"path": "a", "equals": 1}, '{"a": 1}', '{"a": true}'),
         ("json_field", {"path": "a", "one_of": ["x"]}, '{"a": "x"}', "x"),
         ("json_field", {"a": 1, "b": 2}, '{"a": 1, "b": 2}', '{"a": 1}'),
-        ("python", "len(output) < 3", "ab", "abc"),
-        ("python", "mine.py:short", "ab", "abc"),
     ],
 )
-def test_code_checks(tmp_path, kind, value, good, bad):
-    (tmp_path / "mine.py").write_text("def short(output):\n    return len(output) < 3\n")
-    test = checks.build(kind, value, tmp_path)
+def test_code_checks(kind, value, good, bad):
+    test = checks.build(kind, value)
     assert (test(good), test(bad)) == (True, False)
-    assert kind == "python" or checks.passes(checks.describe(kind, value, negate=True), bad)
+    assert checks.passes(checks.describe(kind, value, negate=True), bad)
 
 
 @pytest.mark.parametrize(

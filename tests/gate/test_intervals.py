@@ -3,6 +3,7 @@
 import random
 import subprocess
 import sys
+from math import comb
 from statistics import stdev
 
 import pytest
@@ -42,6 +43,18 @@ def test_the_gain_interval_holds_the_true_gain_and_is_near_a_t_interval(size, t,
         t_width += 200 * t * stdev(after - before for before, after, _ in cases) / size**0.5
     assert held >= 0.92 * 400
     assert width <= 1.3 * t_width
+
+
+@pytest.mark.parametrize("size", range(2, 11))
+def test_the_gain_interval_holds_for_a_few_cases_that_are_won_or_lost_whole(size):
+    for won, lost in [(w / 10, x / 10) for w in range(11) for x in range(11 - w)]:
+        held = 0.0
+        for wins, losses in [(w, x) for w in range(size + 1) for x in range(size + 1 - w)]:
+            ties = size - wins - losses
+            low, high = gain_interval([(0, 1, 1)] * wins + [(1, 0, 1)] * losses + [(1, 1, 1)] * ties)
+            chance = comb(size, wins) * comb(size - wins, losses) * won**wins * lost**losses * (1 - won - lost) ** ties
+            held += chance * (low - 1e-9 <= 100 * (won - lost) <= high + 1e-9)
+        assert held >= 0.92, (won, lost)
 
 
 def test_equal_differences_do_not_give_a_point():

@@ -33,7 +33,11 @@ def js(code, **more):
 )
 def test_a_check_means_what_it_meant(save, imported, assertion, passing, failing):
     draft, (case,) = imported(save("t.json", [{"vars": {"q": "hi"}, "assert": [assertion]}]))
-    verdicts = [all(one.test(output) != one.negate for one in case.assertions) for output in (passing, failing)]
+
+    def holds(one, output):
+        return one.metric.function(output=output) if one.metric else one.test(output)
+
+    verdicts = [all(holds(one, output) != one.negate for one in case.assertions) for output in (passing, failing)]
     assert (verdicts, case.weight, draft.left_out) == ([True, False], 1, [])
 
 

@@ -1,10 +1,8 @@
 import json
 
-import pytest
 from loopback import rule
 from workspace import cases, says
 
-from nightforge.adapters.providers.embeddings import DEFAULT_MODEL, Embeddings
 from nightforge.memory.rewording import find_rewording
 from nightforge.spec.edit import Edit
 
@@ -26,25 +24,17 @@ def briefings(models):
     return [json.loads(request["messages"][0]["content"]) for request in models.requests["proposer"]]
 
 
-def repeats(one, other, embedder=None):
-    return bool(find_rewording(Edit(**rule(one)), [Edit(**rule(other))], embedder))
+def repeats(one, other):
+    return bool(find_rewording(Edit(**rule(one)), [Edit(**rule(other))]))
 
 
-def test_words_alone_tell_a_reordered_rule_from_another():
-    assert repeats("Always greet the customer by name.", "Make sure you greet customers by their names!")
+def test_only_filler_words_may_differ_in_a_repeat():
+    assert repeats("Always greet the customer by name.", "Make sure you greet the customer by their name!")
     assert not any(repeats(*pair) for pair in OTHER)
 
 
-@pytest.mark.local
-def test_the_embedder_tells_a_paraphrase_from_another_rule():
-    embedder = Embeddings(DEFAULT_MODEL)
-    assert repeats("Start by apologising to the customer.", "Begin with an apology to the client.", embedder)
-    assert repeats("Always mention the refund policy.", "Be sure to bring up our policy on refunds.", embedder)
-    assert not any(repeats(*pair, embedder) for pair in OTHER)
-
-
 def test_a_rejected_edit_costs_no_runs_on_later_nights_until_its_subject_changes(project, models, prefect):
-    again = rule("Make sure you greet customers by their names!")
+    again = rule("Make sure you greet the customer by their name!")
     project.night(rule("Always greet the customer by name."))
     project.night(rule("Say alpha."), again)
     assert briefings(models)[-1]["tried"][0]["text"] == "- Always greet the customer by name."

@@ -1,0 +1,8 @@
+import pytest
+
+from nightforge.adapters import caller
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(caller, "FIRST_DELAY", 0.01)
