@@ -66,6 +66,7 @@ class Allowance:
             self._meter.deadline = self._deadline
             return
         money = 1.2 * self._audit_runs * self._cost_per_run + self._caller.dearest_reservation
+        money = money if self._runs else math.inf  # nothing is known yet of what a run costs
         calls = min(SHARE * self._meter.max_calls, self._audit_runs * self._calls_per_audit_run)
         self._meter.set_aside(min(SHARE * self._meter.budget, money), int(calls))
         seconds = 2 * self._seconds / max(1, self._rounds) * math.ceil(self._audit_runs / self._concurrency)
