@@ -7,7 +7,7 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from nightforge.adapters.caller import Caller, Charge, Service
+from nightforge.adapters.client import Charge, MeteredClient, Service
 from nightforge.errors import Stop
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Estimate:
         return None if self._dearest is None else max(self._dearest, min(MARGIN * self._dearest, self._most))
 
     async def call(
-        self, caller: Caller, attempt: Callable[[], Awaitable[tuple[T, Charge]]], worst: float | None = None
+        self, caller: MeteredClient, attempt: Callable[[], Awaitable[tuple[T, Charge]]], worst: float | None = None
     ) -> T:
         async def learning() -> tuple[T, Charge]:
             result, charge = await attempt()

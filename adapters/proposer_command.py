@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pydantic import BaseModel, Field, ValidationError
 
-from nightforge.adapters.caller import Caller, Charge, Service
+from nightforge.adapters.client import Charge, MeteredClient, Service
 from nightforge.adapters.estimate import Estimate
 from nightforge.adapters.process import Finished, run_process
 from nightforge.errors import BadInput, CallFailed
@@ -23,7 +23,7 @@ class _Bill(BaseModel):
 
 
 class CommandProposer:
-    def __init__(self, command: str, caller: Caller, timeout: float) -> None:
+    def __init__(self, command: str, caller: MeteredClient, timeout: float) -> None:
         self._command, self._timeout = command, timeout
         self._caller, self._estimate = caller, Estimate(_SERVICE, "proposer", first=0.0)
 

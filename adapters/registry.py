@@ -12,16 +12,16 @@ from nightforge.spec.config import PROVIDERS
 GROUP = "nightforge.adapters"
 CODING_CLIS = ("claude-code", "codex", "gemini-cli", "opencode", "aider")
 BUILT_IN = {
-    "http": "agents.http:HttpAgent",
-    "subprocess": "agents.subprocess:SubprocessAgent",
-    "python": "agents.python:PythonAgent",
-    "a2a": "agents.a2a:A2AAgent",
-    "langchain": "frameworks.langchain:LangChainAgent",
-    "langgraph": "frameworks.langgraph:LangGraphAgent",
-    "autogen": "frameworks.autogen:AutoGenAgent",
-    "crewai": "frameworks.crewai:CrewAIAgent",
-    "acp": "coding.acp:AcpAgent",
-    **dict.fromkeys(CODING_CLIS, "coding.cli:CodingCli"),
+    "http": "nightforge.adapters.agents.http:HttpAgent",
+    "subprocess": "nightforge.adapters.agents.subprocess:SubprocessAgent",
+    "python": "nightforge.adapters.agents.python:PythonAgent",
+    "a2a": "nightforge.services.serving.a2a_agent:A2AAgent",
+    "langchain": "nightforge.adapters.frameworks.langchain:LangChainAgent",
+    "langgraph": "nightforge.adapters.frameworks.langgraph:LangGraphAgent",
+    "autogen": "nightforge.adapters.frameworks.autogen:AutoGenAgent",
+    "crewai": "nightforge.adapters.frameworks.crewai:CrewAIAgent",
+    "acp": "nightforge.adapters.coding.acp:AcpAgent",
+    **dict.fromkeys(CODING_CLIS, "nightforge.adapters.coding.cli:CodingCli"),
 }
 
 
@@ -35,7 +35,7 @@ def adapter_class(framework: str, where: str) -> type[Adapter] | None:
     if framework in PROVIDERS:
         return None
     if framework in BUILT_IN:
-        found: type[Adapter] = resolve_name(f"{GROUP}.{BUILT_IN[framework]}")
+        found: type[Adapter] = resolve_name(BUILT_IN[framework])
     elif framework in (plugins := entry_points(group=GROUP)).names:
         found = plugins[framework].load()
     else:

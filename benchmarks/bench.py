@@ -21,7 +21,7 @@ sys.path.insert(0, str(ARENA))
 from server import Arena, write_agent  # noqa: E402
 from world import Shape, World  # noqa: E402
 
-NIGHTFORGE = [sys.executable, "-m", "nightforge.apps.cli"]
+NIGHTFORGE = [sys.executable, "-m", "nightforge.cli"]
 UNLIMITED = ["--plateau", "0", "--budget", "1000"]
 
 

@@ -25,8 +25,8 @@ from a2a.client import ClientConfig, ClientFactory
 from bench import NIGHTFORGE, Scratch, Shape, scratch
 
 import nightforge
-from nightforge.adapters.remote.client import Remote
-from nightforge.serving import Question
+from nightforge.services.serving.messages import Question
+from nightforge.services.serving.remote.client import Remote
 
 Call = Callable[[str], Awaitable[object]]
 

@@ -2,11 +2,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nightforge.tasks.memory.api import Memory
-    from nightforge.tasks.serving.api import load
+    from nightforge.services.memory.api import Memory
+    from nightforge.services.serving.api import load
 
 __all__ = ["Memory", "load"]
-_HOMES = {"Memory": "nightforge.tasks.memory.api", "load": "nightforge.tasks.serving.api"}
+_HOMES = {"Memory": "nightforge.services.memory.api", "load": "nightforge.services.serving.api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nightforge.memory.context import Context
+from nightforge.context import Context
 from nightforge.models import Message, ToolCall, Usage
 from nightforge.spec.document import Spec
 

@@ -135,7 +135,7 @@ class FleetSettings(NightSettings):
         return {setting.name: getattr(self, setting.name) for setting in fields(NightSettings)} | {"budget": share}
 
 
-def spread(
+def expand_signature(
     settings: type[CallSettings],
     annotate: Callable[[Any, Field[Any]], Any] = lambda hint, _: hint,
     without: Iterable[str] = (),

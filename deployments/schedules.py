@@ -25,10 +25,10 @@ from nightforge.errors import BadInput
 from nightforge.files import digest
 from nightforge.flows import improve_agent, improve_fleet
 from nightforge.flows.connection import connected
+from nightforge.night.fleet import Fleet
 from nightforge.settings import FleetSettings, NightSettings
 from nightforge.stores.project import Project
 from nightforge.stores.timetable import Slot, next_run, save_slots
-from nightforge.tasks.fleet import Fleet
 
 PAGE = 200
 OWN_SERVER = "use the server of `nightforge up`: unset PREFECT_API_URL, in your Prefect profile too."

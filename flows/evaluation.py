@@ -8,13 +8,13 @@ from nightforge.flows.running import fleet_meter, raise_if_interrupted, run_to_e
 from nightforge.flows.view import name_run, say
 from nightforge.report import wording
 from nightforge.results import Evaluation
-from nightforge.settings import EvalSettings, spread
-from nightforge.tasks.scoring.evaluation import Evaluator
+from nightforge.scoring.evaluation import Evaluator
+from nightforge.settings import EvalSettings, expand_signature
 from nightforge.tasks.steps import fan_out
 
 
 @connected_flow(name="evaluate-agent")
-@spread(EvalSettings)
+@expand_signature(EvalSettings)
 def evaluate_agent(agent: str | Path, **options: Any) -> Evaluation:
     """Run an agent on its training or held-out cases, and grade every assertion."""
     evaluator = Evaluator(agent, EvalSettings(**options), fleet_meter.get())

@@ -18,10 +18,10 @@ from nightforge.flows.night import improve_agent
 from nightforge.flows.running import fleet_meter, raise_if_interrupted, refuse_if_missed, run_to_end, this_run
 from nightforge.flows.view import mark_dead, name_run, publish
 from nightforge.money.meter import Meter
+from nightforge.night.fleet import Fleet
 from nightforge.report import wording
 from nightforge.results import FleetResult, NightResult
-from nightforge.settings import FleetSettings, spread
-from nightforge.tasks.fleet import Fleet
+from nightforge.settings import FleetSettings, expand_signature
 from nightforge.text import markdown
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ RESUMES = "Within 12 hours of its start, the same command resumes this fleet und
 
 
 @connected_flow(name="improve-fleet")
-@spread(FleetSettings)
+@expand_signature(FleetSettings)
 def improve_fleet(agents_root: str | Path = ".", **options: Any) -> FleetResult:
     """Improve every agent under a folder, callees first, under one budget. One agent's failure stops no other."""
     settings = FleetSettings(**options)

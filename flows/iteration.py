@@ -12,13 +12,13 @@ from prefect import flow
 from nightforge.errors import Unfinished
 from nightforge.flows.running import raise_if_interrupted, this_run
 from nightforge.flows.view import NightView
+from nightforge.night.attempt import Attempt
+from nightforge.night.state import Night
+from nightforge.scoring.evaluation import require_working_agent
+from nightforge.scoring.harness import Job
+from nightforge.scoring.preflight import Preflight
 from nightforge.spec.document import Spec
 from nightforge.tasks import steps
-from nightforge.tasks.night.attempt import Attempt
-from nightforge.tasks.night.state import Night
-from nightforge.tasks.scoring.evaluation import require_working_agent
-from nightforge.tasks.scoring.harness import Job
-from nightforge.tasks.scoring.preflight import Preflight
 
 
 class Search:

@@ -15,21 +15,21 @@ from nightforge.flows.iteration import Search
 from nightforge.flows.running import fleet_meter, raise_if_interrupted, refuse_if_missed, run_to_end, this_run
 from nightforge.flows.view import NightView
 from nightforge.money.meter import Meter
+from nightforge.night.audit import audit
+from nightforge.night.closing import close_night
+from nightforge.night.inputs import open_night
+from nightforge.night.state import Night
 from nightforge.report import wording
 from nightforge.results import NightResult
-from nightforge.settings import NightSettings, spread
+from nightforge.settings import NightSettings, expand_signature
 from nightforge.stores.live import LiveFile
 from nightforge.stores.project import locate
 from nightforge.stores.reports import load_report
-from nightforge.tasks.night.audit import audit
-from nightforge.tasks.night.closing import close_night
-from nightforge.tasks.night.opening import open_night
-from nightforge.tasks.night.state import Night
 from nightforge.tasks.steps import FEW_TASKS, fan_out
 
 
 @connected_flow(name="improve-agent")
-@spread(NightSettings)
+@expand_signature(NightSettings)
 def improve_agent(agent: str | Path, **options: Any) -> NightResult:
     """Try edits to an agent's spec, commit those that help, and audit the result on the held-out cases."""
     settings = NightSettings(**options)

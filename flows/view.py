@@ -16,11 +16,11 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
 from nightforge.flows.running import this_run
+from nightforge.night.state import Night
 from nightforge.report import markdown, wording
 from nightforge.report.markdown import Report
 from nightforge.results import Iteration
 from nightforge.stores.live import Live, LiveFile
-from nightforge.tasks.night.state import Night
 from nightforge.text import count, dollars
 
 progress = logging.getLogger("nightforge.progress")

@@ -15,8 +15,8 @@ from nightforge.stores.history import History
 from nightforge.stores.messages import Accepted, message, standing_edits
 from nightforge.stores.project import locate
 from nightforge.stores.publisher import review_ref, short, unproven_ref
+from nightforge.stores.receipts import Chain, fingerprint, with_head
 from nightforge.stores.repo import Repo, text_on_disk
-from nightforge.stores.trust.receipts import Chain, fingerprint, with_head
 
 OWNER = "command line"
 

@@ -17,7 +17,7 @@ from nightforge.spec.edit import Edit
 from nightforge.stores.history import History
 from nightforge.stores.journal import Journal, absorb_orphans
 from nightforge.stores.project import Project
-from nightforge.stores.trust.receipts import Chain, Receipt
+from nightforge.stores.receipts import Chain, Receipt
 
 SpecText = tuple[str, str | None]
 """AGENT.md and its `source` file."""

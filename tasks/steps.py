@@ -15,11 +15,11 @@ from prefect.client.schemas import State, TaskRun
 
 from nightforge.environment import without_keys
 from nightforge.errors import BadEdit, CallFailed, Stop, Transient
+from nightforge.night.attempt import Attempt
+from nightforge.night.state import Night
+from nightforge.scoring.harness import Harness, Job
+from nightforge.scoring.runner import together
 from nightforge.spec.edit import Edit
-from nightforge.tasks.night.attempt import Attempt
-from nightforge.tasks.night.state import Night
-from nightforge.tasks.scoring.harness import Harness, Job
-from nightforge.tasks.scoring.runner import together
 
 TASKS_AT_ONCE, TASKS_PER_SECOND = 100, 2
 FEW_TASKS = 4
@@ -111,7 +111,7 @@ async def decide(night: Night, attempt: Attempt) -> None:
     await asyncio.to_thread(attempt.decide, night)
 
 
-class _Ration:
+class TaskRateLimit:
     """How many eval tasks this process may start. Each costs it and the server some 20 ms, more than a quick call."""
 
     def __init__(self) -> None:
@@ -125,7 +125,7 @@ class _Ration:
         return given
 
 
-_ration = _Ration()
+_ration = TaskRateLimit()
 
 
 async def fan_out(harness: Harness, jobs: Sequence[Job], most: int = TASKS_AT_ONCE) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from nightforge.apps.cli import app
+from nightforge.cli import app
 from nightforge.spec.document import Spec
 from nightforge.suite import Suite
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from loopback import rule
 
 ROOT = Path(__file__).parents[1]
-SOURCES = ("core", "adapters", "agents", "apps", "deployments", "flows", "stores", "tasks")
+SOURCES = ("core", "adapters", "agents", "cli", "services", "deployments", "flows", "stores", "tasks")
 
 
 def test_a_wheel_runs_a_night_beside_the_users_own_flows_and_every_task_run_is_kept(project, models, tmp_path_factory):

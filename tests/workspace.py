@@ -23,7 +23,7 @@ You answer questions.
 - Be polite.
 <!-- END_CONSTRAINTS -->
 {more}"""
-COMMAND = [sys.executable, "-m", "nightforge.apps.cli"]
+COMMAND = [sys.executable, "-m", "nightforge.cli"]
 
 
 def says(word, **more):
@@ -94,7 +94,7 @@ class Workspace:
 
     def cli(self, *args):
         """The real entry point, in this process."""
-        from nightforge.apps.cli import main
+        from nightforge.cli import main
 
         self._monkeypatch.setattr(sys, "argv", ["nightforge", *map(str, args)])
         self._capsys.readouterr()

@@ -16,7 +16,7 @@ import torch
 from transformers import Cache, DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from nightforge.adapters.local.row import Row
+from nightforge.adapters.local.row import BatchRow
 
 STEP_TOKENS = 256
 """The most tokens in one forward pass, which bounds its memory and the wait for a cancellation."""
@@ -84,7 +84,7 @@ class TreeBatch:
         self._model = model
         self._prefixes = prefixes
         self._layers = [_Layer(self) for _ in DynamicCache(config=model.config).layers]
-        self._paths: dict[Row, list[int]] = {}
+        self._paths: dict[BatchRow, list[int]] = {}
         self._children: dict[tuple[int, int], int] = {}
         self._computed: set[int] = set()
         self._free: list[int] = []
@@ -96,7 +96,7 @@ class TreeBatch:
         spare = CPU_SLOTS if self._model.device.type == "cpu" else GPU_SLOTS
         return self.size - len(self._free) < max(map(len, self._paths.values()), default=0) + spare
 
-    def keep(self, rows: list[Row]) -> None:
+    def keep(self, rows: list[BatchRow]) -> None:
         """Free the slots that none of these rows needs."""
         if len(rows) == len(self._paths):
             return
@@ -107,7 +107,7 @@ class TreeBatch:
         self.size = max(live, default=-1) + 1
         self._free = sorted(set(range(self.size)) - live, reverse=True)
 
-    def add(self, row: Row) -> None:
+    def add(self, row: BatchRow) -> None:
         # The last token is never shared, because the row needs its logits.
         head, path, parent = row.prompt[:-1], [], -1
         for token in head:
@@ -127,10 +127,10 @@ class TreeBatch:
             self._computed.update(slots)
             row.reused = known
 
-    def step(self, rows: list[Row]) -> dict[Row, torch.Tensor]:
+    def step(self, rows: list[BatchRow]) -> dict[BatchRow, torch.Tensor]:
         """One forward pass. Returns the next token's logits for each row whose prompt has been read."""
         fed: list[tuple[int, int, list[int]]] = []
-        ends: dict[Row, int] = {}
+        ends: dict[BatchRow, int] = {}
         for row in rows:
             path, tokens = self._paths[row], row.prompt + row.written
             if len(path) < len(tokens):
@@ -157,7 +157,7 @@ class TreeBatch:
                 self._remember(row)
         return dict(zip(ends, logits.float().cpu(), strict=False))
 
-    def _remember(self, row: Row) -> None:
+    def _remember(self, row: BatchRow) -> None:
         request = row.job.request
         key = (request.system, request.messages[:-1])
         if key not in self._prefixes:
@@ -188,13 +188,13 @@ class SoloBatch:
         self._cache: Cache | None = None
         self.has_room = True
 
-    def add(self, row: Row) -> None:
+    def add(self, row: BatchRow) -> None:
         self.has_room = False
 
-    def keep(self, rows: list[Row]) -> None:
+    def keep(self, rows: list[BatchRow]) -> None:
         """The batch ends with its row."""
 
-    def step(self, rows: list[Row]) -> dict[Row, torch.Tensor]:
+    def step(self, rows: list[BatchRow]) -> dict[BatchRow, torch.Tensor]:
         (row,) = rows
         tokens = row.prompt + row.written if self._cache is None else row.written[-1:]
         inputs = torch.tensor([tokens], device=self._model.device)

@@ -13,8 +13,8 @@ from llguidance import LLTokenizer
 
 from nightforge.adapters.local.batch import Prefixes, SoloBatch, TreeBatch, tree_span
 from nightforge.adapters.local.grammar import Grammar
-from nightforge.adapters.local.job import Job
-from nightforge.adapters.local.row import Row
+from nightforge.adapters.local.job import Generation
+from nightforge.adapters.local.row import BatchRow
 from nightforge.adapters.local.weights import load
 from nightforge.errors import CallFailed
 from nightforge.models import Reply, Request
@@ -37,14 +37,14 @@ class Engine:
         ends = self._model.generation_config.eos_token_id
         self._end_tokens = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
 
-    def serve(self, waiting: deque[Job]) -> None:
+    def serve(self, waiting: deque[Generation]) -> None:
         """Answer jobs until none is left. Jobs that arrive meanwhile join the running batch."""
-        ready: deque[Row] = deque()
+        ready: deque[BatchRow] = deque()
         with torch.inference_mode():
             while self._prepare(waiting, ready):
                 self._run_batch(waiting, ready)
 
-    def _run_batch(self, waiting: deque[Job], ready: deque[Row]) -> None:
+    def _run_batch(self, waiting: deque[Generation], ready: deque[BatchRow]) -> None:
         rows = [ready.popleft()]
         try:
             batch = TreeBatch(self._model, self._prefixes) if self._fits_tree(rows[0]) else SoloBatch(self._model)
@@ -66,7 +66,7 @@ class Engine:
                 failure.__cause__ = error
                 row.job.settle(failure)
 
-    def _finish(self, job: Job, reply: Reply) -> None:
+    def _finish(self, job: Generation, reply: Reply) -> None:
         """A greedy request has only one reply, so a repeat of it need not be computed."""
         if not job.request.temperature:
             self._greedy_replies[repr(job.request)] = reply
@@ -74,10 +74,10 @@ class Engine:
                 self._greedy_replies.popitem(last=False)
         job.settle(reply)
 
-    def _fits_tree(self, row: Row) -> bool:
+    def _fits_tree(self, row: BatchRow) -> bool:
         return len(row.prompt) + row.max_tokens <= self._tree_span
 
-    def _prepare(self, waiting: deque[Job], ready: deque[Row]) -> bool:
+    def _prepare(self, waiting: deque[Generation], ready: deque[BatchRow]) -> bool:
         """See that a row is ready, if any job can give one."""
         while waiting and not ready:
             job = waiting.popleft()
@@ -90,7 +90,7 @@ class Engine:
                 job.settle(error)
         return bool(ready)
 
-    def _row(self, job: Job) -> Row:
+    def _row(self, job: Generation) -> BatchRow:
         request = job.request
         text = self._render(request) + request.prefill
         prompt = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
@@ -103,7 +103,7 @@ class Engine:
         grammar = None
         if request.schema is not None:
             grammar = Grammar(self._vocabulary, request.schema, max_tokens, request.prefill)
-        return Row(job, prompt, max_tokens, grammar, self._end_tokens, self._decode)
+        return BatchRow(job, prompt, max_tokens, grammar, self._end_tokens, self._decode)
 
     def _render(self, request: Request) -> str:
         turns: list[dict[str, str]] = [{"role": turn.role, "content": turn.text} for turn in request.messages]

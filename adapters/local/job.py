@@ -10,7 +10,7 @@ from nightforge.models import Reply, Request
 
 
 @dataclass(frozen=True)
-class Job:
+class Generation:
     request: Request
     future: Future[Reply] = field(default_factory=Future)
     """Never marked as running, so that the caller can cancel it at any time."""

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nightforge.adapters.local.job import Job
+from nightforge.adapters.local.job import Generation
 from nightforge.errors import BadInput
 from nightforge.models import Reply, Request
 
@@ -38,12 +38,12 @@ class _Worker:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._waiting: deque[Job] = deque()
+        self._waiting: deque[Generation] = deque()
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="nightforge-local")
         self._engine: Engine | None = None
 
     def submit(self, request: Request) -> Future[Reply]:
-        job = Job(request)
+        job = Generation(request)
         self._waiting.append(job)
         self._thread.submit(self._drain)
         return job.future

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 import torch
 
 from nightforge.adapters.local.grammar import Grammar
-from nightforge.adapters.local.job import Job
+from nightforge.adapters.local.job import Generation
 from nightforge.models import Reply, Usage
 
 
 @dataclass(eq=False)
-class Row:
-    job: Job
+class BatchRow:
+    job: Generation
     prompt: list[int]
     max_tokens: int
     grammar: Grammar | None

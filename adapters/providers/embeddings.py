@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from nightforge.errors import BadInput
-from nightforge.memory.words import Vectors
+from nightforge.similarity import Vectors
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 VARIABLE = "NIGHTFORGE_EMBEDDING_MODEL"

@@ -54,7 +54,7 @@ _MOMENTS = np.stack([chance(LOG_ODDS), LOG_ODDS, LOG_ODDS**2], axis=1)
 
 
 @dataclass(frozen=True)
-class Estimate:
+class BeliefEstimate:
     """The posterior: by pool for `grid`, by check for the rest."""
 
     grid: Floats
@@ -78,7 +78,7 @@ class Belief:
         self.together = np.array(FIRST_TOGETHER)
         # For counted checks, at each grid point: log-likelihood, then the mean chance, log-odds and square.
         self._fits = np.zeros((size, 4, len(LEVEL)))
-        self._estimate: Estimate | None = None
+        self._estimate: BeliefEstimate | None = None
 
     @property
     def correlation(self) -> float:
@@ -117,12 +117,12 @@ class Belief:
             self._fits[rows, 0], self._fits[rows, 1:] = np.log(likelihood), means.transpose(0, 2, 1)
         self._estimate = None
 
-    def estimate(self) -> Estimate:
+    def estimate(self) -> BeliefEstimate:
         if self._estimate is None:
             self._estimate = self._summarise()
         return self._estimate
 
-    def _summarise(self) -> Estimate:
+    def _summarise(self) -> BeliefEstimate:
         pool = self.layout.pool
         counted = np.flatnonzero(self.passes + self.fails)
         fits = self._fits[counted]
@@ -139,7 +139,7 @@ class Belief:
         covariance = (weights * fits[:, 2]) @ LEVEL - mean * level[pool[counted]]
         log_odds[counted], shared[counted] = mean, covariance / shared[counted]
         own[counted] = np.maximum(square - mean**2 - shared[counted] ** 2, 0.01)
-        return Estimate(grid, rate, log_odds, own, shared)
+        return BeliefEstimate(grid, rate, log_odds, own, shared)
 
     def _grid(self, likelihood: Floats) -> Floats:
         """Each pool's posterior. What the other pools say about the spread counts for half."""

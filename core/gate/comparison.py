@@ -13,7 +13,7 @@ from nightforge.gate.scenarios import DRAWS, EFFECTS, SAME, SHIFTS, Scenarios, s
 
 
 @dataclass(frozen=True)
-class Weighing:
+class Posterior:
     """What the runs so far say."""
 
     odds: float  # the Bayes factor of "it helps" against "it changes nothing"
@@ -27,7 +27,7 @@ class Weighing:
     likelihood: Floats  # by pool: of its runs, under each effect
 
 
-class Comparison:
+class CandidateModel:
     """The candidate's counts, and their likelihood under every scenario."""
 
     def __init__(self, belief: Belief, bets: Scenarios, targets: Rows) -> None:
@@ -73,7 +73,7 @@ class Comparison:
             self._by_check[row] = new
         self._by_shift[rows] = (self.belief.estimate().grid[pools, None] @ by_shift)[:, 0] + TINY
 
-    def weigh(self) -> Weighing:
+    def weigh(self) -> Posterior:
         bets, helpful = self.bets, len(self.bets.kinds)
         likelihood = self._likelihood()
         # Checks of one run fail together, so a scenario that counts several of them is discounted.
@@ -97,7 +97,7 @@ class Comparison:
         kinds = dict.fromkeys(bets.kinds, 0.0)
         for kind, share in zip(bets.kinds, posterior.reshape(logs.shape).sum(axis=0), strict=False):
             kinds[kind] += float(share)
-        return Weighing(
+        return Posterior(
             odds=float(np.exp(min(np.logaddexp.reduce(np.log(bets.shares) + factors[:helpful]), 50))),
             gain=float(posterior @ means),
             spread=float(np.sqrt(posterior @ (sds**2 + (means - posterior @ means) ** 2))),
@@ -109,27 +109,27 @@ class Comparison:
             likelihood=likelihood,
         )
 
-    def shifts(self, weighing: Weighing, rows: Rows) -> Floats:
+    def shifts(self, posterior: Posterior, rows: Rows) -> Floats:
         """For some checks: the chance of each shift, if the edit helps."""
         given = _shares(DRAWS[self.named[rows]] * self._by_shift[rows, None, :])
-        return np.asarray(np.einsum("ce,ces->cs", weighing.hopes[self.layout.pool[rows]], given))
+        return np.asarray(np.einsum("ce,ces->cs", posterior.hopes[self.layout.pool[rows]], given))
 
-    def adopt(self, weighing: Weighing) -> None:
+    def adopt(self, posterior: Posterior) -> None:
         """Make the belief one about the candidate."""
         pool = self.layout.pool
         means, squares = DRAWS @ SHIFTS, DRAWS @ SHIFTS**2
-        effects = weighing.effects
+        effects = posterior.effects
         shift = effects @ means[0]
         own_shift = (effects @ means.T)[pool, self.named]
         own_variance = (effects @ (squares - means**2).T)[pool, self.named]
         # The candidate's runs are counted below, so each pool's own are taken out of its chances here.
-        before = _shares(effects / (weighing.likelihood + 1e-12))
+        before = _shares(effects / (posterior.likelihood + 1e-12))
         self.belief.move(means[0] - shift[:, None], before, own_shift, own_variance)
         self._hand_over(np.ones(len(pool)))
 
-    def discard(self, weighing: Weighing) -> None:
+    def discard(self, posterior: Posterior) -> None:
         """Count the runs of a rejected candidate for the current spec, as far as it seems to have changed nothing."""
-        self._hand_over(weighing.effects[self.layout.pool, SAME])
+        self._hand_over(posterior.effects[self.layout.pool, SAME])
 
     def _hand_over(self, trust: Floats) -> None:
         rows = np.flatnonzero(self.passes + self.fails)

@@ -11,10 +11,10 @@ import numpy as np
 
 from nightforge.gate.evidence import Check, Evidence, Observation
 from nightforge.gate.intervals import Z
-from nightforge.gate.night import OUTAGE, SHORTLIST, WHOLE_PASS, Night
-from nightforge.gate.policy import Account
-from nightforge.gate.record import SAME_REPEATS, Record, Repeats
+from nightforge.gate.policy import AlphaWealth
+from nightforge.gate.record import SAME_REPEATS, Repeats, RunRecord
 from nightforge.gate.scenarios import HARMFUL
+from nightforge.gate.state import OUTAGE, SHORTLIST, WHOLE_PASS, GateState
 from nightforge.gate.trial import Trial
 
 BASELINE = 36  # runs in the smallest baseline, at one check a case; fewer when cases have more
@@ -35,45 +35,45 @@ class Gate:
     def __init__(
         self, cases: Mapping[str, Sequence[Check]], seed: int, deterministic: bool = False, width: int = 1
     ) -> None:
-        self._night = Night(cases, seed, deterministic, width)
+        self._state = GateState(cases, seed, deterministic, width)
         self._due = 0  # runs of the current spec that the last trial called for
         self._refreshed = 0  # runs since that trial
         self._errors = 0  # of those, in a row
 
     def refresh(self, runs_left: int) -> list[str]:
         """Cases to run with the current spec before the next proposal. Call it until it returns none."""
-        if self._errors >= 3 * OUTAGE or not self._night.order:
+        if self._errors >= 3 * OUTAGE or not self._state.order:
             return []
         cases = self._baseline(runs_left) or self._recheck() or self._probe(runs_left) or self._search()
         return cases[: max(0, runs_left)]
 
     def observe(self, observations: Sequence[Observation]) -> None:
         """Take in runs of the current spec."""
-        self._night.observe(observations)
+        self._state.observe(observations)
         self._refreshed += len(observations)
         for run in observations:
             self._errors = self._errors + 1 if run.passed is None else 0
 
     def score(self) -> float:
         """The current spec's score, from 0 to 100: as observed where the agent is deterministic, else estimated."""
-        night, current = self._night, self._night.current
+        state, current = self._state, self._state.current
         if not current.runs:
             return 0.0
         if self.perfect():
             return 100.0
-        rates = night.belief.estimate().rate.copy()
-        weights = night.layout.weights.copy()
-        for case in current.runs if night.repeats.deterministic else ():
-            rates[night.layout.rows[case]] = current.rates(case)
+        rates = state.belief.estimate().rate.copy()
+        weights = state.layout.weights.copy()
+        for case in current.runs if state.repeats.deterministic else ():
+            rates[state.layout.rows[case]] = current.rates(case)
         for case in current.errors.keys() - current.runs.keys():  # not graded, so not part of the score
-            weights[night.layout.rows[case]] = 0
+            weights[state.layout.rows[case]] = 0
         return float(100 * (weights @ rates) / weights.sum())
 
     def interval(self) -> tuple[float, float]:
         """About where the score lies, at 95%. Each check's doubt is its own in part, and in part its pool's."""
-        night, layout, now = self._night, self._night.layout, self._night.belief.estimate()
+        state, layout, now = self._state, self._state.layout, self._state.belief.estimate()
         slopes = layout.points * now.rate * (1 - now.rate) / np.sqrt(1 + np.pi / 8 * now.own_variance)
-        for case in night.current.runs if night.repeats.deterministic else ():
+        for case in state.current.runs if state.repeats.deterministic else ():
             slopes[layout.rows[case]] = 0
         shared = np.bincount(layout.pool, slopes * now.shared_sd)
         half, score = Z * math.sqrt(slopes**2 @ now.own_variance + shared @ shared), self.score()
@@ -81,16 +81,16 @@ class Gate:
 
     def perfect(self) -> bool:
         """Whether every case passes everything, beyond luck."""
-        night, laps = self._night, self._laps()
-        return bool(night.order) and all(night.current.count(case) >= laps for case in night.order) and self._clean()
+        state, laps = self._state, self._laps()
+        return bool(state.order) and all(state.current.count(case) >= laps for case in state.order) and self._clean()
 
     def pass_rates(self) -> dict[str, float]:
         """The estimated pass rates of the checks that are worth showing to the proposer, by id."""
-        return {self._night.layout.checks[row].id: rate for row, rate in self._failing().items()}
+        return {self._state.layout.checks[row].id: rate for row, rate in self._failing().items()}
 
     def counts(self) -> dict[str, tuple[int, int]]:
         """For each check that the current spec was graded on: how often it passed, and of how many runs."""
-        current, cases = self._night.current, self._night.layout.cases
+        current, cases = self._state.current, self._state.layout.cases
         return {
             check.id: (passes, runs)
             for case, runs in current.runs.items()
@@ -102,85 +102,85 @@ class Gate:
 
         One that is `vouched` for has helped another agent. It gets a larger stake, out of the same wealth.
         """
-        return Trial(self._night, self._failing(), targets, cheaper, vouched)
+        return Trial(self._state, self._failing(), targets, cheaper, vouched)
 
     def conclude(self, trial: Trial) -> Evidence:
         """Decide. An accepted candidate becomes the current spec."""
-        night, evidence, weighing = self._night, trial.evidence(), trial.weighing
-        night.account.settle(1 / trial.needed, evidence.odds, proven=evidence.accepted and not trial.holding)
+        state, evidence, posterior = self._state, trial.evidence(), trial.posterior
+        state.account.settle(1 / trial.needed, evidence.odds, proven=evidence.accepted and not trial.holding)
         if evidence.accepted:
             if trial.holding:
-                night.account.spend_margin(*trial.holding.change())
-            trial.comparison.adopt(weighing)
-            night.current = trial.candidate
+                state.account.spend_margin(*trial.holding.change())
+            trial.comparison.adopt(posterior)
+            state.current = trial.candidate
         else:
-            trial.comparison.discard(weighing)
-        for kind, chance in weighing.kinds.items():
-            night.kinds[kind] += chance
-        night.current.forgive()
-        night.seen.update(trial.candidate.runs)
-        night.trials += 1
-        self._due = round(RECHECK * float(weighing.effects[:, HARMFUL].sum(axis=1).mean()))
+            trial.comparison.discard(posterior)
+        for kind, chance in posterior.kinds.items():
+            state.kinds[kind] += chance
+        state.current.forgive()
+        state.seen.update(trial.candidate.runs)
+        state.trials += 1
+        self._due = round(RECHECK * float(posterior.effects[:, HARMFUL].sum(axis=1).mean()))
         self._refreshed = self._errors = 0
         return evidence
 
     def too_small(self) -> int | None:
         """About how many training cases would do, if this suite cannot prove an ordinary edit."""
-        return ENOUGH_CASES if self._night.too_small else None
+        return ENOUGH_CASES if self._state.too_small else None
 
     def snapshot(self) -> str:
         """The gate's state between trials, as JSON."""
-        night = self._night
+        state = self._state
         return json.dumps(
             {
-                "belief": night.belief.dump(),
-                "current": vars(night.current),
-                "repeats": asdict(night.repeats),
-                "account": asdict(night.account),
-                "kinds": night.kinds,
-                "seen": sorted(night.seen),
-                "counters": [night.trials, self._due, self._refreshed, self._errors],
+                "belief": state.belief.dump(),
+                "current": vars(state.current),
+                "repeats": asdict(state.repeats),
+                "account": asdict(state.account),
+                "kinds": state.kinds,
+                "seen": sorted(state.seen),
+                "counters": [state.trials, self._due, self._refreshed, self._errors],
             }
         )
 
     def restore(self, text: str) -> None:
         """Resume from the snapshot of a gate with the same cases and seed."""
-        night, state = self._night, json.loads(text)
-        night.belief.load(state["belief"])
-        night.current = Record(**state["current"])
-        night.repeats = Repeats(**state["repeats"])
-        night.account = Account(**state["account"])
-        night.kinds, night.seen = state["kinds"], set(state["seen"])
-        night.trials, self._due, self._refreshed, self._errors = state["counters"]
+        state, saved = self._state, json.loads(text)
+        state.belief.load(saved["belief"])
+        state.current = RunRecord(**saved["current"])
+        state.repeats = Repeats(**saved["repeats"])
+        state.account = AlphaWealth(**saved["account"])
+        state.kinds, state.seen = saved["kinds"], set(saved["seen"])
+        state.trials, self._due, self._refreshed, self._errors = saved["counters"]
 
     def _baseline(self, runs_left: int) -> list[str]:
         """The whole suite if the agent is deterministic and that is affordable; else a sample, once."""
-        night, current = self._night, self._night.current
-        if night.affords_whole_pass(len(current.runs) + runs_left // 2):
-            return night.unrun(current)
-        if night.trials and current.runs:
+        state, current = self._state, self._state.current
+        if state.affords_whole_pass(len(current.runs) + runs_left // 2):
+            return state.unrun(current)
+        if state.trials and current.runs:
             return []
-        least = BASELINE / math.sqrt(len(night.layout.checks) / len(night.order))
+        least = BASELINE / math.sqrt(len(state.layout.checks) / len(state.order))
         size = int(min(max(least, (runs_left + self._refreshed) / 25), WHOLE_PASS))
         due = size - len(current.runs)
-        return night.unrun(current)[: max(due, night.width)] if due > 0 else []
+        return state.unrun(current)[: max(due, state.width)] if due > 0 else []
 
     def _recheck(self) -> list[str]:
         """Candidates that look worse may mean that the current spec is overrated."""
-        night, current = self._night, self._night.current
+        state, current = self._state, self._state.current
         due = self._due - self._refreshed
         if due <= 0:
             return []
-        cases = [case for case in night.order[:SHORTLIST] if not current.broken(case)]
-        cases = [case for case in cases if not (night.repeats.deterministic and case in current.runs)]
-        cases.sort(key=lambda case: (case in night.seen, current.count(case)))
-        return cases[: max(due, night.width)]
+        cases = [case for case in state.order[:SHORTLIST] if not current.broken(case)]
+        cases = [case for case in cases if not (state.repeats.deterministic and case in current.runs)]
+        cases.sort(key=lambda case: (case in state.seen, current.count(case)))
+        return cases[: max(due, state.width)]
 
     def _probe(self, runs_left: int) -> list[str]:
         """Repeats that show whether the agent is deterministic. Failing cases are the likeliest to vary."""
-        night, repeats, current = self._night, self._night.repeats, self._night.current
-        affordable = max(SAME_REPEATS + night.trials, runs_left // 75)
-        due = (PROBES if night.too_small else min(affordable, PROBES)) - repeats.made
+        state, repeats, current = self._state, self._state.repeats, self._state.current
+        affordable = max(SAME_REPEATS + state.trials, runs_left // 75)
+        due = (PROBES if state.too_small else min(affordable, PROBES)) - repeats.made
         if repeats.known_deterministic or repeats.differed or due <= 0:
             return []
         cases = [case for case in current.runs if not current.broken(case)]
@@ -189,39 +189,39 @@ class Gate:
 
     def _search(self) -> list[str]:
         """While nothing fails, go on through the suite, the likeliest failures first."""
-        night, current = self._night, self._night.current
+        state, current = self._state, self._state.current
         if not self._clean():
             return []
-        rates, laps = night.belief.estimate().rate.tolist(), self._laps()
-        waiting = [case for case in night.order if current.count(case) < laps and not current.broken(case)]
-        waiting.sort(key=lambda case: (current.count(case), min(rates[row] for row in night.layout.rows[case])))
-        return waiting[: max(3, night.width, self._refreshed)]
+        rates, laps = state.belief.estimate().rate.tolist(), self._laps()
+        waiting = [case for case in state.order if current.count(case) < laps and not current.broken(case)]
+        waiting.sort(key=lambda case: (current.count(case), min(rates[row] for row in state.layout.rows[case])))
+        return waiting[: max(3, state.width, self._refreshed)]
 
     def _laps(self) -> int:
         """Clean runs of each case that make the suite perfect."""
-        repeats = self._night.repeats
+        repeats = self._state.repeats
         if repeats.known_deterministic:
             return 1
-        return max(1 if repeats.deterministic else 2, math.ceil(CLEAN_RUNS / max(1, len(self._night.order))))
+        return max(1 if repeats.deterministic else 2, math.ceil(CLEAN_RUNS / max(1, len(self._state.order))))
 
     def _clean(self) -> bool:
         """Whether the current spec has yet to fail a check."""
-        current = self._night.current
+        current = self._state.current
         return all(min(current.passes[case]) == runs for case, runs in current.runs.items())
 
     def _failing(self) -> dict[int, float]:
         """Checks that seem weak, or else those that have failed at all: their rows and pass rates."""
-        night, current, layout = self._night, self._night.current, self._night.layout
+        state, current, layout = self._state, self._state.current, self._state.layout
         spotless = {
             row: passes == runs
             for case, runs in current.runs.items()
             for row, passes in zip(layout.rows[case].tolist(), current.passes[case], strict=True)
         }
         failed = sorted(row for row, passed in spotless.items() if not passed)
-        if not failed or (night.repeats.deterministic and not night.unrun(current)):
+        if not failed or (state.repeats.deterministic and not state.unrun(current)):
             return dict.fromkeys(failed, 0.0)
-        rates = night.belief.estimate().rate
-        weak = [row for row in np.flatnonzero(rates < FAILING).tolist() if layout.case_of[row] in night.seen]
-        if night.repeats.deterministic:
+        rates = state.belief.estimate().rate
+        weak = [row for row in np.flatnonzero(rates < FAILING).tolist() if layout.case_of[row] in state.seen]
+        if state.repeats.deterministic:
             weak = [row for row in weak if not spotless.get(row)]
         return {row: float(rates[row]) for row in weak or failed}

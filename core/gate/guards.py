@@ -8,14 +8,16 @@ from collections.abc import Sequence
 
 from nightforge.gate.evidence import Round
 from nightforge.gate.layout import Layout
-from nightforge.gate.record import Record
+from nightforge.gate.record import RunRecord
 
 FIRST_LOOK = 24  # runs spread over the guarded cases of a noisy agent: one to four each
 RERUNS = 8  # runs of each spec that settle a suspicion
 CLEARLY_WORSE = 3  # extra failures that confirm a suspicion
 
 
-def inspect(layout: Layout, guarded: Sequence[str], current: Record, candidate: Record, noisy: bool) -> Round | str:
+def inspect(
+    layout: Layout, guarded: Sequence[str], current: RunRecord, candidate: RunRecord, noisy: bool
+) -> Round | str:
     """The id of a guard that got worse, or the runs still needed: none once every guard is cleared."""
     wanted, looked = Round(), True
     least = max(1, min(4, FIRST_LOOK // max(1, len(guarded)))) if noisy else 1

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightforge.gate.belief import chance
-from nightforge.gate.comparison import Comparison, Weighing
+from nightforge.gate.comparison import CandidateModel, Posterior
 from nightforge.gate.evidence import Round
 from nightforge.gate.layout import Floats
-from nightforge.gate.record import Record
+from nightforge.gate.record import RunRecord
 from nightforge.gate.scenarios import DRAWS, SHIFTS
 
 DOUBT = 0.5  # the current spec is run once the doubt about it passes this share of the candidate's noise
@@ -25,7 +25,12 @@ class Planner:
     """Chooses among a shortlist of cases."""
 
     def __init__(
-        self, comparison: Comparison, cases: Sequence[str], current: Record, candidate: Record, rng: random.Random
+        self,
+        comparison: CandidateModel,
+        cases: Sequence[str],
+        current: RunRecord,
+        candidate: RunRecord,
+        rng: random.Random,
     ) -> None:
         self.comparison, self.cases, self.current, self.candidate = comparison, cases, current, candidate
         rows = [comparison.layout.rows[case] for case in cases]
@@ -44,15 +49,15 @@ class Planner:
         by_case = [np.bincount(self._owner, row) for row in _divergence(hoped, rates[:, SHIFTS == 0].T)]
         return (effects * comparison.gains).sum(axis=(1, 2)), np.sort(by_case)[:, -BEST_CASES:].mean(axis=1) + 1e-9
 
-    def outlook(self, weighing: Weighing, needed: float, price: float) -> float:
+    def outlook(self, posterior: Posterior, needed: float, price: float) -> float:
         """What going on is expected to win, over what it costs to find out that there is nothing to win.
 
         `price` is what a run is worth, in points, if it goes to other edits instead.
         """
         prior = self.comparison.bets.prior
         helpful = len(self._prizes)
-        chances = prior[:helpful] / prior[helpful:].sum() * np.exp(np.minimum(weighing.factors, 30))
-        to_go = np.maximum(np.log(needed / self.comparison.bets.shares) - weighing.factors, 0) / self._speeds
+        chances = prior[:helpful] / prior[helpful:].sum() * np.exp(np.minimum(posterior.factors, 30))
+        to_go = np.maximum(np.log(needed / self.comparison.bets.shares) - posterior.factors, 0) / self._speeds
         profit = np.maximum(self._prizes / price - to_go, self._prizes / price * LEAST_PROFIT)
         # Ruling a scenario out takes about 1 / speed runs, and never less than a round.
         return float(chances @ (profit * np.minimum(self._speeds, 1 / 3)))
@@ -62,12 +67,12 @@ class Planner:
         now, rows = self.comparison.belief.estimate(), self._rows
         return chance(now.log_odds[rows, None] + SHIFTS, (now.own_variance + now.shared_sd**2)[rows, None])
 
-    def for_gain(self, weighing: Weighing, size: int, repeat: bool) -> Round:
+    def for_gain(self, posterior: Posterior, size: int, repeat: bool) -> Round:
         """Runs where a helpful edit would differ most from the current spec."""
         comparison, rows = self.comparison, self._rows
         now = comparison.belief.estimate()
         rates = self._rates()
-        rate, shifts = rates[:, SHIFTS == 0], comparison.shifts(weighing, rows)
+        rate, shifts = rates[:, SHIFTS == 0], comparison.shifts(posterior, rows)
         value = (shifts * _divergence(rates, rate)).sum(axis=1)
 
         # When the comparison is limited by what is known of the current spec, run that instead.
@@ -77,14 +82,14 @@ class Planner:
         own = (bet * runs * noise) ** 2 * now.own_variance[rows]
         shared = comparison.layout.by_pool(rows, bet * runs * noise * now.shared_sd[rows])
         doubt = (own.sum() + (shared**2).sum()) / ((bet**2 * runs * noise).sum() + 1e-9)
-        share = float(np.clip(1 - DOUBT / max(doubt, 1e-9), 0, 0.75)) if weighing.odds > 1 else 0.0
+        share = float(np.clip(1 - DOUBT / max(doubt, 1e-9), 0, 0.75)) if posterior.odds > 1 else 0.0
         relief = own + bet * noise * now.shared_sd[rows] * shared[comparison.layout.pool[rows]]
         current = self._best(self._by_case(relief), self.current, round(size * share), repeat)
 
         tried = np.array([self.candidate.count(case) for case in self.cases])
         appeal = self._by_case(value) / (1 + STALENESS * tried)
         candidate = self._best(appeal, self.candidate, size - len(current), repeat)
-        if not candidate and weighing.odds > 1:
+        if not candidate and posterior.odds > 1:
             current = self._best(self._by_case(relief), self.current, size, repeat)
         return Round(current, candidate)
 
@@ -109,7 +114,7 @@ class Planner:
     def _by_case(self, values: Floats) -> Floats:
         return np.asarray(np.bincount(self._owner, values) * self._luck)
 
-    def _best(self, value: Floats, record: Record, size: int, repeat: bool) -> list[str]:
+    def _best(self, value: Floats, record: RunRecord, size: int, repeat: bool) -> list[str]:
         value = np.where([record.broken(c) or (not repeat and c in record.runs) for c in self.cases], 0, value)
         chosen: list[str] = []
         while len(chosen) < size and value.max() > 0:

@@ -21,7 +21,7 @@ WORTH_GOING_ON = 0.8  # a trial ends when it is expected to win less than this m
 
 
 @dataclass
-class Account:
+class AlphaWealth:
     """What the night may still risk."""
 
     wealth: float

@@ -29,7 +29,7 @@ class Repeats:
 
 
 @dataclass
-class Record:
+class RunRecord:
     """The runs of one spec, by case."""
 
     runs: dict[str, int] = field(default_factory=dict)

@@ -16,7 +16,6 @@ from pydantic import BaseModel, ValidationError
 from nightforge.environment import scrub
 from nightforge.errors import BadInput
 from nightforge.files import digest, read_text, shown
-from nightforge.memory.tokens import fits
 from nightforge.models import Message
 from nightforge.spec import layout
 from nightforge.spec.config import Config, ModelConfig, ModelOptions, RetrievalConfig
@@ -24,6 +23,7 @@ from nightforge.spec.examples import parse_examples
 from nightforge.spec.layout import EXAMPLES, FRAMEWORK_CONFIG, MODEL_CONFIG, RETRIEVAL_CONFIG, SYSTEM_PROMPT
 from nightforge.spec.source import read_prompt
 from nightforge.templates import fill
+from nightforge.tokens import fits
 from nightforge.validation import explain, load_mapping
 
 M = TypeVar("M", bound=BaseModel)

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 
 from nightforge.environment import MASK, without_keys
 from nightforge.errors import BadEdit, BadInput
-from nightforge.memory.tokens import count_tokens, fits
 from nightforge.spec import layout
 from nightforge.spec.apply import apply_edit
 from nightforge.spec.config import RetrievalConfig
@@ -15,6 +14,7 @@ from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.layout import CONSTRAINTS, EXAMPLES, MODEL_CONFIG, RETRIEVAL_CONFIG, SYSTEM_PROMPT, TOOL_ROUTING
 from nightforge.text import words
+from nightforge.tokens import count_tokens, fits
 
 COPIED_WORDS = 8
 """This many words in a row from an eval prompt are a copy."""
@@ -37,7 +37,7 @@ def editable_sections(spec: Spec, retrieves: bool = False) -> list[str]:
     return [name for name in names if name not in spec.locked]
 
 
-class Guards:
+class EditRules:
     def __init__(
         self,
         prompts: Iterable[str],

@@ -6,7 +6,7 @@ import pytest
 from loopback import Cut, Raw
 from workspace import SPEC, cases, says
 
-from nightforge.adapters import caller
+from nightforge.adapters import client as caller
 
 OPENAI = (
     SPEC.format(name="bot", front="", more="")

@@ -11,7 +11,7 @@ from nightforge.spec.apply import apply_edit
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.examples import Example, parse_examples, render_examples
-from nightforge.spec.guards import Guards
+from nightforge.spec.guards import EditRules
 from nightforge.stores.changes import transplant
 
 PATH = Path("/project/AGENT.md")
@@ -59,7 +59,7 @@ PROMPTS = ["I was charged twice for the same month and want it back", "Cancel my
 
 
 def edited(spec=TEXT, /, **edit):
-    guards = Guards(PROMPTS, [], ["claude-haiku-4-5", "claude-sonnet-4-6"], 400)
+    guards = EditRules(PROMPTS, [], ["claude-haiku-4-5", "claude-sonnet-4-6"], 400)
     return guards.candidate(Spec(PATH, spec), Edit(**{"section": "CONSTRAINTS", "op": "add", **edit}))
 
 

@@ -6,11 +6,11 @@ import pytest
 from loopback import obedient, rule
 from workspace import cases, says
 
-from nightforge.apps.dashboard.access import Hub
-from nightforge.apps.dashboard.server import running
-from nightforge.apps.web import Listener
+from nightforge.services.dashboard.access import Hub
+from nightforge.services.dashboard.server import running
+from nightforge.services.dashboard.team import Team
+from nightforge.services.web import Listener
 from nightforge.stores.project import Project
-from nightforge.stores.trust.team import Team
 
 MARKUP = "</script><img src=x onerror=window.hacked=1>"
 

@@ -7,9 +7,9 @@ import httpx
 import pytest
 from workspace import eventually
 
-from nightforge.apps.dashboard.server import ROUTERS
 from nightforge.errors import Unfinished
-from nightforge.stores.trust import passes
+from nightforge.services.dashboard import passes
+from nightforge.services.dashboard.server import ROUTERS
 
 ROLES = ["viewer", "editor", "admin", "org_admin"]
 OPEN = ("/sign-in/", "/shared/", "/api/shared/", "/api/auth/token", "/api/auth/refresh", "/metrics?")

@@ -28,7 +28,7 @@ def test_the_spec_reaches_the_agent_within_its_scope(owner, front, scope, answer
 
 
 def test_a_time_out_ends_the_whole_tree(owner, front, monkeypatch):
-    monkeypatch.setattr("nightforge.adapters.caller.MOST_UNANSWERED", 1)
+    monkeypatch.setattr("nightforge.adapters.client.MOST_UNANSWERED", 1)
     pids = owner.programs / "pids"
     done = owner.attempt(front.replace("opencode acp", f"opencode hang {pids}") + "coding_timeout_seconds: 8")
     assert done.code == 3 and "time-out of 8 s" in done.err

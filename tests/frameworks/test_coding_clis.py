@@ -141,7 +141,7 @@ def test_a_night_takes_its_edit_from_a_cli_and_pays_for_it(owner, project, prefe
 
 
 def test_a_time_out_ends_the_whole_tree(owner, monkeypatch):
-    monkeypatch.setattr("nightforge.adapters.caller.MOST_UNANSWERED", 1)
+    monkeypatch.setattr("nightforge.adapters.client.MOST_UNANSWERED", 1)
     owner.install("claude", HANG)
     done = owner.attempt("framework: claude-code\ncoding_timeout_seconds: 2")
     assert done.code == 3 and "time-out of 2 s" in done.err

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from loopback import rule
 
-from nightforge.memory import tokens
-from nightforge.memory.context import Passage, fit_conversation, fit_passages
+from nightforge import tokens
+from nightforge.context import Passage, fit_conversation, fit_passages
 from nightforge.models import Message
 
 texts = st.lists(st.text("abé .\n", min_size=1, max_size=120), max_size=8)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from workspace import cases, says
 
-from nightforge.memory.references import Document
+from nightforge.services.memory.references import Document
 from nightforge.spec.config import RetrievalConfig
 
 
@@ -145,7 +145,7 @@ def test_meaning_finds_what_words_miss_and_only_new_chunks_are_embedded(project,
 
 
 def test_a_document_reads_the_same_however_it_was_saved(tmp_path):
-    from nightforge.memory.references import Document
+    from nightforge.services.memory.references import Document
 
     saved = "\ufeff# Returns \r\n\r\nWithin\u00a030 days.\t\r\n".encode()
     assert Document("a.md", tmp_path / "a.md", saved).text == "# Returns\n\nWithin 30 days."

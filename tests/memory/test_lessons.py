@@ -3,7 +3,7 @@ import json
 from loopback import rule
 from workspace import cases, says
 
-from nightforge.memory.rewording import find_rewording
+from nightforge.night.rewording import find_rewording
 from nightforge.spec.edit import Edit
 
 OTHER = [

@@ -7,7 +7,7 @@ import pytest
 from loopback import rule
 
 from nightforge.stores.project import Project
-from nightforge.stores.trust.receipts import Chain
+from nightforge.stores.receipts import Chain
 
 ALPHA, BETA = rule("Say alpha."), rule("Say beta.")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from nightforge.adapters import caller
+from nightforge.adapters import client as caller
 
 
 @pytest.fixture(autouse=True)

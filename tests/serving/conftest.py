@@ -9,9 +9,9 @@ from a2a import types
 from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
 from workspace import eventually
 
-from nightforge.apps.serve.server import create_server
-from nightforge.apps.web import Listener
-from nightforge.tasks.serving.desk import Desk
+from nightforge.services.serving.dispatcher import Dispatcher
+from nightforge.services.serving.protocols.server import create_server
+from nightforge.services.web import Listener
 
 
 class Served:
@@ -20,7 +20,7 @@ class Served:
     def __init__(self, project, names, port=0, **options):
         self.project, listener = project, Listener("127.0.0.1", port)
         self.url, folders = listener.url, [project.root / "agents" / name for name in names]
-        self._server = create_server(Desk(folders, capped=True, **options), listener, self.url)
+        self._server = create_server(Dispatcher(folders, capped=True, **options), listener, self.url)
         self._thread = threading.Thread(target=self._server.run, args=([listener.socket],))
         self._thread.start()
         eventually(lambda: self._server.started, pause=0.01)

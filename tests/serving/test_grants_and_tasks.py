@@ -213,7 +213,7 @@ def test_an_estimated_cap_holds_from_process_to_process_and_one_odd_run_stops_no
 
 
 def test_a_server_that_stops_tells_its_callers(project, serve, monkeypatch):
-    monkeypatch.setattr("nightforge.tasks.serving.desk.GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("nightforge.services.serving.dispatcher.GRACE_SECONDS", 0.1)
     served, project.models.latency = serve(), 20
     with ThreadPoolExecutor() as pool:
         refused = pool.submit(refusal, served.chat)

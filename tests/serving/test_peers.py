@@ -13,7 +13,7 @@ from loopback import Raw, Use, obedient, rule
 from workspace import SPEC, cases, eventually, says
 
 import nightforge
-from nightforge.tasks.fleet import Fleet
+from nightforge.night.fleet import Fleet
 
 REMOTE = "---\nagent_id: far\nframework: a2a\n{}\n---\n"
 
@@ -192,7 +192,7 @@ def test_an_agent_on_the_a2a_sdks_own_server_is_evaluated(project):
     from a2a.server.tasks import InMemoryTaskStore
     from starlette.applications import Starlette
 
-    from nightforge.apps.web import Listener
+    from nightforge.services.web import Listener
 
     class Echo(AgentExecutor):
         async def execute(self, context, queue):

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightforge.adapters.remote import wire
 from nightforge.errors import Refused
-from nightforge.serving import Question
+from nightforge.services.serving.messages import Question
+from nightforge.services.serving.remote import wire
+from nightforge.services.serving.request_meter import RequestMeter
+from nightforge.services.serving.storage.grants import Grants
+from nightforge.services.serving.storage.store import open_store
+from nightforge.services.serving.storage.tasks import Tasks
 from nightforge.stores.project import Project
-from nightforge.stores.serving.grants import Grants
-from nightforge.stores.serving.store import open_store
-from nightforge.stores.serving.tasks import Tasks
-from nightforge.tasks.serving.purse import Purse
 
 ROLES = st.sampled_from(["system", "user", "assistant"])
 TEXTS = st.text(st.characters() | st.just("\ud800"), max_size=8)
@@ -40,7 +40,7 @@ def test_any_chat_becomes_alternating_turns_that_survive_the_wire_or_is_refused(
 def test_no_order_of_calls_passes_a_grants_cap(cap, calls):
     async def call(number, worst, share, turns):
         store.insert("tasks", id=str(number), grant_id=grant.id, **BLANK)
-        purse = Purse(tasks, str(number), grant.id, 2, None, None, None)
+        purse = RequestMeter(tasks, str(number), grant.id, 2, None, None, None)
         with suppress(Refused):
             await purse.reserve(worst)
             assert tasks.left(grant.id) >= -1e-9

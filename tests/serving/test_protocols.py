@@ -232,7 +232,7 @@ def test_an_editor_talks_approves_and_cancels_over_acp(project, refunds):
 
 
 def test_mcp_reads_by_default_acts_when_allowed_and_shows_no_held_out_case(project, prefect):
-    from nightforge.apps.mcp import create_server
+    from nightforge.services.serving.protocols.mcp import create_server
     from nightforge.stores.project import Project
 
     project.night(rule("Say alpha"))

@@ -1,3 +1,0 @@
-from nightforge.apps.cli import main
-
-main()

@@ -1,0 +1,3 @@
+from nightforge.cli import main
+
+main()

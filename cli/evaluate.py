@@ -1,0 +1,153 @@
+"""test, eval, compare, judge"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from nightforge.cli.console import Agent, Json, answer, flows, options_of, tell
+from nightforge.settings import CallSettings, EvalSettings, JudgeSettings
+from nightforge.text import one_line
+
+if TYPE_CHECKING:
+    from nightforge.results import Evaluation
+    from nightforge.scoring.evaluation import Evaluator
+
+app = typer.Typer()
+MOST_FAILURES = 20
+
+
+@app.command()
+@options_of(CallSettings, without=("concurrency", "judge", "judge_each", "dask"))
+def test(
+    agent: Agent = None,
+    text: Annotated[str | None, typer.Option(help="The prompt. Default: the first training case's.")] = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Send the agent one prompt and print its answer."""
+    import asyncio
+
+    from nightforge.scoring.agent import LoadedAgent
+    from nightforge.scoring.evaluation import try_once
+
+    setup = LoadedAgent(agent, CallSettings(**options))
+    tell(*setup.warnings)
+    run = asyncio.run(try_once(setup, text))
+    answer(as_json, run.model_dump(include={"output", "cost_usd", "seconds", "tool_calls"}), run.output or "")
+
+
+@app.command("eval")
+@options_of(EvalSettings)
+def evaluate(
+    agent: Agent = None,
+    as_json: Json = False,
+    fail_under: Annotated[float | None, typer.Option(min=0, max=100, help="Exit with 1 below this score.")] = None,
+    junit: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a JUnit XML file.")] = None,
+    **options: Any,
+) -> None:
+    """Score the agent on its evals."""
+    import asyncio
+
+    from nightforge.report import wording
+    from nightforge.scoring.evaluation import Evaluator
+
+    evaluator = Evaluator(agent, EvalSettings(**options))
+    tell(*evaluator.setup.warnings)
+    if options["dask"]:
+        result = flows().evaluate_agent(str(evaluator.setup.folder), **options)
+    else:
+        result = asyncio.run(_with_status(evaluator) if sys.stderr.isatty() else evaluator.evaluate())
+    answer(as_json, result, *([] if as_json else _failures(evaluator, result)), wording.score_line(result))
+    if junit:
+        from nightforge.report.junit import render
+
+        junit.parent.mkdir(parents=True, exist_ok=True)
+        junit.write_bytes(render(result, evaluator.cases))
+    if result.errors:
+        problem = next(run.problem for run in result.cases if run.status == "ungraded")
+        tell(
+            f"{result.errors} of {len(result.cases)} runs are ungraded, and left out of the score. The first: {problem}"
+        )
+        raise typer.Exit(3)
+    if fail_under is not None and (result.score or 0) < fail_under - 1e-9:
+        tell(f"The score is under {fail_under:g}.")
+        raise typer.Exit(1)
+
+
+@app.command()
+@options_of(EvalSettings, without=("dask",))
+def compare(
+    agent: Agent = None,
+    models: Annotated[list[str] | None, typer.Option(help="Models, separated by commas.")] = None,
+    commits: Annotated[list[str] | None, typer.Option(help="Commits or branches, separated by commas.")] = None,
+    plot: Annotated[Path | None, typer.Option(dir_okay=False, help="Where to write the plot, an SVG.")] = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Score the spec on several models, or at several commits, against the first."""
+    import asyncio
+
+    from nightforge.files import shown
+    from nightforge.report import comparison
+    from nightforge.scoring import compare as comparing
+    from nightforge.stores.project import locate
+
+    def names(written: list[str] | None) -> list[str]:
+        return [name.strip() for part in written or () for name in part.split(",") if name.strip()]
+
+    result = asyncio.run(comparing.compare(agent, names(models), names(commits), EvalSettings(**options)))
+    path = plot.resolve() if plot else locate(agent)[1].state("reports") / f"{result.agent_id}-comparison.svg"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(comparison.plot(result), "utf-8")
+    answer(as_json, result.model_dump() | {"plot": path}, *comparison.lines(result))
+    tell(f"As a plot: {shown(path)}")
+    if errors := sum(contender.errors for contender in result.contenders):
+        tell(f"{errors} runs are ungraded or were not made. None of them counts toward a gain.")
+        raise typer.Exit(3)
+
+
+@app.command()
+@options_of(JudgeSettings, without=("dask",))
+def judge(
+    agent: Agent = None,
+    as_json: Json = False,
+    fail_under: Annotated[float | None, typer.Option(min=0, max=100, help="Exit with 1 below this agreement.")] = None,
+    **options: Any,
+) -> None:
+    """Check the judge against your labels, and find assertions that are vague or flip."""
+    import asyncio
+
+    from nightforge.scoring.agent import LoadedAgent
+    from nightforge.scoring.judge_check import check_judge
+
+    settings = JudgeSettings(**options)
+    check = asyncio.run(check_judge(LoadedAgent(agent, settings), settings))
+    answer(as_json, check, *check.lines())
+    if fail_under is not None and (check.agreement or 0) < fail_under:
+        raise typer.Exit(1)
+
+
+async def _with_status(evaluator: Evaluator) -> Evaluation:
+    import asyncio
+
+    from rich.console import Console
+
+    work = asyncio.create_task(evaluator.evaluate())
+    with Console(stderr=True).status("evaluating") as spinner:
+        while (await asyncio.wait([work], timeout=0.2))[1]:
+            spinner.update(f"evaluating {len(evaluator.cases)} cases | {evaluator.meter.calls} calls")
+    return work.result()
+
+
+def _failures(evaluator: Evaluator, result: Evaluation) -> Iterator[str]:
+    statements = {assertion.id: assertion.statement for case in evaluator.cases for assertion in case.assertions}
+    failed = [(run, verdict) for run in result.cases for verdict in run.assertions if verdict.passed is False]
+    for run, verdict in failed[:MOST_FAILURES]:
+        yield one_line(f"FAIL case {run.id}: {statements[verdict.id]} ({verdict.reason})", 200)
+    if len(failed) > MOST_FAILURES:
+        yield f"... and {len(failed) - MOST_FAILURES} more; --json has them all."

@@ -1,0 +1,51 @@
+"""run, orchestrate"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nightforge.cli.console import Agent, Json, answer, flows, options_of, progress
+from nightforge.settings import FleetSettings, NightSettings
+
+app = typer.Typer()
+
+
+@app.command()
+@options_of(NightSettings)
+def run(agent: Agent = None, as_json: Json = False, **options: Any) -> None:
+    """Run a night: try edits, commit those that help, audit the result."""
+    run_night(agent, as_json, options)
+
+
+def run_night(agent: str | Path | None, as_json: bool, options: dict[str, Any]) -> None:
+    from nightforge.night.inputs import check_night
+    from nightforge.report import wording
+
+    folder = check_night(agent, NightSettings(**options))
+    with progress("connecting to Prefect"):
+        night = flows().improve_agent(str(folder), **options)
+    answer(as_json, night, *wording.summary(night))
+    if not night.iterations and night.outcome == "inconclusive":
+        raise typer.Exit(3)
+
+
+@app.command()
+@options_of(FleetSettings)
+def orchestrate(
+    agents_root: Annotated[Path, typer.Option(help="The folder that holds the agents.")] = Path(),
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Run a night for every agent in a folder, side by side, callees first."""
+    from nightforge.night.fleet import Fleet
+    from nightforge.report import wording
+
+    root = Fleet(agents_root, FleetSettings(**options).only).root
+    with progress("connecting to Prefect", name_agents=True):
+        fleet = flows().improve_fleet(str(root), **options)
+    answer(as_json, fleet, *wording.fleet_summary(fleet))
+    if fleet.failed:
+        raise typer.Exit(3)

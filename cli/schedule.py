@@ -1,0 +1,182 @@
+"""up, schedule"""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from nightforge.cli.console import Agent, Json, answer, flows, options_of, show, tell
+from nightforge.errors import BadInput
+from nightforge.services.dashboard import commands as dashboard
+from nightforge.settings import FleetSettings, NightSettings
+
+if TYPE_CHECKING:
+    from nightforge.deployments.schedules import Plan, Scheduled, Schedules
+
+app, schedule = typer.Typer(), typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(schedule, name="schedule", help="Add, list, pause, remove and trigger nightly runs.")
+Name = Annotated[str, typer.Argument(help="The schedule's name, as listed.")]
+Cron = Annotated[str, typer.Option(help="When to start, in five cron fields.")]
+AgentsRoot = Annotated[Path | None, typer.Option(help="Schedule the fleet in this folder instead of one agent.")]
+NIGHTLY = "0 1 * * *"
+
+
+@app.command()
+def up(
+    port: dashboard.Port = 4200,
+    host: dashboard.Host = "127.0.0.1",
+    dashboard_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Default: 4300, or a free one if that is taken.")
+    ] = None,
+    user_rate: dashboard.UserRate = dashboard.USER_RATE,
+    org_rate: dashboard.OrgRate = dashboard.ORGANISATION_RATE,
+) -> None:
+    """Start the local Prefect server and the dashboard, and run this project's schedules."""
+    flows()
+    from nightforge.deployments.up import up as serve
+    from nightforge.services.web import Listener
+    from nightforge.stores.project import Project
+
+    try:
+        listener = Listener(host, (port and dashboard.PORT) if dashboard_port is None else dashboard_port)
+    except BadInput:
+        if dashboard_port is not None:
+            raise
+        listener = Listener(host, 0)
+    serve(Project.of("."), port, host, show, dashboard.serving(listener, user_rate, org_rate))
+
+
+@schedule.command()
+@options_of(FleetSettings)
+def add(
+    agent: Agent = None,
+    agents_root: AgentsRoot = None,
+    cron: Cron = NIGHTLY,
+    name: Annotated[str | None, typer.Option(help="Default: the agent's id, or `fleet`.")] = None,
+    work_pool: Annotated[
+        list[str] | None, typer.Option(help="Run on this pool's workers, not under `up`. Repeat it to spread a fleet.")
+    ] = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Schedule nights for an agent or a fleet, with the options of run or orchestrate."""
+    plan = _plan(agent, agents_root, cron, name, options)
+    from nightforge.deployments.schedules import default_pool
+    from nightforge.stores.project import Project
+
+    project = Project.of(plan.folder)
+    plans = plan.over(list(dict.fromkeys(work_pool or [default_pool(project)])))
+    with _book(plan.folder) as book:
+        added = [book.add(part, pool) for pool, part in plans.items()]
+    answer(as_json, added, *map(_line, added))
+    if not work_pool and not project.is_locked("up"):
+        tell("It runs only while this is running: nightforge up")
+
+
+@schedule.command("list")
+def list_(as_json: Json = False) -> None:
+    """List this project's schedules."""
+    with _book() as book:
+        listed = book.listed()
+    answer(as_json, listed, *list(map(_line, listed)) or ["No schedules. Add one: nightforge schedule add"])
+
+
+@schedule.command()
+def pause(name: Name) -> None:
+    """Start no more nights until it is resumed."""
+    with _book() as book:
+        book.pause(name, True)
+    show(f"Paused {name}.")
+
+
+@schedule.command()
+def resume(name: Name) -> None:
+    """Undo a pause."""
+    with _book() as book:
+        book.pause(name, False)
+    show(f"Resumed {name}.")
+
+
+@schedule.command()
+def remove(name: Name) -> None:
+    """Remove a schedule. Its history stays."""
+    with _book() as book:
+        book.remove(name)
+    show(f"Removed {name}.")
+
+
+@schedule.command()
+def trigger(name: Name, as_json: Json = False) -> None:
+    """Start one of its nights now."""
+    with _book(temporary=False) as book:
+        run_id = book.trigger(name)
+    answer(as_json, {"flow_run_id": run_id}, f"Queued a night of {name}, as flow run {run_id}.")
+
+
+@schedule.command()
+@options_of(FleetSettings)
+def export(
+    agent: Agent = None,
+    agents_root: AgentsRoot = None,
+    cron: Cron = NIGHTLY,
+    work_pool: Annotated[str, typer.Option(help="The pool that the file names.")] = "nightforge",
+    **options: Any,
+) -> None:
+    """Print a prefect.yaml for an agent, a fleet, or by default each agent of the project."""
+    flows()
+    from nightforge.deployments import manifest
+    from nightforge.stores.project import Project, agent_folders
+
+    project = Project.of(agent or agents_root or ".")
+    agents: list[str | Path | None] = [agent] if agent or agents_root else [*agent_folders(project.root)] or [None]
+    plans = [_plan(each, agents_root, cron, None, options, check=False) for each in agents]
+    show(manifest.render(project, plans, work_pool).rstrip())
+
+
+def _plan(
+    agent: str | Path | None,
+    agents_root: Path | None,
+    cron: str,
+    name: str | None,
+    options: dict[str, Any],
+    check: bool = True,
+) -> Plan:
+    """What would fail at night fails now, while somebody is looking."""
+    flows()
+    from nightforge.deployments.schedules import Plan
+    from nightforge.night.fleet import Fleet
+    from nightforge.scoring.agent import LoadedAgent
+    from nightforge.stores.repo import Repo
+
+    settings = FleetSettings(**options)
+    if agents_root and agent:
+        raise BadInput("Give --agent or --agents-root, not both.")
+    if agents_root:
+        return Plan(name or "fleet", Fleet(agents_root, settings.only).root, settings, cron)
+    own = {setting.name for setting in fields(NightSettings)}
+    for setting in fields(FleetSettings):
+        if setting.name not in own and options[setting.name] != setting.default:
+            raise BadInput(f"--{setting.name.replace('_', '-')} is for a fleet. Add --agents-root, or leave it out.")
+    night = NightSettings(**{key: options[key] for key in own})
+    setup = LoadedAgent(agent, night)
+    Repo(setup.project)
+    if check:
+        setup.check_night(night)
+    return Plan(name or setup.spec.agent_id, setup.folder, night, cron)
+
+
+def _book(place: str | Path = ".", temporary: bool = True) -> AbstractContextManager[Schedules]:
+    flows()
+    from nightforge.deployments.schedules import schedules
+    from nightforge.stores.project import Project
+
+    return schedules(Project.of(place), temporary)
+
+
+def _line(entry: Scheduled) -> str:
+    when = f"next at {entry.next_run:%Y-%m-%d %H:%M}" if entry.next_run else "paused" if entry.paused else "not by cron"
+    return f"{entry.name}: {entry.cron} ({entry.timezone}), {when}, budget ${entry.parameters.get('budget', 15):g}"

@@ -1,0 +1,110 @@
+"""The loop's own memory: what this agent has tried, and what has helped others."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nightforge.night.conditions import TestConditions
+from nightforge.night.hints import aim
+from nightforge.night.rewording import find_rewording
+from nightforge.proposer.briefer import MOST_TRIED
+from nightforge.proposer.briefing import Failing
+from nightforge.results import Iteration
+from nightforge.scoring.agent import LoadedAgent
+from nightforge.spec.document import Spec
+from nightforge.spec.edit import Edit
+from nightforge.stores.history import History
+from nightforge.stores.journal import Journal
+
+MOST_HINTS, MOST_OLDER, MOST_OFFERS = 5, 10, 200
+LOOK_AGAIN_SECONDS = 30
+"""Agents of one fleet hear of each other's gains during the night."""
+
+
+@dataclass(frozen=True)
+class Hint:
+    edit: Edit
+    """Aimed at this agent's assertions."""
+    origin: Iteration
+
+    @property
+    def text(self) -> str:
+        edit, origin = self.edit, self.origin
+        what = f"{edit.op} in {edit.section}" + (f" (find: {edit.find})" if edit.find else "")
+        return f"Gained {origin.gain:.0f} points for {origin.agent_id}, on '{origin.aims[0]}'. {what}: {edit.text}"
+
+
+class EditHistory:
+    def __init__(self, setup: LoadedAgent, history: History, journal: Journal, hints: bool) -> None:
+        self._setup, self._history, self._journal = setup, history, journal
+        self._wants_hints = hints and setup.spec.config.share_edits
+        self._steps: list[Iteration] = []
+        self._offers: list[Iteration] = []
+        self._looked = -math.inf
+        family = [*setup.spec.ancestors, setup.spec.agent_id]
+        self._grounds = history.grounds(family)
+        for step in (step for agent_id in family for step in history.iterations(agent_id)):
+            self.remember(step)
+
+    def remember(self, step: Iteration) -> None:
+        if step.edit:
+            self._steps.append(step.model_copy(update={"samples": [], "diff": ""}))
+
+    def note_ground(self, spec: Spec) -> str:
+        """Record what an edit has just been tested on, and return its key."""
+        ground = self._ground(spec)
+        if ground.key not in self._grounds:
+            self._grounds[ground.key] = ground.settings, list(ground.lines)
+            self._journal.add("grounds", {"key": ground.key, "settings": ground.settings, "lines": list(ground.lines)})
+        return ground.key
+
+    def tried(self, failing: Sequence[Failing]) -> list[Iteration]:
+        """The latest edits, after older ones that aimed at what fails now."""
+        texts = {group.text for group in failing}
+        older = [step for step in self._steps[:-MOST_TRIED] if texts.intersection(step.aims)]
+        return [*older[-MOST_OLDER:], *self._steps[-MOST_TRIED:]]
+
+    def rejection_of(self, spec: Spec, edit: Edit) -> Iteration | None:
+        """The iteration that rejected this edit, in these words or others, on a spec like this one."""
+        ground = self._ground(spec)
+        standing = {
+            step.edit: step
+            for step in self._steps
+            if step.edit
+            and step.tested_on in self._grounds
+            and (step.decision != "commit" or step.fate)
+            and not ground.matters_since(*self._grounds[step.tested_on], step.edit.text)
+        }
+        same = find_rewording(edit, list(standing))
+        return standing[same] if same else None
+
+    def hints(self, failing: Sequence[Failing]) -> list[Hint]:
+        """Other agents' large gains on assertions like those that fail here, the most promising first."""
+        if self._wants_hints and time.monotonic() - self._looked > LOOK_AGAIN_SECONDS:
+            self._offers = self._history.offers(self._setup.spec.agent_id, MOST_OFFERS)
+            self._looked = time.monotonic()
+        tried = {step.edit.fingerprint for step in self._steps if step.edit and step.decision != "error"}
+        offers = {s.edit.fingerprint: (s.edit, s) for s in self._offers if s.edit and s.edit.fingerprint not in tried}
+        if not offers or not failing:
+            return []
+        found = []
+        for edit, step in offers.values():
+            if groups := aim(step.aims, failing, self._setup.recall.embedder):
+                targets = tuple(id_ for group in groups for id_ in group.ids)
+                why = f"It helped {step.agent_id}, which failed assertions like these. {edit.diagnosis}".strip()
+                hint = Hint(edit.model_copy(update={"targets": targets, "diagnosis": why}), step)
+                found.append((sum(g.weight * (1 - g.pass_rate) for g in groups) * (step.gain or 0), hint))
+        return [hint for _, hint in sorted(found, key=lambda pair: -pair[0])[:MOST_HINTS]]
+
+    def is_vouched_for(self, edit: Edit) -> bool:
+        return any(step.edit and step.edit.fingerprint == edit.fingerprint for step in self._offers)
+
+    def _ground(self, spec: Spec) -> TestConditions:
+        recall = self._setup.recall
+        judge = filter(None, [self._setup.settings.judge])
+        return TestConditions.of(
+            spec, (self._setup.suite.digest, recall.retrieves and recall.references.digest, *judge)
+        )

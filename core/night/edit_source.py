@@ -1,0 +1,157 @@
+"""Where a night's edits come from, and which of them are worth a test."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from nightforge.adapters.client import MeteredClient
+from nightforge.adapters.proposer_command import CommandProposer
+from nightforge.cases import Case
+from nightforge.errors import BadEdit, BadInput
+from nightforge.gate.gate import Gate
+from nightforge.models import Reply, Request
+from nightforge.night.edit_history import EditHistory, Hint
+from nightforge.night.hints import adapts
+from nightforge.night.inputs import NightInputs
+from nightforge.proposer.briefer import MOST_FAILING, Briefer, failed_runs, spec_view, tried_view
+from nightforge.proposer.briefing import Briefing, Proposer
+from nightforge.proposer.whole import WholeProposer
+from nightforge.replies import without_thinking
+from nightforge.scoring.harness import Harness, Job
+from nightforge.scoring.metered import MeteredAdapter
+from nightforge.settings import NightSettings
+from nightforge.spec.document import Spec
+from nightforge.spec.edit import Edit
+from nightforge.spec.guards import EditRules, editable_sections
+from nightforge.spec.layout import MODEL_CONFIG
+
+LEAST_SIZE_CAP, GROWTH = 12_000, 1.5
+"""By default a spec may grow to this many characters, or by half since its first night if that is more."""
+SHORTER = 0.9
+
+
+class EditSource:
+    def __init__(self, opening: NightInputs, settings: NightSettings, harness: Harness) -> None:
+        self._setup, self._state, self._settings = opening.setup, opening.state, settings
+        spec, suite = self._setup.spec, self._setup.suite
+        self._models = self._setup.listed_models()
+        first_size = [*opening.earlier, opening.record][0].spec_size
+        self.guards = EditRules(
+            (text for case in (*suite.training, *suite.held_out) for text in _prompt_texts(case)),
+            (text for case in suite.training for a in case.assertions for text in (a.text, a.check)),
+            self._models,
+            spec.config.max_spec_chars or max(LEAST_SIZE_CAP, int(GROWTH * first_size)),
+            self._setup.recall.retrieves,
+        )
+        self.briefer = Briefer(suite.training)
+        self.lessons = EditHistory(self._setup, opening.history, harness.journal, not settings.no_hints)
+        self._propose = self._proposer(harness.caller)
+        self._offered: set[str] = set()
+        self._waiting: Edit | None = None
+
+    @property
+    def exploring(self) -> bool:
+        return 0 < self._settings.plateau <= self._state.rejections
+
+    async def next(self, spec: Spec, gate: Gate, latest: Iterable[Job]) -> Edit:
+        """The proposer is shown each hint, and may adapt one. If it does not, its edit waits until they are tried."""
+        briefing, hints = await asyncio.to_thread(self._briefing, spec, gate, latest)
+        edits = [hint.edit for hint in hints]
+        usable = await asyncio.to_thread(lambda: next((edit for edit in edits if self._fits(spec, edit)), None))
+        if self._waiting and self._waiting.targets and gate.pass_rates().keys().isdisjoint(self._waiting.targets):
+            self._waiting = None  # a hint has mended what it aimed at
+        if not self._waiting and not (usable and usable.fingerprint in self._offered):
+            self._offered |= {edit.fingerprint for edit in edits}
+            self._waiting = await self._propose(briefing)
+            usable = None if adapts(self._waiting, edits) else usable
+        if usable:
+            return usable
+        edit, self._waiting = self._waiting, None
+        assert edit
+        return edit
+
+    def _fits(self, spec: Spec, edit: Edit) -> bool:
+        with suppress(BadEdit):
+            return bool(self.candidate(spec, edit))
+        return False
+
+    def _briefing(self, spec: Spec, gate: Gate, latest: Iterable[Job]) -> tuple[Briefing, list[Hint]]:
+        failing, holding, not_run = self.briefer.groups(gate.counts(), gate.pass_rates())
+        feedback, recall = self._settings.feedback, self._setup.recall
+        hints = [hint for hint in self.lessons.hints(failing) if not self.guards.quotes_a_prompt(hint.text)]
+        briefing = Briefing(
+            spec=spec_view(spec),
+            editable=editable_sections(spec, recall.retrieves),
+            mode="explore" if self.exploring else "exploit",
+            failing=failing,
+            holding=holding,
+            not_run=not_run[:MOST_FAILING],
+            cases=len(self._setup.suite.training),
+            tried=tried_view(self.lessons.tried(failing)),
+            hints=[hint.text for hint in hints],
+            models=self._models,
+            model_settings=self._setup.tunable_settings(spec),
+            runs=[] if feedback == "blind" else failed_runs(((j.case, j.run) for j in latest), feedback == "traces"),
+            retrieval=recall.survey(spec, self._setup.suite.training) if recall.retrieves else None,
+        )
+        return briefing, hints
+
+    def candidate(self, spec: Spec, edit: Edit) -> Spec:
+        """Raises BadEdit when the edit is not allowed, or has had its test."""
+        candidate = self.guards.candidate(spec, edit)
+        if earlier := self.lessons.rejection_of(spec, edit):
+            raise BadEdit(f"it was tried and rejected before, in iteration {earlier.iteration} of {earlier.agent_id}")
+        try:
+            self._setup.recall.check(candidate)
+        except BadInput:
+            raise BadEdit("similarity_threshold needs an embedding model") from None
+        retuned = candidate.model_config.temperature != spec.model_config.temperature
+        if retuned and "temperature" not in self._setup.tunable_settings(candidate):
+            local = self._setup.agent(candidate).provider == "local"
+            raise BadEdit(
+                f"this model {'keeps the temperature that its owner set' if local else 'takes no temperature'}"
+            )
+        return candidate
+
+    def is_cheaper(self, spec: Spec, candidate: Spec) -> bool:
+        if candidate.model != spec.model:
+            return self._setup.price_of(candidate.model) < self._setup.price_of(spec.model)
+        return candidate.size <= SHORTER * spec.size and spec.size > 0
+
+    def saving(self, spec: Spec) -> Edit | None:
+        """A move to a cheaper listed model that has not been tried: what is left to gain at a perfect score."""
+        for model in self._models if MODEL_CONFIG in editable_sections(spec) else ():
+            why = "Every assertion passes, and this model costs less."
+            edit = Edit(section=MODEL_CONFIG, op="add", text=f"default_model: {model}", diagnosis=why)
+            tried = self.lessons.rejection_of(spec, edit) or any(step.edit == edit for step in self.lessons.tried(()))
+            if not tried and self._setup.price_of(model) < self._setup.price_of(spec.model):
+                return edit
+        return None
+
+    def _proposer(self, caller: MeteredClient) -> Proposer:
+        settings = self._settings
+        if settings.proposer_command:
+            return CommandProposer(settings.proposer_command, caller, settings.timeout)
+        if adapter := self._setup.proposing_adapter(settings.proposer):
+            caller.lines.exits.push_async_callback(adapter.close)
+            return WholeProposer(MeteredAdapter(self._setup, adapter, "proposer").asker(caller))
+        target = self._setup.helper(settings.proposer)
+        ask = caller.asker(target, "proposer")
+        if settings.proposer_style == "whole" or (settings.proposer_style == "auto" and target.provider != "local"):
+            return WholeProposer(ask)
+        from nightforge.proposer.steps import StepsProposer
+
+        async def ask_plainly(request: Request) -> Reply:
+            reply = await ask(request)
+            return replace(reply, text=without_thinking(reply.text))
+
+        return StepsProposer(ask_plainly, self._state.seed)
+
+
+def _prompt_texts(case: Case) -> list[str]:
+    """A templated prompt is mostly its template, so each variable's value counts as a prompt too."""
+    values = [value for value in case.variables.values() if isinstance(value, str)]
+    return [case.prompt, *(turn.text for turn in case.turns), *values]

@@ -1,0 +1,128 @@
+"""One evaluation of a spec, shared by the command line and the flow."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nightforge.cases import Case
+from nightforge.errors import BadInput, Unfinished
+from nightforge.files import digest, shown
+from nightforge.gate.intervals import score_interval
+from nightforge.money.meter import Meter
+from nightforge.results import Evaluation, Interval, Run
+from nightforge.scoring.agent import LoadedAgent
+from nightforge.scoring.harness import Harness, Job
+from nightforge.settings import DEFAULT_BUDGET, EvalSettings
+from nightforge.spec.document import Spec
+from nightforge.stores.journal import absorb_orphans
+
+Work = Callable[[Harness, Sequence[Job]], Awaitable[None]]
+
+
+async def run_and_grade(harness: Harness, jobs: Sequence[Job]) -> None:
+    await harness.run(jobs)
+    await harness.grade(jobs)
+
+
+class Evaluator:
+    def __init__(self, agent: str | Path | None, settings: EvalSettings, parent: Meter | None = None) -> None:
+        self.setup, self._settings = LoadedAgent(agent, settings), settings
+        self.meter = Meter(DEFAULT_BUDGET if settings.budget is None else settings.budget, parent=parent)
+        suite = self.setup.suite
+        self.cases = suite.held_out if settings.held_out else suite.training
+        if not self.cases:
+            remedy = 'Mark some with "held_out": true.' if settings.held_out else "Add --held-out to score those."
+            raise BadInput(f"{shown(suite.path)}: {'no' if settings.held_out else 'every'} case is held out. {remedy}")
+        models = self.setup.models_for(self.cases)
+        if settings.budget is not None:
+            self.setup.require_prices(models, "or leave --budget out")
+
+    async def run(self, specs: Sequence[Spec], work: Work = run_and_grade) -> list[list[Job]]:
+        """Each spec's jobs. The specs take turns, so that a cap or a slow spell meets them all alike."""
+        harness = Harness(self.setup, self.meter, reuse=not self._settings.no_cache)
+        cases = [case for case in self.cases for _ in range(self._settings.repeats)]
+        try:
+            absorb_orphans(harness.history)
+            plans = [await harness.plan(spec, cases) for spec in specs]
+            await work(harness, [job for jobs in zip(*plans, strict=True) for job in jobs])
+        finally:
+            await harness.close()
+        return plans
+
+    async def evaluate(self, work: Work = run_and_grade) -> Evaluation:
+        (jobs,) = await self.run([self.setup.spec], work)
+        require_working_agent(jobs)
+        score, interval = scored(jobs)
+        return Evaluation(
+            agent_id=self.setup.spec.agent_id,
+            score=score,
+            interval=interval,
+            calls=self.meter.calls,
+            cost_usd=self.meter.cost_usd,
+            errors=sum(job.run.passed is None for job in jobs),
+            failed=sum(job.run.status == "failed" for job in jobs),
+            cached=sum(job.cached for job in jobs),
+            cases=[job.run for job in jobs],
+        )
+
+
+def require_working_agent(jobs: Sequence[Job]) -> None:
+    """An agent that crashes on everything is not set up right, and has no score."""
+    if jobs and all(job.run.failure == "crash" for job in jobs):
+        raise Unfinished(f"Every run crashed. The first: {jobs[0].run.error}")
+
+
+def scored(jobs: Sequence[Job]) -> tuple[float | None, Interval | None]:
+    if not (weights := case_weights(jobs).values()):
+        return None, None
+    return 100 * sum(passed for passed, _ in weights) / sum(graded for _, graded in weights), score_interval([*weights])
+
+
+def paired_shares(before: Sequence[Job], after: Sequence[Job]) -> list[tuple[float, float, float]]:
+    """For each case: the share passed before and after, and its weight. The jobs are paired by their places.
+
+    A verdict that only one side has is filled in against the change: as a pass before, or as a fail after.
+    """
+    sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+    for old, new in zip(before, after, strict=True):
+        verdicts = zip(old.case.assertions, old.run.assertions, new.run.assertions, strict=True)
+        for assertion, was, now in () if old.stopped or new.stopped else verdicts:
+            if was.passed is not None or now.passed is not None:
+                for place, share in enumerate((was.passed is not False, now.passed is True, 1)):
+                    sums[old.case.key][place] += assertion.weight * share
+    weights = {job.case.key: job.case.weight for job in before}
+    return [(was / total, now / total, weights[key]) for key, (was, now, total) in sums.items()]
+
+
+def case_weights(jobs: Sequence[Job]) -> dict[str, tuple[float, float]]:
+    """Each case's passed and graded weight, summed over its repeats."""
+    weights: dict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
+    for job in jobs:
+        for assertion, verdict in zip(job.case.assertions, job.run.assertions, strict=True):
+            if verdict.passed is not None:
+                passed, graded = weights[job.case.key]
+                weights[job.case.key] = passed + assertion.weight * verdict.passed, graded + assertion.weight
+    return dict(weights)
+
+
+async def try_once(setup: LoadedAgent, prompt: str | None) -> Run:
+    """One fresh, ungraded run. Raises when it fails."""
+    setup.models_for(())
+    if prompt is None:
+        case = replace((setup.suite.training or setup.suite.held_out)[0], assertions=())
+    elif prompt.strip():
+        case = Case("test", digest(prompt), prompt, "", False, ())
+    else:
+        raise BadInput("--text is empty. Give the prompt to send.")
+    harness = Harness(setup, Meter(), reuse=False)
+    try:
+        (job,) = await harness.plan(setup.spec, [case])
+        await run_and_grade(harness, [job])
+    finally:
+        await harness.close()
+    if job.run.error:
+        raise Unfinished(job.run.error)
+    return job.run

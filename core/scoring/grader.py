@@ -1,0 +1,184 @@
+"""A verdict for each assertion of a run: from code, an earlier judgement of the same content, or the judge."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import asdict
+from typing import Any
+
+from nightforge.adapters.client import MeteredClient
+from nightforge.adapters.functions import call_function
+from nightforge.adapters.providers import embeddings
+from nightforge.adapters.providers.target import Target
+from nightforge.cases import Assertion, Case
+from nightforge.environment import scrub
+from nightforge.errors import AgentFailed, BadInput, CallFailed, Stop, Unfinished, is_outage
+from nightforge.files import shown as shown_path
+from nightforge.grading.counts import Count
+from nightforge.grading.judge import LONGEST_OUTPUT, Unreadable, judge, material, verdict_key
+from nightforge.grading.metrics import Metric, cannot_run
+from nightforge.results import Run, Verdict, now
+from nightforge.scoring.agent import LoadedAgent
+from nightforge.stores.database import Row
+from nightforge.stores.history import History
+from nightforge.stores.journal import Journal
+from nightforge.text import count, one_line
+
+Shown = dict[str, str]
+MOST_UNREADABLE = 5
+"""Outputs in a row that the judge may fail on before it counts as broken."""
+
+
+class Grader:
+    """Grades runs. It remembers the judge's verdicts, so that the same content is paid for once."""
+
+    def __init__(
+        self, setup: LoadedAgent, caller: MeteredClient, history: History, journal: Journal, reuse: bool
+    ) -> None:
+        self._setup, self._caller, self._history, self._journal, self._reuse = setup, caller, history, journal, reuse
+        self._judged: dict[str, Row] = {}
+        self._unreadable = 0
+        self._one_metric, self._many_metrics = asyncio.Lock(), asyncio.Semaphore(setup.settings.concurrency)
+
+    def forget(self) -> None:
+        """Free the judgements held in memory; the history has them."""
+        self._judged.clear()
+
+    async def recall(self, runs: Sequence[tuple[Case, Run]]) -> None:
+        keys = {key for case, run in runs for *_, key in self._questions(case, _material(case, run))}
+        if self._reuse and (wanted := keys - self._judged.keys()):
+            self._judged |= await asyncio.to_thread(self._history.judgements, wanted)
+
+    async def grade(self, case: Case, run: Run) -> str | None:
+        """Fill in the run's verdicts. Returns the reason if a call to the judge was not allowed."""
+        if run.output is None:
+            passed = False if run.failure else None
+            run.assertions = [Verdict(id=a.id, passed=passed, reason=run.error or "") for a in case.assertions]
+            return None
+        for like in {a.probe.like for a in case.assertions if a.probe and a.probe.like}:
+            model = self._setup.suite.embedding_model or embeddings.DEFAULT_MODEL
+            run.similarities[like] = await asyncio.to_thread(embeddings.similarity, model, like, run.output)
+        problem, stopped, shown = "the panel is split evenly", None, _material(case, run)
+        try:
+            await self._judge_all(case, shown)
+        except CallFailed as error:
+            problem = str(error)
+        except Stop as stop:
+            problem, stopped = f"not judged: {stop.reason}", stop.reason
+        run.assertions = [await self._verdict(case, run, assertion, shown, problem) for assertion in case.assertions]
+        return stopped
+
+    async def _verdict(self, case: Case, run: Run, assertion: Assertion, shown: Shown, problem: str) -> Verdict:
+        """An output that a check cannot read fails it, even if the check is negated."""
+        try:
+            if assertion.judged:
+                holds, reason = self._vote(assertion, shown) or (None, problem)
+            elif assertion.metric:
+                holds, reason = await self._measured(assertion, assertion.metric, case, run)
+            else:
+                holds, reason = (
+                    assertion.probe.decide(run) if assertion.probe else _checked(assertion, run.output or "")
+                )
+        except AgentFailed as error:
+            holds, reason = assertion.negate, str(error)
+        return Verdict(id=assertion.id, passed=None if holds is None else holds != assertion.negate, reason=reason)
+
+    def _vote(self, assertion: Assertion, shown: Shown) -> tuple[bool, str] | None:
+        """A panel's verdict is that of more than half its members."""
+        if not shown:
+            raise AgentFailed(f"the output is longer than the {LONGEST_OUTPUT:,} characters that a judge is sent")
+        keys = [verdict_key(target.identity, shown, assertion.text) for target in self._setup.judges(assertion)]
+        for side in (True, False):
+            votes = [row for key in keys if (row := self._judged.get(key)) and row["passed"] == side]
+            if 2 * len(votes) > len(keys):
+                return side, votes[0]["reason"] + f" ({len(votes)} of {len(keys)} judges)" * (len(keys) > 1)
+        return None
+
+    async def _measured(self, assertion: Assertion, metric: Metric, case: Case, run: Run) -> tuple[bool | None, str]:
+        """Sync metrics take turns, since they need not be safe on several threads."""
+        where = f"{shown_path(self._setup.suite.path)}, case {case.id}, assertion {assertion.id}: the check"
+        where += f" `{one_line(metric.source, 120)}`"
+        try:
+            async with self._many_metrics if inspect.iscoroutinefunction(metric.function) else self._one_metric:
+                result = await call_function(metric.bind(_arguments(case, run)), {}, self._setup.settings.timeout)
+        except Exception as error:
+            raised = one_line(scrub(f"raised {error!r}"))
+            if cannot_run(error, run.output or ""):
+                raise self._caller.halt(BadInput(f"{where} cannot run: it {raised}. Mend it.")) from None
+            if isinstance(error, CallFailed) or is_outage(error):
+                return None, f"the check {raised}"
+            raise AgentFailed(f"the check {raised}") from None
+        try:
+            score, feedback = metric.read(result)
+        except ValueError as error:
+            raise self._caller.halt(BadInput(scrub(f"{where} {error}."))) from None
+        if 0 < score < 1:
+            raise AgentFailed(scrub(feedback) or f"scored {score:.2f}")
+        return score == 1, scrub(feedback) or _met(assertion, score == 1)
+
+    def _questions(self, case: Case, shown: Shown) -> Iterator[tuple[Target, str, str]]:
+        """Each judge, statement and cache key that an output needs."""
+        for assertion in case.assertions if shown else ():
+            for target in self._setup.judges(assertion) if assertion.judged else ():
+                yield target, assertion.text, verdict_key(target.identity, shown, assertion.text)
+
+    async def _judge_all(self, case: Case, shown: Shown) -> None:
+        calls: dict[tuple[Target, str], dict[str, str]] = defaultdict(dict)
+        for target, statement, key in self._questions(case, shown):
+            if key not in self._judged:
+                calls[target, key * self._setup.settings.judge_each][key] = statement
+        for (target, _), statements in calls.items():
+            try:
+                verdicts = await judge(self._caller.asker(target, "judge"), shown, list(statements.values()))
+            except Unreadable as error:
+                self._unreadable += 1
+                if self._unreadable >= MOST_UNREADABLE:
+                    broken = Unfinished(f"{target}: {error}\nThat keeps happening. Choose another model with --judge.")
+                    raise self._caller.halt(broken) from None
+                raise
+            self._unreadable = 0
+            for key, (passed, reason) in zip(statements, verdicts, strict=True):
+                self._judged[key] = {"key": key, "passed": passed, "reason": scrub(reason), "made_at": now()}
+                self._journal.add("judgements", self._judged[key])
+
+
+def _material(case: Case, run: Run) -> Shown:
+    """Empty when there is nothing for a judge to do."""
+    judged = run.output is not None and len(run.output) <= LONGEST_OUTPUT and any(a.judged for a in case.assertions)
+    return material(case, run) if judged else {}
+
+
+def _arguments(case: Case, run: Run) -> dict[str, Any]:
+    """What a metric may ask for. `context` is as promptfoo has it."""
+    variables = deepcopy(dict(case.variables))
+    example = variables | {"id": case.id, "prompt": case.prompt, "expected_output": case.expected_output}
+    return {
+        "output": run.output,
+        "expected": case.expected_output,
+        "prompt": case.prompt,
+        "vars": variables,
+        "example": example | {"vars": variables},
+        "tool_calls": [asdict(call) for call in run.tool_calls],
+        "context": {"prompt": case.prompt, "vars": variables, "test": {"vars": variables}, "config": {}},
+    }
+
+
+def _checked(assertion: Assertion, output: str) -> tuple[bool, str]:
+    assert assertion.test
+    try:
+        holds = assertion.test(output)
+    except (TimeoutError, RecursionError) as error:
+        raise AgentFailed(f"the check could not get through the output: {error}") from None
+    except Exception as error:  # such as a schema's $ref that leads nowhere
+        raise BadInput(one_line(f"Assertion {assertion.id} cannot run: {error}. Mend it.")) from None
+    if isinstance(assertion.test, Count):
+        return holds, count(assertion.test.of(output), assertion.test.unit)
+    return holds, _met(assertion, holds)
+
+
+def _met(assertion: Assertion, holds: bool) -> str:
+    return f"{'met' if holds != assertion.negate else 'not met'}: {assertion.check[:200]}"

@@ -1,0 +1,170 @@
+"""The preflight check: a few calls that show whether agent, judges and proposer can do what a night will ask."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from nightforge.adapters.process import run_process
+from nightforge.adapters.providers.target import Target
+from nightforge.adapters.registry import takes_edits
+from nightforge.cases import Case
+from nightforge.errors import AgentFailed, BadInput, CallFailed, Stop, Unfinished
+from nightforge.files import shown
+from nightforge.grading.judge import judge
+from nightforge.models import Ask, Message, Request
+from nightforge.replies import object_schema, read_object
+from nightforge.scoring.harness import Harness, Job
+from nightforge.settings import NightSettings
+
+MOST_CASES = 5
+"""The agent fails the check only if this many different cases give nothing to grade."""
+_SYSTEM = "This is a connection test. Reply with exactly what is asked for, and nothing else."
+_JSON_REQUEST = Request(
+    _SYSTEM,
+    (Message("user", 'Reply with this JSON object: {"word": "hello", "state": "ready", "numbers": [1]}'),),
+    schema=object_schema(  # the kinds of field that an edit has, under other names
+        word={"type": "string"},
+        state={"type": "string", "enum": ["ready", "busy"]},
+        numbers={"type": "array", "items": {"type": "integer"}},
+    ),
+)
+_TEXT_REQUEST = Request(_SYSTEM, (Message("user", "Say hello."),), max_tokens=16, temperature=0.7)
+
+
+class Preflight:
+    """Tries each role once through the meter, and raises an error that names the first that cannot do its job."""
+
+    def __init__(self, harness: Harness, settings: NightSettings) -> None:
+        self._harness, self._setup, self._settings = harness, harness.setup, settings
+        self.jobs: list[Job] = []
+        """The agent's runs, graded, so that a baseline need not pay for them again."""
+        self.passed: list[str] = []
+        """Each role and model that has answered."""
+        self.stopped: str | None = None
+        """Why a call was not allowed, if a cap or a stop cut the check short."""
+
+    async def run(self, cases: Sequence[Case]) -> None:
+        """The agent is tried on as few of these cases as it takes."""
+        if self._settings.proposer_command:
+            await _require_startable(self._settings.proposer_command)
+        try:
+            await self._check_judges(await self._check_agent(cases))
+            await self._check_proposer()
+        except Stop as stop:
+            self.stopped = stop.reason
+
+    async def _check_agent(self, cases: Sequence[Case]) -> Job | None:
+        """The run that has an output, not yet graded. A refusal is no fault of the set-up: an edit may mend it."""
+        setup, harness = self._setup, self._harness
+        name = f"agent {setup.spec.config.framework if setup.adapter else setup.agent(setup.spec)}"
+        remedy = f"Check its model, settings and tools in {shown(setup.spec.path)}, then try: nightforge test"
+        for case in sorted(cases, key=lambda case: not self._judges_of(case))[:MOST_CASES]:
+            (job,) = await harness.plan(setup.spec, [case])
+            self.jobs.append(job)
+            try:
+                await harness.run([job])
+            except (BadInput, Unfinished) as error:
+                raise _named(name, error) from None
+            if job.stopped:
+                raise Stop(job.stopped)
+            if job.run.output is not None:
+                self.passed.append(name)
+                return job
+            await harness.grade([job])
+        if self.jobs and all(job.run.failure != "no_answer" for job in self.jobs):
+            raise Unfinished(_failure(name, self.jobs[0].run.problem, remedy))
+        return None
+
+    async def _check_judges(self, job: Job | None) -> None:
+        """A sole judge shows itself on the agent's run. Any other, or one that fails there, gets a made-up output."""
+        suite, remedy = self._setup.suite, "Mend that, or choose another model with --judge."
+        graders = self._judges_of(job.case) if job else []
+        for target in self._judges_of(*suite.training, *suite.held_out):
+            if graders != [target]:
+                await self._probe("judge", target, _ask_for_verdict, remedy)
+        if not job:
+            return
+        with _blaming("judge", graders):
+            await self._harness.grade([job])
+        if job.stopped:
+            raise Stop(job.stopped)
+        if len(graders) == 1 and job.run.passed is None:
+            await self._probe("judge", graders[0], _ask_for_verdict, remedy)
+        elif len(graders) == 1:
+            self.passed.append(f"judge {graders[0]}")
+
+    async def _check_proposer(self) -> None:
+        """A command or a coding agent is not run: it may cost dollars, or change files."""
+        setup, settings = self._setup, self._settings
+        is_model = not settings.proposer_command and not setup.proposing_adapter(settings.proposer)
+        if is_model and takes_edits(setup.spec.config.framework):
+            target = setup.helper(settings.proposer)
+            remedy = "Mend that, or choose another model with --proposer."
+            if settings.proposes_in_steps(target.provider):
+                await self._probe("proposer", target, _ask_for_text, remedy)
+            else:
+                remedy += " For a model that cannot write JSON, add --proposer-style steps."
+                await self._probe("proposer", target, _ask_for_json, remedy)
+
+    async def _probe(self, role: str, target: Target, question: Callable[[Ask], Awaitable[None]], remedy: str) -> None:
+        try:
+            with _blaming(role, [target]):
+                await question(self._harness.caller.asker(target, role))
+        except CallFailed as error:
+            raise Unfinished(_failure(f"{role} {target}", error, remedy)) from None
+        self.passed.append(f"{role} {target}")
+
+    def _judges_of(self, *cases: Case) -> list[Target]:
+        judged = (assertion for case in cases for assertion in case.assertions if assertion.judged)
+        return list(dict.fromkeys(target for assertion in judged for target in self._setup.judges(assertion)))
+
+
+async def _ask_for_verdict(ask: Ask) -> None:
+    await judge(ask, {"prompt": "Say hello.", "output": "Hello."}, ["The output is a greeting."])
+
+
+async def _ask_for_text(ask: Ask) -> None:
+    with suppress(AgentFailed):  # a model that thinks may spend so short a limit on that
+        await ask(_TEXT_REQUEST)
+
+
+async def _ask_for_json(ask: Ask) -> None:
+    """Like a judge, a proposer gets a second try."""
+    try:
+        read_object(await ask(_JSON_REQUEST))
+    except CallFailed:
+        read_object(await ask(_JSON_REQUEST))
+
+
+async def _require_startable(command: str) -> None:
+    """The shell parses the command and looks up its first word. Neither runs it."""
+    parsed = await run_process(["/bin/sh", "-n", "-c", command], "", timeout=30)
+    problem = f"the shell {parsed.complaint}" if parsed.status else None
+    if not problem and (word := re.match(r"\s*(\w[\w./-]*|[./][\w./-]+)(\s+[^\s(]|\s*$)", command)):
+        program = word[1]
+        lookup = await run_process(["/bin/sh", "-c", 'command -v "$0"', program], "", timeout=30)
+        if lookup.status or ("/" in program and not shutil.which(program)):
+            problem = f"{program} is not found, or is not executable"
+    if problem:
+        raise BadInput(_failure("proposer command", problem, "Check --proposer-command."))
+
+
+@contextmanager
+def _blaming(role: str, targets: Sequence[Target]) -> Iterator[None]:
+    """Add the role to an error that ends all calls, if it is about one of these models. It brings its own remedy."""
+    try:
+        yield
+    except (BadInput, Unfinished) as error:
+        culprit = next((target for target in targets if target.name in str(error)), None)
+        raise (_named(f"{role} {culprit}", error) if culprit else error) from None
+
+
+def _named(name: str, error: BadInput | Unfinished) -> BadInput | Unfinished:
+    return (BadInput if isinstance(error, BadInput) else Unfinished)(_failure(name, error))
+
+
+def _failure(name: str, problem: object, remedy: str = "") -> str:
+    return f"The {name} failed the preflight check: {problem}\n{remedy}".strip()

@@ -1,0 +1,165 @@
+"""One run of one case: its conversation, its folder, its tools, and the commands that check it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from pydantic_core import from_json, to_json
+
+from nightforge.adapters.client import MeteredClient
+from nightforge.adapters.process import MAX_OUTPUT, run_process
+from nightforge.adapters.tools import Function
+from nightforge.agent import Output, Task
+from nightforge.cases import Case
+from nightforge.errors import AgentFailed, CallFailed
+from nightforge.files import MEGABYTE
+from nightforge.models import Message, Request, Stream, Tool, ToolCall
+from nightforge.replies import split_thinking
+from nightforge.results import Run
+from nightforge.scoring.agent import LoadedAgent
+from nightforge.scoring.metered import MeteredAdapter
+from nightforge.services.memory import recall
+from nightforge.services.serving.callees import Callee
+from nightforge.services.serving.messages import MAX_DEPTH
+from nightforge.spec.document import Spec
+from nightforge.templates import fill
+
+T = TypeVar("T")
+
+
+class RunContext(Protocol):
+    """Where a run takes place: in an evaluation, or in answer to a real request."""
+
+    caller: MeteredClient
+    evaluation: bool
+    depth: int
+    """How many agents have passed the request on."""
+    stream: Stream | None
+
+    async def objection(self, call: ToolCall) -> str | None:
+        """What the model is told in place of the result of a tool with side effects, unless that may run."""
+
+    async def delegate(self, callee: Callee, prompt: str) -> str: ...
+
+
+class Runner:
+    def __init__(self, setup: LoadedAgent) -> None:
+        self.setup = setup
+        self._adapter = MeteredAdapter(setup, setup.adapter, "agent") if setup.adapter else None
+
+    async def run(self, spec: Spec, case: Case, run: Run, context: RunContext) -> None:
+        """Fill in the run. Raises CallFailed or Stop, and then leaves it as it was."""
+        setup, made = self.setup, Run(id=run.id)
+        in_folder = bool(setup.adapter and setup.adapter.works_in_folder)
+        needs_folder = setup.adapter or case.commands
+        async with setup.workspace.copy(spec, case.files) if needs_folder else nullcontext(Path()) as folder:
+            task = Task(spec, fill(spec.system, case.variables), _examples(spec, case), (), case.variables, folder)
+            task = replace(task, evaluation=context.evaluation)
+            script = [*case.turns, Message("user", case.prompt if in_folder else case.prompt_with_files())]
+            for message, following in zip(script, [*script[1:], None], strict=True):
+                task = replace(task, conversation=(*task.conversation, message))
+                if message.role == "user" and not (following and following.role == "assistant"):
+                    text = await self._turn(task, made, context)
+                    task = replace(task, conversation=(*task.conversation, Message("assistant", text)))
+            for command in case.commands:
+                made.exits[command] = await self._exit_of(command, text, folder)
+        run.output, run.error = text, None
+        for name in ("reasoning", "cost_usd", "seconds", "tool_calls", "metadata", "exits"):
+            setattr(run, name, getattr(made, name))
+
+    async def close(self) -> None:
+        await self.setup.toolbox.close()
+        if self.setup.adapter:
+            await self.setup.adapter.close()
+
+    async def _turn(self, task: Task, run: Run, context: RunContext) -> str:
+        task = await self.setup.recall.fill(task)
+        output, seconds = await (
+            self._adapter.run(context.caller, task) if self._adapter else self._tool_loop(task, context)
+        )
+        if len(output.text) > MAX_OUTPUT:
+            raise AgentFailed(f"the output is longer than {MAX_OUTPUT // MEGABYTE} MB")
+        run.seconds += seconds
+        run.cost_usd = None if run.cost_usd is None or output.cost_usd is None else run.cost_usd + output.cost_usd
+        if output.tool_calls or output.metadata:
+            calls, metadata = from_json(to_json([output.tool_calls, output.metadata], fallback=str))
+            run.tool_calls += [ToolCall(**call) for call in calls]
+            run.metadata |= metadata
+        text = output.text.encode(errors="replace").decode()
+        thinking, answer = split_thinking(text) if context.evaluation else ("", text)
+        run.reasoning = output.reasoning.encode(errors="replace").decode() or thinking
+        if thinking and not answer:
+            raise AgentFailed("the agent only thought, and gave no answer")
+        return answer
+
+    async def _tool_loop(self, task: Task, context: RunContext) -> tuple[Output, float]:
+        """Each call to the model passes the meter by itself, so the cap is hard here too."""
+        toolbox, target, config = self.setup.toolbox, self.setup.agent(task.spec), task.spec.model_config
+        ours = list(self._own_tools(context))
+        tools = {tool.name: tool for tool in (*(tool for tool, _ in ours), *await toolbox.tools())}
+        functions = {tool.name: function for tool, function in ours}
+        request = Request(task.system, task.messages, config.max_tokens, config.temperature, tools=(*tools.values(),))
+        request = request if tools else replace(request, stream=context.stream)
+
+        async def use(call: ToolCall) -> ToolCall:
+            objection = call.name in toolbox.side_effects and await context.objection(call)
+            return replace(call, result=objection) if objection else await toolbox.call(call, functions)
+
+        called: tuple[ToolCall, ...] = ()
+        seconds, cost = 0.0, 0.0
+        for _ in range(toolbox.max_rounds + 1):
+            answer = await context.caller.complete(target, "agent", request)
+            reply, start = answer.reply, time.monotonic()
+            seconds, cost = seconds + answer.seconds, cost + (answer.cost_usd or 0.0)
+            if not reply.tool_calls or reply.truncated:
+                cut = {"truncated": True} if reply.truncated else {}
+                total = None if answer.cost_usd is None else cost
+                return Output(reply.text, called, total, metadata=cut, reasoning=reply.reasoning), seconds
+            if len(request.messages) - len(task.messages) < toolbox.max_rounds:
+                results = tuple(await together(map(use, reply.tool_calls)))
+                turn = Message("assistant", reply.text, results, reply.native)
+                request, called = replace(request, messages=(*request.messages, turn)), called + results
+                seconds += time.monotonic() - start
+        raise AgentFailed(f"the agent was still calling tools after {toolbox.max_rounds} rounds (max_tool_rounds)")
+
+    def _own_tools(self, context: RunContext) -> Iterator[tuple[Tool, Function]]:
+        callees = self.setup.callees
+
+        async def ask_agent(arguments: Mapping[str, Any]) -> str:
+            if not (prompt := str(arguments.get("prompt") or "").strip()):
+                raise ValueError("give a prompt")
+            if context.depth >= MAX_DEPTH:
+                raise ValueError(f"this request has been passed on {MAX_DEPTH} times, which is the limit")
+            return await context.delegate(await callees.choose(str(arguments.get("agent"))), prompt)
+
+        if self.setup.recall.offers_tool:
+            yield recall.TOOL, self.setup.recall.call_tool
+        if callees.known:
+            yield callees.tool, ask_agent
+
+    async def _exit_of(self, command: str, output: str, folder: Path) -> tuple[int | None, str]:
+        """A command that hangs or floods on this output has failed. One that the shell cannot find is an error."""
+        try:
+            finished = await run_process(command, output, self.setup.settings.timeout, folder)
+        except CallFailed as error:
+            return -1, str(error)
+        return None if finished.status == 127 and not finished.stdout else finished.status, finished.complaint
+
+
+async def together(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Like `gather`, but every call in flight finishes, and is recorded, before a failure is raised."""
+    results = await asyncio.gather(*work, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return [result for result in results if not isinstance(result, BaseException)]
+
+
+def _examples(spec: Spec, case: Case) -> tuple[Message, ...]:
+    return tuple(Message(m.role, fill(m.text, case.variables)) for m in spec.turns) if case.variables else spec.turns

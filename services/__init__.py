@@ -1,0 +1,1 @@
+"""Optional services around the loop. A night that uses none of them imports none."""

@@ -1,0 +1,151 @@
+"""dashboard, team"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from nightforge.cli.console import Json, answer, flows, show, tell
+from nightforge.errors import BadInput
+
+if TYPE_CHECKING:
+    from nightforge.services.dashboard.team import Team
+    from nightforge.services.web import Listener
+
+app, team = typer.Typer(), typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(team, name="team", help="Manage the dashboard's organisations, projects and members.")
+PORT, USER_RATE, ORGANISATION_RATE = 4300, 100, 500
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
+Host = Annotated[str, typer.Option(help="0.0.0.0 opens it to other machines, as a container needs.")]
+UserRate = Annotated[int, typer.Option(min=1, help="Most dashboard requests a minute from one user.")]
+OrgRate = Annotated[int, typer.Option(min=1, help="Most dashboard requests a minute from one organisation.")]
+Org = Annotated[str, typer.Option(help="The organisation. `local` is that of this project.")]
+Name = Annotated[str, typer.Argument(help="The member's name or e-mail address.")]
+Url = Annotated[str, typer.Option(help="The dashboard's address, as the member reaches it.")]
+
+
+@app.command()
+def dashboard(
+    port: Port = PORT, host: Host = "127.0.0.1", user_rate: UserRate = USER_RATE, org_rate: OrgRate = ORGANISATION_RATE
+) -> None:
+    """Serve the dashboard, and print a sign-in link."""
+    import threading
+
+    from nightforge.services.web import Listener
+
+    with suppress(KeyboardInterrupt), serving(Listener(host, port), user_rate, org_rate):
+        threading.Event().wait()
+
+
+@contextmanager
+def serving(listener: Listener, user_rate: int, org_rate: int) -> Iterator[None]:
+    from nightforge.services.dashboard.access import Hub
+    from nightforge.services.dashboard.server import running
+    from nightforge.services.dashboard.team import Team
+    from nightforge.stores.project import Project
+
+    flows()
+    from prefect.settings import get_current_settings
+
+    settings = get_current_settings()
+    hub = Hub(Team(Project.of(".")), user_rate, org_rate, settings.ui_url if settings.api.url else None)
+    with running(hub, listener) as link:
+        show(f"Dashboard: {link}")
+        if not listener.is_local:
+            tell("It speaks plain HTTP. Beyond a trusted network, put it behind a proxy that speaks HTTPS.")
+        yield
+
+
+@contextmanager
+def _team(org: str | None = None, action: str = "") -> Iterator[Team]:
+    from nightforge.services.dashboard.team import Team
+    from nightforge.stores.changes import OWNER
+    from nightforge.stores.project import Project
+
+    opened = Team(Project.of("."))
+    with closing(opened.store):
+        yield opened
+        if org:
+            opened.record(org, OWNER, action)
+
+
+@team.command("list")
+def list_(as_json: Json = False) -> None:
+    """List each organisation's projects and members."""
+    with _team() as book:
+        listed = [(org, book.projects(org), book.members(org)) for org in book.organisations()]
+    lines = [
+        line
+        for org, projects, members in listed
+        for line in (
+            org,
+            *(f"  {n}: {p.root}" for n, p in projects.items()),
+            *(f"  {m.name}, {m.role}" for m in members),
+        )
+    ]
+    answer(as_json, {org: {"projects": projects, "members": members} for org, projects, members in listed}, *lines)
+
+
+@team.command()
+def add_project(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    org: Org = "local",
+    name: Annotated[str | None, typer.Option(help="Default: the folder's.")] = None,
+) -> None:
+    """Serve another repository to an organisation, which starts with its first project."""
+    with _team(org, f"add the project in {folder}") as book:
+        show(f"{org} has the project {book.add_project(org, folder, name)}.")
+
+
+@team.command()
+def remove_project(name: Annotated[str, typer.Argument(help="As listed.")], org: Org = "local") -> None:
+    """Stop serving a project. Its files stay."""
+    with _team(org, f"remove the project {name}") as book:
+        book.remove_project(org, name)
+    show(f"Removed {name}.")
+
+
+@team.command()
+def invite(
+    name: Name,
+    role: Annotated[
+        Literal["viewer", "editor", "admin", "org_admin"] | None,
+        typer.Option(help="viewer, editor, admin or org_admin. Default: the one they have, else viewer."),
+    ] = None,
+    org: Org = "local",
+    url: Url = f"http://127.0.0.1:{PORT}",
+    as_json: Json = False,
+) -> None:
+    """Add a member or change their role, and print a sign-in link that works once."""
+    from nightforge.services.dashboard.passes import Passes
+    from nightforge.services.serving.remote.address import checked_url
+
+    url = checked_url(url, secret=False)
+    with _team(org, f"invite {name}" + f" as {role}" * bool(role)) as book:
+        known = book.member(org, name)
+        book.set_member(org, name, role or (known.role if known else "viewer"))
+        link = f"{url}/sign-in/{Passes(book).issue('invitation', org, name)[1]}"
+    answer(as_json, {"link": link}, link)
+
+
+@team.command()
+def remove(name: Name, org: Org = "local") -> None:
+    """Remove a member, and end their sessions and tokens."""
+    with _team(org, f"remove {name}") as book:
+        book.set_member(org, name, None)
+    show(f"Removed {name}.")
+
+
+@team.command()
+def metrics_token(org: Org = "local") -> None:
+    """Print a new token for /metrics."""
+    from nightforge.services.dashboard.passes import Passes
+
+    with _team(org, "make a metrics token") as book:
+        if org not in book.organisations():
+            raise BadInput(f"There is no organisation {org}. See: nightforge team list")
+        show(Passes(book).issue("metrics", org, "command line")[1])

@@ -1,0 +1,199 @@
+"""What an agent is reminded of for one request: its references, its episodes, and the conversation so far."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from statistics import median
+from typing import Any
+
+from nightforge.adapters.providers.embeddings import INSTALL, VARIABLE, embedder_for
+from nightforge.agent import Task
+from nightforge.cases import Case
+from nightforge.context import Context, Passage, fit_conversation, fit_passages, tagged
+from nightforge.errors import BadInput
+from nightforge.files import digest, shown
+from nightforge.models import Tool
+from nightforge.proposer.briefing import Retrieval
+from nightforge.replies import object_schema
+from nightforge.services.memory.episode import Episode, EvalPrompts
+from nightforge.services.memory.episode_index import EpisodeIndex
+from nightforge.services.memory.knowledge import Knowledge
+from nightforge.services.memory.references import References
+from nightforge.similarity import Embedder, Vectors
+from nightforge.spec.config import RetrievalConfig
+from nightforge.spec.document import Spec
+from nightforge.spec.layout import RETRIEVAL_CONFIG
+from nightforge.stores.project import Project
+from nightforge.suite import Suite
+
+EPISODES, DEEPEST, SURVEYED = 3, 1000, 16
+TOOL = Tool(
+    "memory_recall",
+    "Search your memory of earlier tasks, with what was decided, how it turned out and how it was rated.",
+    object_schema(query={"type": "string", "description": "The task or topic, in plain words."}),
+)
+
+
+class Recall:
+    def __init__(
+        self,
+        spec: Spec,
+        project: Project,
+        suite: Callable[[], Suite],
+        has_tools: bool = False,
+        has_files: bool = False,
+        for_owner: bool = False,
+    ) -> None:
+        """An agent that `has_files` reads its references by itself. Nothing is loaded before it is needed."""
+        self._spec, self._project, self._suite, self._has_files = spec, project, suite, has_files
+        self._served = for_owner or spec.config.recall_served
+        self._way = spec.config.recall if spec.config.recall != "auto" else "tool" if has_tools else "context"
+        if self._way == "tool" and not has_tools:
+            raise BadInput(f"{shown(spec.path)}: this framework cannot be given tools. Write `recall: context`.")
+
+    @cached_property
+    def embedder(self) -> Embedder | None:
+        return embedder_for(self._spec.config.embedding_model, self._spec.path.parent)
+
+    @cached_property
+    def references(self) -> References:
+        return References(self._spec.path.parent)
+
+    @cached_property
+    def knowledge(self) -> Knowledge:
+        return Knowledge(self._project, self._spec.agent_id, self.references, self.embedder)
+
+    @cached_property
+    def episodes(self) -> EpisodeIndex:
+        return EpisodeIndex(self._project, self._spec.agent_id, self.embedder, self._served)
+
+    @cached_property
+    def eval_prompts(self) -> EvalPrompts:
+        suite = self._suite() if (self._spec.path.parent / "evals" / "evals.json").exists() else None
+        return EvalPrompts(case.prompt for case in (*suite.training, *suite.held_out)) if suite else EvalPrompts(())
+
+    @cached_property
+    def retrieves(self) -> bool:
+        return not self._has_files and bool(self.references.documents)
+
+    @cached_property
+    def remembered(self) -> object:
+        """Which episodes there are to recall. False for none."""
+        self.refresh()
+        return self.remembered
+
+    @property
+    def offers_tool(self) -> bool:
+        return self._way == "tool" and bool(self.remembered)
+
+    @property
+    def digest(self) -> str:
+        """Equal while the same request would be given the same context."""
+        known = self.retrieves and self.references.digest
+        model = (known or self.remembered) and self.embedder and self.embedder.name
+        return digest(known, self.remembered, self._way, model, self._spec.config.context_tokens)
+
+    def freeze(self, night_id: str) -> None:
+        if self._way != "off":
+            self.episodes.freeze(night_id)
+            self.refresh()
+
+    def refresh(self) -> None:
+        """Look again whether there are episodes."""
+        self.remembered = self._way != "off" and self.episodes.state()
+
+    def check(self, spec: Spec) -> None:
+        """Refuse retrieval settings that cannot be followed."""
+        if self.retrieves and spec.retrieval.similarity_threshold and not self.embedder:
+            raise BadInput(
+                f"{shown(spec.path)}: similarity_threshold needs an embedding model. "
+                f"Remove it, or have one. {self._remedy}"
+            )
+
+    def warnings(self) -> Iterator[str]:
+        if not self._has_files and (skipped := self.references.skipped):
+            names = ", ".join(skipped[:3]) + ", ..." * (len(skipped) > 3)
+            yield f"{shown(self.references.folder)}: only Markdown, text, HTML and PDF are read, so not {names}"
+        if self.retrieves and (
+            unknown := self._spec.yaml[RETRIEVAL_CONFIG].keys() - RetrievalConfig.model_fields.keys()
+        ):
+            known = ", ".join(RetrievalConfig.model_fields)
+            ignored = ", ".join(sorted(unknown))
+            yield f"{shown(self._spec.path)}: [{RETRIEVAL_CONFIG}] ignores {ignored}. Its keys are {known}."
+        if (self.retrieves or self.remembered) and self.notice:
+            yield self.notice
+
+    @property
+    def notice(self) -> str | None:
+        return (
+            None
+            if self.embedder or self._spec.config.embedding_model
+            else f"Memory is searched by full text only, not by meaning. {self._remedy}"
+        )
+
+    @property
+    def _remedy(self) -> str:
+        setting = "embedding_model" if self._spec.config.embedding_model else os.environ.get(VARIABLE) and VARIABLE
+        return f"{setting} is none." if setting else INSTALL
+
+    async def fill(self, task: Task) -> Task:
+        """The task with its context, and with its conversation within the budget."""
+        if self.retrieves or (self._way == "context" and self.remembered):
+            return await asyncio.to_thread(self._filled, task)
+        return self._filled(task) if len(task.conversation) > 1 else task
+
+    async def call_tool(self, arguments: Mapping[str, Any]) -> str:
+        if not (query := str(arguments.get("query") or "").strip()):
+            raise ValueError("give a query")
+        passages = await asyncio.to_thread(self._episode_passages, query)
+        return "\n\n".join(tagged("episode", passage) for passage in passages) or "Nothing like that is remembered."
+
+    def passages(self, config: RetrievalConfig, query: str) -> list[tuple[Passage, float | None]]:
+        index = self.knowledge.index(config)
+        hits = index.search(query, self._vector(query), config.retrieval_k, config.similarity_threshold)
+        return [(Passage(hit.body, hit.text), hit.similarity) for hit in hits]
+
+    def survey(self, spec: Spec, cases: Sequence[Case]) -> Retrieval:
+        """Counts alone, so that even a blind proposer may see them."""
+        config, prompts = spec.retrieval, [case.prompt for case in cases[:: -(-len(cases) // SURVEYED)]]
+        found = [self.passages(config, prompt) for prompt in prompts]
+        unfiltered = config.model_copy(update={"retrieval_k": 1, "similarity_threshold": 0.0})
+        best = [c for prompt in prompts for _, c in self.passages(unfiltered, prompt) if c is not None]
+        sizes = [len(passage.text) for passages in found for passage, _ in passages]
+        return Retrieval(
+            settings=config,
+            found_nothing=round(found.count([]) / len(found), 2),
+            passages_per_prompt=round(len(sizes) / len(found), 1),
+            passage_characters=sum(sizes) // max(1, len(sizes)),
+            best_similarity=round(median(best), 2) if best else None,
+        )
+
+    def similar(self, query: str, k: int) -> list[tuple[Episode, float | None]]:
+        """Episodes that have since become eval cases are passed over."""
+        vector, depth = self._vector(query), k
+        while True:
+            hits = self.episodes.search(query, vector, depth)
+            episodes = ((Episode.model_validate_json(hit.body), hit.similarity) for hit in hits)
+            found = [pair for pair in episodes if pair[0] not in self.eval_prompts]
+            if len(found) >= k or len(hits) < depth or depth >= DEEPEST:
+                return found[:k]
+            depth *= 4
+
+    def _filled(self, task: Task) -> Task:
+        budgets, request = self._spec.config.context_tokens, task.conversation[-1].text
+        conversation, earlier = fit_conversation(task.conversation, budgets.conversation)
+        found = [passage for passage, _ in self.passages(task.spec.retrieval, request)] if self.retrieves else []
+        episodes = self._episode_passages(request) if self._way == "context" and self.remembered else ()
+        context = Context(fit_passages(found, budgets.knowledge, request), episodes, earlier)
+        return replace(task, conversation=conversation, recalled=context)
+
+    def _episode_passages(self, query: str) -> tuple[Passage, ...]:
+        found = [Passage(f"{e.agent_id} {e.made_at:%Y-%m-%d}", e.recalled) for e, _ in self.similar(query, EPISODES)]
+        return fit_passages(found, self._spec.config.context_tokens.episodes, query)
+
+    def _vector(self, query: str) -> Vectors | None:
+        return self.embedder([query])[0] if self.embedder else None

@@ -1,0 +1,42 @@
+"""Questions to the project's agents and to peers, whichever a name stands for."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+from nightforge.errors import BadInput
+from nightforge.services.serving.callees import Callee, route
+from nightforge.services.serving.dispatcher import Dispatcher
+from nightforge.services.serving.messages import Answer, Question
+from nightforge.services.serving.peering import reach
+from nightforge.services.serving.served_task import Asker
+from nightforge.services.serving.storage.peers import Peers
+from nightforge.stores.project import Project
+
+
+class Asking(AsyncExitStack):
+    """One question at a time. An agent stays ready for the next until this is closed."""
+
+    def __init__(self, project: Project, capped: bool) -> None:
+        super().__init__()
+        self._project, self._capped, self._desks = project, capped, dict[Path, Dispatcher]()
+
+    async def ask(self, among: Mapping[str, Callee], name: str, text: str, **terms: Any) -> Answer:
+        name = await route(self._project, name, among)
+        question, callee = Question.of(name, [("user", text)], **terms), among.get(name)
+        if callee and (folder := callee.folder):
+            if folder not in self._desks:
+                self._desks[folder] = await self.enter_async_context(
+                    await asyncio.to_thread(Dispatcher, [folder], self._capped)
+                )
+            return await self._desks[folder].answer(question, Asker())
+        peers = Peers(self._project)
+        peer = peers.trusted(name) if name in peers.listed() else None
+        if not (callee and peer):
+            raise BadInput(f"No agent or peer is named {name}. Known: {', '.join(among) or 'none'}")
+        async with reach(peer.url, peer.token, peer.key) as remote:
+            return await remote.ask(question)

@@ -1,0 +1,1 @@
+"""The commands for serving, grants, peers and served tasks."""

@@ -1,0 +1,67 @@
+"""What every HTTP request passes before it reaches the desk."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+from nightforge.errors import Refused
+from nightforge.files import MEGABYTE
+from nightforge.services.serving.dispatcher import Dispatcher
+from nightforge.services.serving.messages import MAX_REQUEST
+from nightforge.services.serving.storage.grants import Grant, Grants
+from nightforge.services.web import Rates, bearer, refusal_headers
+from nightforge.validation import explain
+
+M = TypeVar("M", bound=BaseModel)
+READ_RATE, PUBLIC_RATE = 12_000, 1200
+"""A minute: a grant's requests that start no task, and an address's requests that need no grant."""
+
+
+class Authenticator:
+    def __init__(self, desk: Dispatcher) -> None:
+        self.desk, self.grants, self._rates = desk, Grants(desk.project, desk.tasks.store), Rates()
+
+    def grant(self, request: Request) -> Grant:
+        grant = self.grants.check(bearer(request))
+        self._rates.count(max(READ_RATE, 2 * grant.rate), "grant", grant.id)
+        return grant
+
+    def count_task(self, grant: Grant) -> None:
+        self._rates.count(grant.rate, "grant", grant.id, "tasks")
+
+    def count_public(self, request: Request) -> None:
+        self._rates.count(PUBLIC_RATE, "address", request.client.host if request.client else "")
+
+
+async def read_body(request: Request) -> bytes:
+    """Refuses as soon as it is too long, by its header or by what arrives."""
+    too_large = Refused("too_large", f"The request is over {MAX_REQUEST // MEGABYTE} MB.")
+    if int(request.headers.get("content-length", 0)) > MAX_REQUEST:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_REQUEST:
+            raise too_large
+    return bytes(body)
+
+
+async def read_as(model: type[M], request: Request) -> M:
+    try:
+        return model.model_validate_json(await read_body(request))
+    except ValidationError as error:
+        raise Refused("invalid", f"In the request, {explain(error)}") from None
+
+
+def failure(code: str, message: str) -> dict[str, object]:
+    """In OpenAI's form."""
+    return {"error": {"message": message, "type": code, "code": code, "param": None}}
+
+
+def refusal(error: Refused) -> JSONResponse:
+    again = {"x-should-retry": str(bool(error.retry_after)).lower()}
+    return JSONResponse(failure(error.code, str(error)), error.status, refusal_headers(error) | again)

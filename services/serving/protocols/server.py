@@ -1,0 +1,53 @@
+"""Putting the routes together."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from nightforge.errors import NightforgeError, Refused
+from nightforge.services.serving.dispatcher import Dispatcher
+from nightforge.services.serving.protocols.a2a import A2A
+from nightforge.services.serving.protocols.authenticator import Authenticator, failure, refusal
+from nightforge.services.serving.protocols.chat import Chat
+from nightforge.services.web import Listener, bearer
+
+
+def create_server(desk: Dispatcher, listener: Listener, url: str) -> uvicorn.Server:
+    door = Authenticator(desk)
+    logging.getLogger("a2a").setLevel(logging.CRITICAL)  # it logs each caller's mistake with a traceback
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with desk:
+            yield
+
+    async def redeem(request: Request) -> Response:
+        door.count_public(request)
+        grant = door.grants.redeem(bearer(request) or "")
+        return JSONResponse({"token": door.grants.token(grant)} | grant.model_dump(mode="json"))
+
+    routes = [*Chat(door).routes, *A2A(door, url).routes, Route("/invitations/redeem", redeem, methods=["POST"])]
+    handlers = dict.fromkeys((NightforgeError, HTTPException, ClientDisconnect), _explain)
+    return listener.server(Starlette(routes=routes, lifespan=lifespan, exception_handlers=handlers), desk.drain)
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    if isinstance(error, Refused):
+        return refusal(error)
+    if isinstance(error, HTTPException):
+        return JSONResponse(
+            failure("not_found", f"{error.detail}. The chat API is under /v1, and A2A at /agents/ID."),
+            error.status_code,
+        )
+    if isinstance(error, NightforgeError):
+        logging.getLogger("nightforge.serving").warning("%s", error)
+    return JSONResponse(failure("failed", "The server could not keep its records."), 500, {"x-should-retry": "false"})

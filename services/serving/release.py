@@ -1,0 +1,107 @@
+"""An agent as its branch has it, followed from commit to commit."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from pathlib import Path
+
+from nightforge.adapters.client import ClientPool
+from nightforge.errors import BadInput, NightforgeError, Refused
+from nightforge.files import shown
+from nightforge.scoring.agent import LoadedAgent
+from nightforge.scoring.runner import Runner
+from nightforge.services.memory.episodes import Episodes
+from nightforge.services.serving.callees import Callees
+from nightforge.services.serving.storage.branch import Branch
+from nightforge.services.serving.storage.tasks import Tasks
+from nightforge.settings import CallSettings
+from nightforge.spec.document import Spec
+
+log = logging.getLogger("nightforge.serving")
+CALLS = CallSettings(concurrency=1000, patience=5.0)
+"""Somebody is waiting, so a failing provider is given up sooner than at night."""
+
+
+class Release:
+    """One spec, ready to answer. Making one blocks, so that no request has to."""
+
+    def __init__(self, spec: Spec, capped: bool, tasks: Tasks) -> None:
+        self.spec, self.setup = spec, LoadedAgent(spec.path.parent, CALLS, spec)
+        self.setup.dearest_run = tasks.dearest(spec.agent_id) if self.setup.adapter else None
+        self.runner, self.users = Runner(self.setup), 0
+        self.lines = ClientPool(self.setup.environment, CALLS, self.setup.quirks)
+        models = self.setup.models_for(())
+        if models and not spec.pinned_model:
+            models.update(self.setup.agent(spec, name) for name in spec.models_by_task.values())
+        if capped:
+            self.setup.require_prices(models, "and commit that")
+        for target in models:
+            target.check(self.setup.environment)
+            self.lines.model(target, "agent")
+        self.lines.exits.push_async_callback(self.runner.close)
+        self._episodes_seen = Episodes(self.setup.project).stamp()
+        for warning in self.setup.warnings:
+            log.warning(warning)
+
+    def refresh(self) -> None:
+        """Notice new episodes, and a peer that has joined since."""
+        if (stamp := Episodes(self.setup.project).stamp()) != self._episodes_seen:
+            self.setup.recall.refresh()
+            self._episodes_seen = stamp
+        if self.setup.callees.missing:
+            callees = Callees(self.setup.project, self.spec, self.setup.takes_tools)
+            if callees.missing != self.setup.callees.missing:
+                self.setup.callees = callees
+
+
+class ServedAgent:
+    """Where one agent works. A commit that cannot be served leaves the one before it in place."""
+
+    def __init__(self, branch: Branch, folder: Path, capped: bool, tasks: Tasks) -> None:
+        self._branch, self.folder, self._capped, self._tasks = branch, folder, capped, tasks
+        self.is_removed = False
+        self._stamp = branch.stamp()
+        self.commit, spec = branch.read(folder)
+        self.release, self.agent_id = Release(spec, capped, tasks), spec.agent_id
+        self._retired: list[Release] = []
+        self._turn = asyncio.Lock()
+
+    async def current(self) -> tuple[str | None, Release]:
+        if self._branch.stamp() != self._stamp:
+            async with self._turn:
+                if (stamp := self._branch.stamp()) != self._stamp:
+                    commit, release = await asyncio.to_thread(self._latest)
+                    self._retired += [self.release] * (release is not self.release)
+                    self.commit, self.release, self._stamp = commit, release, stamp
+        if self.is_removed:
+            raise Refused("not_found", f"{self.agent_id} is no longer served.")
+        return self.commit, self.release
+
+    async def tidy(self) -> None:
+        for release in [release for release in self._retired if not release.users]:
+            self._retired.remove(release)
+            await release.lines.close()
+
+    async def close(self) -> None:
+        self._retired.append(self.release)
+        await self.tidy()
+
+    def _latest(self) -> tuple[str | None, Release]:
+        verse = self.release.setup.callees.verse
+        self.is_removed = self._branch.lacks(self.folder)
+        if self.is_removed:
+            log.warning("%s was removed from the branch, and is no longer served.", self.agent_id)
+            return self.commit, self.release
+        try:
+            commit, spec = self._branch.read(self.folder)
+            if spec.agent_id != self.agent_id:
+                raise BadInput(f"{shown(spec.path)} has a new agent_id. Restart to serve it under that.")
+            if not self._branch.differs(
+                self.commit, commit, [self.folder, *spec.files, *([verse.path] if verse else [])]
+            ):
+                return commit, self.release
+            return commit, Release(spec, self._capped, self._tasks)
+        except NightforgeError as error:
+            log.warning("%s stays at commit %.7s: %s", self.agent_id, self.commit, error)
+            return self.commit, self.release

@@ -1,0 +1,193 @@
+"""One served task, from its first call to its sealed end."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import math
+import time
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from nightforge.adapters.client import MeteredClient
+from nightforge.cases import Case
+from nightforge.environment import scrub, without_keys
+from nightforge.errors import AgentFailed, NightforgeError, Refused, Stop, Unfinished
+from nightforge.models import Stream, ToolCall
+from nightforge.results import Run
+from nightforge.services.memory.episode import MOST_DECISIONS
+from nightforge.services.serving.archive import receipt_facts
+from nightforge.services.serving.callees import Callee
+from nightforge.services.serving.messages import REPLY_TOKENS, SIMULATED, Answer, Question
+from nightforge.services.serving.peering import ask_peer
+from nightforge.services.serving.release import Release
+from nightforge.services.serving.request_meter import RequestMeter
+from nightforge.services.serving.storage.grants import Grant
+from nightforge.services.serving.storage.tasks import OWNER
+from nightforge.services.tokens import seal
+from nightforge.stores.receipts import fingerprint
+from nightforge.text import one_line
+
+if TYPE_CHECKING:
+    from nightforge.services.serving.dispatcher import Dispatcher
+
+log = logging.getLogger("nightforge.serving")
+APPROVAL_SECONDS, POLL_SECONDS = 3600, 0.1
+Approver = Callable[[str], Awaitable[bool]]
+
+
+@dataclass(frozen=True)
+class Asker:
+    """Without a grant it is the owner, who is told what went wrong."""
+
+    grant: Grant | None = None
+    streams: bool = False
+    is_retry: bool = False
+    approver: Approver | None = None
+    """Asks a person who is at hand. Without one, a task waits for `nightforge tasks allow`."""
+
+    @property
+    def grant_id(self) -> str:
+        return self.grant.id if self.grant else OWNER
+
+
+class Job:
+    def __init__(
+        self,
+        desk: Dispatcher,
+        question: Question,
+        asker: Asker,
+        commit: str | None,
+        release: Release,
+        parent: Job | None,
+    ) -> None:
+        self._desk, self._question, self._asker, self._release = desk, question, asker, release
+        self.id, self.evaluation, self.depth = uuid.uuid4().hex, question.evaluation, question.depth
+        self.text, self._asked = Stream(), list[dict[str, Any]]()
+        self._outcome: dict[str, Any] = {"state": "cancelled", "code": "cancelled", "error": "The task was cancelled."}
+        self.stream = self.text if asker.streams else None
+        config, thinking = release.spec.config, release.setup.agent(release.spec).options.thinking_budget
+        limit = release.spec.model_config.max_tokens or REPLY_TOKENS + thinking
+        self._spec = release.spec.for_request(question.effort, min(limit, question.max_tokens or limit))
+        budget = min(config.request_budget_usd, math.inf if question.budget_usd is None else question.budget_usd)
+        above = parent._purse if parent else None
+        self._purse: RequestMeter = RequestMeter(
+            desk.tasks, self.id, asker.grant_id, budget, above, config.approval_above_usd, self._approved
+        )
+        self.caller = MeteredClient(self._purse, self._purse, release.lines)
+        record = desk.record and not question.evaluation
+        self.row = question.model_dump(include={"agent_id", "key", "context_id", "parent", "depth"}) | {
+            "id": self.id,
+            "grant_id": asker.grant_id,
+            "caller": asker.grant.name if asker.grant else "owner",
+            "request": question.digest,
+            "folder": release.setup.folder.relative_to(desk.project.root).as_posix(),
+            "commit": commit,
+            "model": self._spec.model,
+            "started_at": time.time(),
+            "is_inner": bool(parent),
+            "record": record,
+            "prompt": question.prompt if record or question.context_id else None,
+            "prompt_hash": fingerprint(question.prompt),
+            "asked": "[]",
+        }
+
+    async def run(self) -> None:
+        run = Run(id=self.id)
+        outcome: dict[str, Any]
+        try:
+            await self._release.runner.run(self._spec, self._case(), run, self)
+            text = without_keys(run.output or "") if self._release.setup.adapter else run.output or ""
+            calls = [one_line(scrub(f"{call.name} {json.dumps(call.arguments)}"), 1000) for call in run.tool_calls]
+            outcome = {"state": "completed", "text": text, "truncated": bool(run.metadata.get("truncated"))}
+            outcome["decisions"] = json.dumps(calls[:MOST_DECISIONS]) if self.row["record"] else None
+            self.text.write(text[len(self.text.text) :])
+        except Refused as error:
+            outcome = {"state": "failed", "code": error.code, "error": str(error)}
+        except Stop:
+            outcome = {"state": "failed", "code": "over_budget", "error": "The request's budget is spent."}
+        except AgentFailed as error:
+            problem = scrub(str(error))
+            log.warning("%s gave no answer on task %s: %s", self._spec.agent_id, self.id, problem)
+            told = "The model gave no answer: it refused, was filtered, or spent its tokens on thinking."
+            outcome = {"state": "failed", "code": "no_answer", "problem": problem}
+            outcome["error"] = told if self._asker.grant else problem
+        except Exception as error:
+            problem = scrub(str(error) if isinstance(error, NightforgeError) else repr(error))
+            log.warning("%s failed on task %s: %s", self._spec.agent_id, self.id, problem)
+            told = "The agent could not answer. Its owner's log says why." if self._asker.grant else problem
+            outcome = {"state": "failed", "code": "failed", "error": told, "problem": problem}
+        self._outcome = outcome
+
+    def cut_short(self) -> None:
+        if self._outcome["state"] == "cancelled":
+            self._outcome["error"] = "The task was cancelled, since its server stopped."
+
+    def leave(self) -> None:
+        """Store the end. It comes apart from `run`, since a task can be cancelled before it has begun."""
+        self._release.users -= 1
+        self.text.close()
+        usage = self._purse.usage
+        values = self._outcome | {"cost_usd": self._purse.cost_usd, "asked": json.dumps(self._asked)}
+        values |= {"ended_at": time.time(), "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+        if values.get("code") == "over_budget" and not self._purse.has_called:
+            values["key"] = None  # nothing ran, so the same key may ask again with more
+        self._desk.tasks.update(self.id, **values, seal=seal(self._desk.key, receipt_facts(self.row | values)))
+
+    async def objection(self, call: ToolCall) -> str | None:
+        if self.evaluation:
+            return SIMULATED
+        if await self._approved(f"call {call.name} with {json.dumps(call.arguments, ensure_ascii=False)}"):
+            self._desk.tasks.store.sync()
+            return None
+        return "Error: a person did not approve this, so it was not done."
+
+    async def delegate(self, callee: Callee, prompt: str) -> str:
+        """A callee's failure is for the model to deal with. Under evaluation it fails the task, and is not scored."""
+        try:
+            terms = {"depth": self.depth + 1, "evaluation": self.evaluation, "parent": self.id}
+            question = Question.of(callee.name, [("user", prompt)], **terms)
+            if callee.folder:
+                asker = replace(self._asker, streams=False, is_retry=False)
+                answer = await self._desk.ask_within(self, callee.folder, question, asker)
+            else:
+                answer = await ask_peer(self._desk.project, question, self.caller, self._purse.to_spend())
+        except NightforgeError as error:
+            log.warning("%s could not ask %s: %s", self._spec.agent_id, callee.name, scrub(str(error)))
+            if self.evaluation:
+                raise
+            return f"Error: {callee.name} could not be asked."
+        self._link(callee.name, answer)
+        if self.evaluation and answer.fault and answer.code not in ("over_budget", "no_answer"):
+            raise Unfinished(f"{callee.name}: {answer.fault}")
+        return f"Error: {callee.name}: {fault}" if (fault := answer.fault) else answer.text
+
+    def _link(self, name: str, answer: Answer) -> None:
+        self._asked.append({"agent": name, "task": answer.id, "link": answer.seal and fingerprint(answer.seal)})
+        self._desk.tasks.update(self.id, asked=json.dumps(self._asked))
+
+    def _case(self) -> Case:
+        question = self._question
+        earlier = self._desk.tasks.conversation(question, self._asker.grant_id) if question.context_id else []
+        return Case(self.id, self.id, question.prompt, "", False, (), (*earlier, *question.conversation[:-1]))
+
+    async def _approved(self, what: str) -> bool:
+        if self.evaluation:
+            return False
+        if self._asker.approver:
+            return await self._asker.approver(f"{self._spec.agent_id} wants to {what}")
+        tasks = self._desk.tasks
+        id_, allowed = tasks.request_approval(self.id, what), None
+        log.warning("%s wants to %s. To let it: nightforge tasks allow %s", self._spec.agent_id, one_line(what), id_)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(APPROVAL_SECONDS):
+                    while (allowed := tasks.decision(id_)) is None:
+                        await asyncio.sleep(POLL_SECONDS)
+        finally:
+            tasks.end_approval(id_, self.id)
+        return bool(allowed)

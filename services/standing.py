@@ -1,0 +1,54 @@
+"""What the history has measured of one very spec.
+
+An edit by hand leaves a spec without a score, and a revert or a rejected review brings the old one back.
+"""
+
+from __future__ import annotations
+
+from pydantic import BaseModel
+
+from nightforge.results import Audit
+from nightforge.services.serving.messages import Audited, Listing
+from nightforge.spec.document import Spec
+from nightforge.stores.database import Database, in_utc
+
+
+class Standing(BaseModel):
+    score: float | None
+    """The latest training estimate."""
+    audited: Audited | None
+
+
+def standing(history: Database, spec: Spec) -> Standing:
+    query = """FROM (
+        SELECT ended_at AS at_,
+               CASE first_spec WHEN $2 THEN result->'score_before' ELSE result->'score_after' END::DOUBLE AS score
+        FROM nights WHERE agent_id = $1 AND $2 IN (first_spec, last_spec) AND status = 'finished'
+        UNION ALL SELECT made_at, score FROM iterations WHERE agent_id = $1 AND candidate = $2 AND decision = 'commit'
+    ) WHERE score IS NOT NULL ORDER BY at_ DESC LIMIT 1"""
+    scores = history.select(query, spec.agent_id, spec.digest)
+    return Standing(score=scores[0]["score"] if scores else None, audited=_audited(history, spec))
+
+
+def listing(history: Database, spec: Spec, commit: str | None = None) -> Listing:
+    return Listing(
+        agent_id=spec.agent_id,
+        description=spec.config.description or "",
+        capabilities=spec.config.capabilities,
+        commit=commit,
+        audited=_audited(history, spec),
+    )
+
+
+def _audited(history: Database, spec: Spec) -> Audited | None:
+    query = """SELECT ended_at, first_spec = $2 AS is_first, result->'held_out' AS audit FROM nights
+               WHERE agent_id = $1 AND $2 IN (first_spec, last_spec)
+               AND (result->>'$.held_out.after_interval') IS NOT NULL
+               ORDER BY ended_at DESC LIMIT 1"""
+    for row in map(in_utc, history.select(query, spec.agent_id, spec.digest)):
+        audit = Audit.model_validate(row["audit"])
+        score, interval = (
+            (audit.before, audit.before_interval) if row["is_first"] else (audit.after, audit.after_interval)
+        )
+        return Audited(score=score, interval=interval or (0, 100), cases=audit.cases, audited_at=row["ended_at"])
+    return None

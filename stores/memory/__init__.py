@@ -1,1 +1,0 @@
-"""Episodes in DuckDB, and the LanceDB indexes over them and over references/."""

@@ -1,1 +1,0 @@
-"""Keys, receipts, and who may do what."""
