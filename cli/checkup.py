@@ -78,7 +78,11 @@ def _prefect(project: Project) -> str:
 
 
 def _history(project: Project) -> str:
-    rows = History(project).select("SELECT count(*) AS nights FROM nights")
+    """Reads every row, since a damaged part of the file shows only then."""
+    history = History(project)
+    for table in history.select("SELECT table_name FROM duckdb_tables()"):
+        history.select(f"SELECT max(hash(whole)) FROM {table['table_name']} whole")
+    rows = history.select("SELECT count(*) AS nights FROM nights")
     return count(rows[0]["nights"] if rows else 0, "night")
 
 
@@ -86,7 +90,7 @@ def _agent(folder: Path, ids: dict[str, Path], settings: NightSettings, live: Me
     subject = shown(folder)
     try:
         setup = LoadedAgent(folder, settings)
-        spec, suite = setup.spec, setup.suite
+        spec, suite, warnings = setup.spec, setup.suite, setup.warnings
     except NightforgeError as error:
         yield Finding("fault", subject, str(error))
         return
@@ -111,7 +115,7 @@ def _agent(folder: Path, ids: dict[str, Path], settings: NightSettings, live: Me
         yield Finding("fault", subject, f"{shown(twin)} has the agent_id {spec.agent_id} too. Change one of them.")
     if not suite.held_out:
         yield Finding("note", subject, 'no case is held out, so no gain can be confirmed. Mark some "held_out": true.')
-    yield from (Finding("note", subject, warning) for warning in setup.warnings)
+    yield from (Finding("note", subject, warning) for warning in warnings)
 
 
 async def _live(setup: LoadedAgent, settings: NightSettings, meter: Meter) -> list[Finding]:
@@ -126,8 +130,8 @@ async def _live(setup: LoadedAgent, settings: NightSettings, meter: Meter) -> li
         findings.append(Finding("fault", subject, str(error)))
     finally:
         await harness.close()
-    if check.jobs and all(job.run.failure == "no_answer" for job in check.jobs):
-        findings.append(Finding("fault", subject, f"the agent gave no answer: {check.jobs[0].run.error}"))
+    if check.runs and all(job.run.failure == "no_answer" for job in check.runs):
+        findings.append(Finding("fault", subject, f"the agent gave no answer: {check.runs[0].run.error}"))
     if check.stopped:
         problem = f"the next call could pass the cap of {dollars(meter.budget)}, so the check stopped. Raise --budget."
         findings.append(Finding("fault", subject, problem))

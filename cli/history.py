@@ -19,7 +19,7 @@ Unproven = Annotated[bool, typer.Option("--unproven", help="Act on the branch of
 
 
 def _open(agent: str | None) -> tuple[Path, str, History]:
-    from nightforge.stores.checkpoint import read_history
+    from nightforge.stores.night_state import read_history
     from nightforge.stores.project import locate
 
     folder, project, agent_id = locate(agent)
@@ -29,12 +29,12 @@ def _open(agent: str | None) -> tuple[Path, str, History]:
 @app.command()
 def history(agent: Agent = None, as_json: Json = False) -> None:
     """List every iteration, oldest first."""
-    from nightforge.report.wording import step_line
+    from nightforge.report.wording import FATES, step_line
 
     _, agent_id, store = _open(agent)
     steps = store.iterations(agent_id)
     lines = [
-        f"{step_line(step)} | {dollars(step.cost_usd)}{f' | later {step.fate}' if step.fate else ''}" for step in steps
+        " | ".join(filter(None, [step_line(step), dollars(step.cost_usd), FATES.get(step.fate)])) for step in steps
     ]
     answer(as_json, steps, *lines or [f"{agent_id} has no iterations yet. Start a night: nightforge run"])
 

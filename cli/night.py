@@ -21,10 +21,13 @@ def run(agent: Agent = None, as_json: Json = False, **options: Any) -> None:
 
 
 def run_night(agent: str | Path | None, as_json: bool, options: dict[str, Any]) -> None:
-    from nightforge.night.inputs import check_night
+    from nightforge.night.night import load_agent
     from nightforge.report import wording
+    from nightforge.stores.project import locate
 
-    folder = check_night(agent, NightSettings(**options))
+    folder, project, agent_id = locate(agent)
+    with project.working_on(agent_id):  # bad input is refused without waiting for Prefect
+        load_agent(folder, NightSettings(**options))[1].starting_point()
     with progress("connecting to Prefect"):
         night = flows().improve_agent(str(folder), **options)
     answer(as_json, night, *wording.summary(night))

@@ -73,11 +73,9 @@ def prune(
 
 def _history(agent: str | None) -> tuple[History, str | None]:
     from nightforge.stores.history import History
-    from nightforge.stores.journal import absorb_orphans
     from nightforge.stores.project import Project, locate
 
     project, agent_id = locate(agent)[1:] if agent else (Project.of("."), None)
-    if not (history := History(project)).path.exists():
+    if not (history := History(project)).select("SELECT 1"):
         raise BadInput("This project has no history yet. Start a night: nightforge run")
-    absorb_orphans(history)
     return history, agent_id

@@ -21,6 +21,12 @@ class Unfinished(NightforgeError):
     """The work could not be finished: an outage, a refused key, an unreadable judge."""
 
 
+class Busy(Unfinished):
+    """Git or the history is locked by another program. A night's tasks are retried when they meet this."""
+
+    code = "unavailable"
+
+
 class CallFailed(NightforgeError):
     """One call gave no usable answer. Other calls may still succeed."""
 

@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from nightforge.errors import BadInput
+from nightforge.errors import BadInput, Unfinished
 
 MEGABYTE = 1_000_000
 
@@ -58,6 +58,14 @@ def read_json(path: Path, limit: int) -> Any:
 def not_utf8(path: Path, error: UnicodeDecodeError) -> BadInput:
     line = error.object.count(b"\n", 0, error.start) + 1
     return BadInput(f"{shown(path)}, line {line}: the text is not UTF-8. Save the file with the UTF-8 encoding.")
+
+
+def damaged(path: Path, why: object) -> Unfinished:
+    """The error for one of Nightforge's own files that cannot be read."""
+    return Unfinished(
+        f"{shown(path)} is damaged ({str(why).splitlines()[0][:200]}). Restore it from a backup, or move it away to go "
+        "on without what it held. Your specs and their commits are in git, and are not affected."
+    )
 
 
 def write_atomically(path: Path, data: bytes, scratch: Path | None = None) -> None:

@@ -115,6 +115,8 @@ class Sample(BaseModel):
 
 
 class Iteration(BaseModel):
+    """One proposed edit, with its evidence and the decision on it."""
+
     agent_id: str
     iteration: int
     night_id: str
@@ -124,8 +126,8 @@ class Iteration(BaseModel):
     edit: Edit | None = None
     diff: str = ""
     commit: str | None = None
-    fate: Literal["reverted", "discarded"] | None = None
-    """What became of a commit later, by `revert`, the audit or `reject`."""
+    fate: Literal["unaudited", "withheld", "reverted", "discarded"] | None = None
+    """Why a commit does not stand: it waits for the audit, failed it, or went by `revert` or `reject`."""
     score: float | None = None
     """The training estimate after the decision."""
     interval: Interval | None = None
@@ -162,6 +164,12 @@ class Audit(BaseModel):
     after_interval: Interval | None = None
     ungraded: int = 0
     """Runs that could not be graded. Each counts against the gain."""
+    broken_guards: list[str] = []
+    """The guards that passed less often with the last spec than with the first."""
+
+    @property
+    def passed(self) -> bool:
+        return self.after >= self.before - 1e-9 and not self.broken_guards
 
 
 class Point(BaseModel):
@@ -186,12 +194,17 @@ class StillFailing(BaseModel):
 
 
 class NightResult(BaseModel):
+    """What one night found, kept and spent."""
+
     agent_id: str
     night_id: str
     outcome: Outcome
     stop_reason: str
     iterations: int
     commits: int
+    """Those that landed, on the user's branch or for review."""
+    withheld: int = 0
+    """Those that the audit kept on the branch of unproven edits."""
     score_before: float | None
     """Like `score_after`, an estimate on the training cases."""
     score_after: float | None

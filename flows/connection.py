@@ -24,7 +24,7 @@ from nightforge.environment import Environment, scrub
 from nightforge.errors import Interrupted, Missed, Unfinished
 from nightforge.stores.prefect_server import Server, new_password, project_server
 from nightforge.stores.project import Project
-from nightforge.tasks.steps import finished_task_runs
+from nightforge.tasks import finished_task_runs
 from nightforge.text import one_line
 
 P = ParamSpec("P")
@@ -72,6 +72,20 @@ def connected_flow(**options: Any) -> Callable[[Callable[P, R]], Flow[P, R]]:
         return ConnectedFlow(body, persist_result=False, **options)
 
     return declare
+
+
+class Subflow(Flow[..., Any]):
+    """A flow that is a plain function outside another. Prefect stores only its text and number parameters."""
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        return super().__call__(*args, **named) if FlowRunContext.get() else self.fn(*args, **named)
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in parameters.items() if isinstance(value, str | int)}
+
+
+def subflow(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    return lambda function: Subflow(function, persist_result=False, validate_parameters=False, **options)
 
 
 def configured_url() -> str | None:

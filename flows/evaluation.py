@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from nightforge.flows.connection import connected_flow
+from nightforge.flows.fan_out import fan_out
 from nightforge.flows.running import fleet_meter, raise_if_interrupted, run_to_end, this_run
 from nightforge.flows.view import name_run, say
 from nightforge.report import wording
 from nightforge.results import Evaluation
 from nightforge.scoring.evaluation import Evaluator
 from nightforge.settings import EvalSettings, expand_signature
-from nightforge.tasks.steps import fan_out
 
 
 @connected_flow(name="evaluate-agent")

@@ -90,7 +90,7 @@ class _Nights:
         if agent_id in fleet.members:
             night = partial(improve_agent, folder, **settings.for_one_of(len(fleet.members)))
             return await self._isolated(agent_id, lambda: fleet.finished_since(self._start, agent_id) or night())
-        if any(night and night.commits and not night.branch and night.outcome != "undone" for night in callees):
+        if any(night and night.commits and not night.branch for night in callees):
             evaluate = partial(evaluate_agent, folder, no_cache=True, budget=settings.budget)
             scored = await self._isolated(agent_id, evaluate)
             if scored and scored.score is not None and not scored.errors:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import re
+import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TypeAlias
 from uuid import UUID
 
 from prefect import get_client, get_run_logger
@@ -15,23 +16,24 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
+from nightforge.errors import Busy
 from nightforge.flows.running import this_run
-from nightforge.night.state import Night
+from nightforge.night.night import Night
 from nightforge.report import markdown, wording
 from nightforge.report.markdown import Report
 from nightforge.results import Iteration
-from nightforge.stores.live import Live, LiveFile
+from nightforge.stores.live import Live, LiveStatus
 from nightforge.text import count, dollars
 
 progress = logging.getLogger("nightforge.progress")
 """INFO is a line to keep, and DEBUG the status of the moment."""
 progress.propagate = False
 progress.addHandler(logging.NullHandler())
-RunLog: TypeAlias = "logging.Logger | logging.LoggerAdapter[logging.Logger]"
+FLUSH_SECONDS = 3.0
 
 
-def say(agent_id: str, line: str, log: RunLog | None = None) -> None:
-    (log or get_run_logger()).info("%s", line)
+def say(agent_id: str, line: str) -> None:
+    get_run_logger().info("%s", line)
     progress.info("%s", line, extra={"agent_id": agent_id})
 
 
@@ -62,44 +64,32 @@ async def mark_dead(runs: Iterable[str]) -> None:
 
 
 class NightView:
+    """A night's progress, for the terminal and the dashboard."""
+
     def __init__(self, night: Night) -> None:
-        self._night, self._log = night, get_run_logger()
-        self._bar: UUID | None = None
-        self._shown = 0
-        self._file, self._lines = LiveFile(night.setup.project, night.agent_id), list[str]()
+        self._night, self._lines = night, list[str]()
+        self._live, self._flushed_at = LiveStatus(night.agent.project, night.agent_id), time.monotonic()
 
     async def open(self) -> None:
-        night = self._night
-        self._publish("starting")
-        await name_run(
-            f"{night.agent_id} night {night.opening.record.started_at.astimezone():%Y-%m-%d}", night.agent_id
-        )
-        await mark_dead(n.flow_run_id for n in night.opening.earlier if n.status == "running" and n.flow_run_id)
-        bar = ArtifactCreate(
-            type="progress", data=0.0, description="Nearest limit of the night", flow_run_id=this_run()
-        )
-        self._bar = (await get_client().create_artifact(bar)).id
-        for warning in night.setup.warnings:
+        self.status("starting")
+        for warning in self._night.agent.warnings:
             self.say(warning)
-        if night.opening.resumed:
-            self.say(f"Resuming the night after {count(night.state.iterations, 'iteration')} and {self._bill}.")
+        if self._night.resumed:
+            self.say(f"Resuming the night after {count(self._night.state.iterations, 'iteration')} and {self._bill}.")
+
+    def start_iteration(self, number: int) -> str | None:
+        """Returns the id of the iteration's flow run, if it has one."""
+        self.status(f"#{number} proposing")
+        return None
 
     def say(self, line: str) -> None:
-        """In the night's own log, even from within an iteration."""
-        say(self._night.agent_id, line, self._log)
+        progress.info("%s", line, extra={"agent_id": self._night.agent_id})
         self._lines.append(line)
 
-    def status(self, doing: str) -> None:
-        paused = " (paused: the hourly budget is overspent)" if self._night.meter.paused else ""
-        progress.debug("%s", f"{doing}{paused} | {self._bill}", extra={"agent_id": self._night.agent_id})
-        self._publish(f"{doing}{paused}")
-
-    def end(self, how: str, lines: Iterable[str] = ()) -> None:
-        self._lines += lines
-        self._publish(how, running=False)
-
-    def _publish(self, doing: str, running: bool = True) -> None:
+    def status(self, doing: str, running: bool = True) -> None:
         night, meter = self._night, self._night.meter
+        doing += " (paused: the hourly budget is overspent)" * meter.paused
+        progress.debug("%s", f"{doing} | {self._bill}", extra={"agent_id": night.agent_id})
         live = Live(
             running=running,
             doing=doing,
@@ -111,22 +101,68 @@ class NightView:
             cost_usd=meter.cost_usd,
             budget=meter.budget,
         )
-        self._file.write(live)
+        self._live.write(live)
+
+    def end(self, how: str, lines: Iterable[str] = ()) -> None:
+        self._lines += lines
+        self.status(how, running=False)
 
     async def show(self, step: Iteration) -> None:
-        """Called in the iteration's own run."""
+        """Say what was decided. Every few seconds, the history's file is brought up to date for its readers."""
         self.say(wording.step_line(step) + (f" | score {step.score:.1f}" if step.commit else ""))
-        await publish(markdown.iteration(step), f"Iteration {step.iteration}: diff and evidence")
-        night, meter = self._night, self._night.meter
-        shares = (
-            night.state.iterations / night.settings.max_iterations,
-            meter.spent / (meter.budget or 1),
-            meter.calls / meter.max_calls,
-        )
-        await self._advance(min(99, int(100 * max(shares))))
+        if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
+            with suppress(Busy):
+                await asyncio.to_thread(self._night.history.flush)
+            self._flushed_at = time.monotonic()
 
     async def close(self, report: Report) -> None:
         self.end("finished", wording.summary(report.night))
+
+    @property
+    def _bill(self) -> str:
+        return f"{count(self._night.meter.calls, 'call')}, cost {dollars(self._night.meter.cost_usd)}"
+
+
+class PrefectNightView(NightView):
+    """The same progress in the Prefect UI too: run names, logs, a progress bar and artifacts."""
+
+    def __init__(self, night: Night, watched: list[UUID]) -> None:
+        """`watched` lists the runs whose cancelling stops the night. Each iteration's joins it while it runs."""
+        super().__init__(night)
+        self._log, self._watched, self._shown = get_run_logger(), watched, 0
+        self._bar: UUID | None = None
+        night.record.flow_run_id = str(this_run())
+
+    async def open(self) -> None:
+        night = self._night
+        await name_run(f"{night.agent_id} night {night.record.started_at.astimezone():%Y-%m-%d}", night.agent_id)
+        await mark_dead(n.flow_run_id for n in night.earlier if n.status == "running" and n.flow_run_id)
+        bar = ArtifactCreate(
+            type="progress", data=0.0, description="Nearest limit of the night", flow_run_id=this_run()
+        )
+        self._bar = (await get_client().create_artifact(bar)).id
+        await super().open()
+
+    def start_iteration(self, number: int) -> str:
+        super().start_iteration(number)
+        self._watched[1:] = [this_run()]
+        return str(this_run())
+
+    def say(self, line: str) -> None:
+        """In the night's own log, even from within an iteration."""
+        super().say(line)
+        self._log.info("%s", line)
+
+    async def show(self, step: Iteration) -> None:
+        await super().show(step)
+        await publish(markdown.iteration(step), f"Iteration {step.iteration}: diff and evidence")
+        night, meter = self._night, self._night.meter
+        iterations = night.state.iterations / night.settings.max_iterations
+        nearest = max(iterations, meter.spent / (meter.budget or 1), meter.calls / meter.max_calls)
+        await self._advance(min(99, int(100 * nearest)))
+
+    async def close(self, report: Report) -> None:
+        await super().close(report)
         for line in wording.summary(report.night):
             self._log.info("%s", line)
         await publish(markdown.render(report), "The night's report", key=f"{self._night.agent_id}-report")
@@ -136,7 +172,3 @@ class NightView:
         if self._bar and percent != self._shown:
             self._shown = percent
             await get_client().update_artifact(self._bar, ArtifactUpdate(data=float(percent)))
-
-    @property
-    def _bill(self) -> str:
-        return f"{count(self._night.meter.calls, 'call')}, cost {dollars(self._night.meter.cost_usd)}"

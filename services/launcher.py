@@ -15,7 +15,7 @@ from nightforge.environment import is_secret
 from nightforge.errors import Refused
 from nightforge.services.site import Place
 from nightforge.settings import NightSettings
-from nightforge.stores.live import Live, LiveFile
+from nightforge.stores.live import Live, LiveStatus
 
 
 class NightRequest(BaseModel):
@@ -56,7 +56,7 @@ class Launcher:
             if self._is_ours(place) or place.project.is_working_on(place.agent_id):
                 raise Refused("conflict", f"A night is already running on {place.agent_id}.")
             self._stopped.discard(place.folder)
-            LiveFile(place.project, place.agent_id).write(Live())
+            LiveStatus(place.project, place.agent_id).write(Live())
             with self._log(place).open("wb") as log:
                 self._nights[place.folder] = subprocess.Popen(
                     [sys.executable, "-P", "-m", "nightforge.cli", "run", f"--agent={place.folder}", *flags],
@@ -74,13 +74,13 @@ class Launcher:
             self._stopped.add(place.folder)
             self._nights[place.folder].terminate()
         elif place.project.is_working_on(place.agent_id):
-            LiveFile(place.project, place.agent_id).ask_to_stop()
+            LiveStatus(place.project, place.agent_id).ask_to_stop()
         else:
             raise Refused("conflict", f"No night is running on {place.agent_id}.")
 
     def status(self, place: Place) -> Live:
         """A night that has said nothing yet is starting or, if it has ended, could not start."""
-        alive, live = self._is_ours(place), LiveFile(place.project, place.agent_id).read()
+        alive, live = self._is_ours(place), LiveStatus(place.project, place.agent_id).read()
         if alive and not live.running:
             return live.model_copy(update={"running": True, "doing": "closing" if live.doing else "starting"})
         if not live.doing and place.folder in self._stopped:

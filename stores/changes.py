@@ -10,9 +10,9 @@ from pathlib import Path
 from nightforge.errors import BadInput
 from nightforge.spec import layout
 from nightforge.spec.document import Spec
-from nightforge.stores.checkpoint import recover
 from nightforge.stores.history import History
 from nightforge.stores.messages import Accepted, message, standing_edits
+from nightforge.stores.night_state import recover
 from nightforge.stores.project import locate
 from nightforge.stores.publisher import review_ref, short, unproven_ref
 from nightforge.stores.receipts import Chain, fingerprint, with_head
@@ -52,13 +52,18 @@ def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[Accept
         repo.require_committed(spec.files)
         files = {}
         for path, text in spec.files.items():
-            after, before = (repo.read(commit, path) or "" for commit in (edit.commit, f"{edit.commit}^"))
+            then = repo.path_at(edit.commit, path)
+            after, before = (repo.read(commit, then) or "" for commit in (edit.commit, f"{edit.commit}^"))
             if path == spec.path and after != text:  # the counters have moved on
                 after, before = (version[layout.front_matter(version)[1] :] for version in (after, before))
             if (reverted := transplant(after, before, text)) is None:
                 raise BadInput(f"The lines of iteration {edit.iteration} have changed since. Edit {path.name} by hand.")
             files[path] = reverted
-        Spec(spec.path, files[spec.path], files[spec.source_path] if spec.source_path else None)
+        older = Spec(spec.path, files[spec.path], files[spec.source_path] if spec.source_path else None)
+        if older.digest == spec.digest:
+            raise BadInput(f"The edit of iteration {edit.iteration} is not in {spec.path.name} any more.")
+        if older.front_matter == spec.front_matter and "current_score" in spec.front_matter:
+            files[spec.path] = older.with_front_matter({"current_score": "null"})  # this spec was never scored
         body = f"This reverts the edit in commit {edit.commit}."
         committed = {repo.name(path): fingerprint(text) for path, text in files.items()}
         receipt = Chain(repo.project, spec.agent_id).add("revert", by=by, iteration=edit.iteration, committed=committed)
@@ -71,7 +76,7 @@ def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[Accept
 
 def approve(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
     """Bring a side branch's commits, as they are, into the current branch. Returns them."""
-    with _changing(folder) as (spec, repo, _):
+    with _changing(folder) as (spec, repo, history):
         ref, tip, commits = _waiting(repo, spec.agent_id, unproven)
         branch, head = _here(repo)
         fork = repo.ask("merge-base", head, tip)
@@ -91,6 +96,7 @@ def approve(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
         if commits:
             approval = with_head(approval, Chain(repo.project, spec.agent_id).add("approve", by=by, commits=commits))
             repo.land(branch, tip if fork == head else repo.build([head, tip], files, approval), head, files)
+        history.set_fate(commits, None)
         repo.run("branch", "-D", short(ref))
         return commits
 

@@ -6,9 +6,13 @@ and none is held across a model call.
 
 from __future__ import annotations
 
+import json
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,44 +20,66 @@ import duckdb
 from filelock import Timeout
 from pydantic_core import from_json, to_json
 
-from nightforge.errors import BadInput, Transient, Unfinished
-from nightforge.files import shown
+from nightforge.errors import BadInput, Busy, Unfinished
+from nightforge.files import damaged, shown
+from nightforge.stores.loose_files import import_loose_files
 from nightforge.stores.migrations import MIGRATIONS
 from nightforge.stores.project import Project
+from nightforge.stores.working import Row as Row
+from nightforge.stores.working import WorkingState
 
-Row = dict[str, Any]
 Connection = duckdb.DuckDBPyConnection
-LOCK_SECONDS = 120
+LOCK_SECONDS, ROWS_PER_INSERT = 120, 20_000
 AMONG = "IN (SELECT unnest(from_json(?, '[\"VARCHAR\"]')))"
 """Takes a list of texts as one JSON parameter."""
+_DAMAGE = re.compile(r"corrupt|checksum|not a valid DuckDB|read enough bytes|read all bytes|serializ", re.IGNORECASE)
 _KEYED = ("nights", "iterations", "episodes")
 _CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
 class Database:
+    """The history's file. Opening it takes in the rows that wait in the working state."""
+
     def __init__(self, project: Project) -> None:
         self.project = project
         self.path = project.root / ".nightforge" / "history.duckdb"
-        self._migrated = False
+        self._checked = False
+
+    @cached_property
+    def working(self) -> WorkingState:
+        working = WorkingState(self.project)
+        import_loose_files(self.path, working)
+        return working
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
+        working = self.working
         try:
             with self.project.lock("history").acquire(timeout=LOCK_SECONDS):
                 if not self.path.exists():
                     self._create()
                 with duckdb.connect(self.path, config=_CONFIG) as connection:
-                    if not self._migrated:
+                    if not self._checked:
+                        self._check_size(connection)
                         self._migrate(connection)
+                    if working.pending(0, 1):
+                        _take_pending(connection, working)
                     yield connection
-        except (Timeout, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+        except (Timeout, duckdb.OperationalError, duckdb.FatalException, duckdb.InternalError) as error:
             if isinstance(error, Timeout) or "lock" in str(error).lower().split():
-                raise Transient(f"{shown(self.path)} is open in another program. Close it there.") from None
+                raise Busy(f"{shown(self.path)} is open in another program. Close it there.") from None
+            if isinstance(error, duckdb.InternalError) or _DAMAGE.search(str(error)):
+                raise damaged(self.path, error) from None
             raise Unfinished(f"{shown(self.path)}: {error}") from None
+
+    def flush(self) -> None:
+        """Bring the file up to date, for those who open it without Nightforge."""
+        with self.connect():
+            pass
 
     def select(self, query: str, *parameters: Any) -> list[Row]:
         """A query's rows, with JSON columns decoded."""
-        if not self.path.exists():
+        if not self.path.exists() and not (self.path.parent.exists() and self.working.pending(0, 1)):
             return []
         with self.connect() as connection:
             return rows_of(connection, query, parameters)
@@ -84,6 +110,12 @@ class Database:
             self._migrate(connection)
         draft.replace(self.path)
 
+    def _check_size(self, connection: Connection) -> None:
+        """DuckDB opens a file whose end is missing, and fails only when a query reaches that part."""
+        ((needed,),) = connection.execute("SELECT block_size * used_blocks FROM pragma_database_size()").fetchall()
+        if self.path.stat().st_size < needed:
+            raise damaged(self.path, "its end is cut off")
+
     def _migrate(self, connection: Connection) -> None:
         ((version,),) = connection.execute("SELECT version FROM schema_version").fetchall()
         if version > len(MIGRATIONS):
@@ -92,7 +124,29 @@ class Database:
             )
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             connection.execute(f"BEGIN; {migration}; UPDATE schema_version SET version = {number}; COMMIT")
-        self._migrated = True
+        self._checked = True
+
+
+def _take_pending(connection: Connection, working: WorkingState) -> None:
+    """Each row goes in once: the number of the last is recorded in the same transaction as the rows."""
+    store = working.get("id")
+    ((last,),) = connection.execute("SELECT coalesce(max(last), 0) FROM taken_rows WHERE store = ?", [store]).fetchall()
+    while pending := working.pending(last, ROWS_PER_INSERT):
+        tables: dict[str, dict[object, Row]] = defaultdict(dict)
+        settled = []
+        for last, table, row in pending:
+            key = (row["agent_id"], row["iteration"]) if table == "iterations" else row.get("id", last)
+            if table == "calls" and "seconds" in row and key not in tables[table]:
+                settled.append(key)  # its reservation went in earlier
+            tables[table][key] = row
+        connection.begin()
+        if settled:
+            connection.execute(f"DELETE FROM calls WHERE id {AMONG}", [json.dumps(settled)])
+        for table, rows in tables.items():
+            insert(connection, table, list(rows.values()))
+        connection.execute("INSERT OR REPLACE INTO taken_rows VALUES (?, ?)", [store, last])
+        connection.commit()
+    working.run("DELETE FROM pending WHERE number <= ?", last)
 
 
 def rows_of(connection: Connection, query: str, parameters: Sequence[Any]) -> list[Row]:

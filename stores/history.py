@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -12,10 +12,12 @@ from pydantic import BaseModel
 
 from nightforge.results import Iteration, NightResult
 from nightforge.spec.edit import Edit
-from nightforge.stores.database import AMONG, Database, Row, in_utc, insert
+from nightforge.stores.database import AMONG, Database, Row, in_utc
 
 
 class NightRecord(BaseModel):
+    """A row of the table `nights`."""
+
     id: str
     agent_id: str
     status: str
@@ -33,6 +35,8 @@ class NightRecord(BaseModel):
 
 @dataclass(frozen=True)
 class Spend:
+    """Some calls, and what they cost."""
+
     calls: int = 0
     known_cost: float = 0.0
     unpriced: bool = False
@@ -43,9 +47,10 @@ class Spend:
 
 
 class History(Database):
-    def save(self, record: NightRecord | Iteration) -> None:
-        with self.connect() as connection:
-            insert(connection, "nights" if isinstance(record, NightRecord) else "iterations", [record.model_dump()])
+    """Every night, iteration, run, verdict and call of a project."""
+
+    def save(self, record: NightRecord) -> None:
+        self.working.add([("nights", record.model_dump())])
 
     def nights(self, agent_id: str) -> list[NightRecord]:
         """Oldest first."""
@@ -59,7 +64,8 @@ class History(Database):
 
     def offers(self, to: str, most: int) -> list[Iteration]:
         """Other agents' latest edits that are offered as hints and still stand."""
-        query = "FROM iterations WHERE offered AND fate IS NULL AND agent_id != ? ORDER BY made_at DESC LIMIT ?"
+        query = """FROM iterations WHERE offered AND coalesce(fate, 'unaudited') = 'unaudited' AND agent_id != ?
+                   ORDER BY made_at DESC LIMIT ?"""
         return [Iteration.model_validate(in_utc(row)) for row in self.select(query, to, most)]
 
     def grounds(self, agents: Collection[str]) -> dict[str, tuple[str, list[str]]]:
@@ -70,7 +76,16 @@ class History(Database):
         rows = self.select("SELECT max(iteration) AS last FROM iterations WHERE agent_id = ?", agent_id)
         return int(rows[0]["last"] or 0) if rows else 0
 
-    def set_fate(self, commits: Collection[str], fate: str) -> None:
+    def rename_commits(self, renamed: Mapping[str, str], fate: str | None) -> None:
+        """Record the landing of unaudited commits: the id that each has on its branch, and its fate."""
+        with self.connect() as connection:
+            for old, new in renamed.items():
+                connection.execute(
+                    """UPDATE iterations SET "commit" = ?, fate = ? WHERE "commit" = ? AND fate = 'unaudited'""",
+                    [new, fate, old],
+                )
+
+    def set_fate(self, commits: Collection[str], fate: str | None) -> None:
         self.execute(f'UPDATE iterations SET fate = ? WHERE "commit" {AMONG}', fate, json.dumps(list(commits)))
 
     def proposal(self, night_id: str, iteration: int) -> Edit | None:

@@ -54,4 +54,5 @@ MIGRATIONS = (
     ALTER TABLE verdicts ADD COLUMN judged BOOLEAN;
     """,
     "ALTER TABLE episodes ADD COLUMN caller VARCHAR",
+    "CREATE TABLE taken_rows (store VARCHAR PRIMARY KEY, last BIGINT)",
 )

@@ -1,17 +1,18 @@
-"""Where a night's commits go: the current branch, or the review branch when the user's files must stay untouched."""
+"""Where a night's commits go: first a ref of its own, and after the audit the user's branch or a side branch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from nightforge.errors import BadInput
 from nightforge.results import Iteration
 from nightforge.spec.document import Spec
 from nightforge.stores import eval_log
-from nightforge.stores.checkpoint import Destination
 from nightforge.stores.history import History
-from nightforge.stores.repo import Repo, text_on_disk
+from nightforge.stores.night_state import Landing, NightState, NightStore, SpecText
+from nightforge.stores.receipts import Receipt, fingerprint
 
 
 def review_ref(agent_id: str) -> str:
@@ -27,81 +28,131 @@ def short(ref: str) -> str:
 
 
 class Publisher:
-    def __init__(self, repo: Repo, history: History, folder: Path, agent_id: str) -> None:
-        self._repo, self._history, self._agent_id = repo, history, agent_id
-        self.log_path = eval_log.log_path(folder)
+    """Builds one agent's commits on the night's own ref, and lands them after the audit."""
 
-    def begin(self, spec: Spec, review: bool) -> tuple[Spec, Destination]:
-        """The spec that a night starts from, and its destination. A review night builds on one that still waits."""
-        repo, ref = self._repo, review_ref(self._agent_id)
-        paths = [*spec.files, self.log_path]
+    def __init__(self, history: History, spec: Spec, review: bool) -> None:
+        self.store, self._spec = NightStore(history, spec.agent_id), spec
+        self._repo, self._agent_id, self._log = self.store.repo, spec.agent_id, eval_log.log_path(spec.path.parent)
+        self.branch, self._review = self._repo.branch(), review
+
+    def starting_point(self) -> tuple[Spec, str]:
+        """The spec that a night starts from, and its commit. A review night builds on one that still waits."""
+        repo, spec, paths = self._repo, self._spec, [*self._spec.files, self._log]
         repo.require_committed(paths)
-        head, branch = repo.tip("HEAD"), repo.branch()
+        head = repo.tip("HEAD")
         if head is None or any(repo.read(head, path) is None for path in spec.files):
             raise BadInput(f"{spec.path} is not committed in {repo.project.root}. Commit it first.")
-        if branch and (not review or branch == ref):
-            return spec, Destination(ref=branch, base=head)
-        why = "" if review else "HEAD is detached, or a merge or rebase is under way"
-        tip = repo.tip(ref)
+        tip = repo.tip(review_ref(self._agent_id)) if self._for_review else None
         fork = repo.ask("merge-base", head, tip) if tip and not repo.reaches(head, tip) else None
         if tip and fork and all(repo.read(fork, path) == repo.read(head, path) for path in paths):
-            return repo.spec_at(tip, spec.path) or spec, Destination(ref=ref, base=tip, aside=True, why_aside=why)
-        return spec, Destination(ref=ref, base=head, aside=True, why_aside=why)
+            return repo.spec_at(tip, spec.path) or spec, tip
+        return spec, head
 
-    def log(self, destination: Destination) -> str:
-        return (
-            self._repo.read(destination.base, self.log_path) if destination.aside else text_on_disk(self.log_path)
-        ) or ""
+    def spec(self, texts: SpecText) -> Spec:
+        return Spec(self._spec.path, *texts)
 
-    def publish(
-        self,
-        destination: Destination,
-        old: Spec,
-        new: Spec,
-        message: str,
-        step: Iteration | None,
-        before_landing: Callable[[str, Destination], None],
-    ) -> bool:
-        """Commit a spec and the log rows not yet written. False if there is nothing to commit."""
+    def last_logged(self, commit: str) -> int:
+        return eval_log.last_logged(self._repo.read(commit, self._log) or "")
+
+    def receipt(self, state: NightState, kind: str, facts: Mapping[str, Any], spec: Spec, new: Spec | None) -> Receipt:
+        """The next signed receipt, about `spec` and the `new` one that its commit holds. It is not yet stored."""
+
+        def fingerprints(spec: Spec) -> dict[str, str]:
+            return {self._repo.name(path): fingerprint(text) for path, text in spec.files.items()}
+
+        about = {"night_id": state.night_id, "spec": fingerprints(spec), "suite": state.suite}
+        return self.store.chain.draft((kind, {**facts, **about} | ({"committed": fingerprints(new)} if new else {})))[0]
+
+    def build(self, state: NightState, spec: Spec, step: Iteration, message: str) -> str:
+        """A commit of a kept edit and the log's new rows, on top of the night's last. No ref has it yet."""
+        with self._repo.writing():
+            return self._repo.build([state.tip], spec.files | self._logged(state, state.tip, None, step), message)
+
+    def land(self, state: NightState, fate: str | None, log_message: str | None) -> NightState:
+        """Move one branch to the night's commits. With a fate, they failed or missed the audit, and go aside.
+
+        A message asks for a last commit with the rest of the log. It never starts a side branch by itself.
+        """
         repo = self._repo
         with repo.writing():
-            destination = self._checked(destination, old)
-            log = self.log(destination)
-            rows = [*self._history.iterations(self._agent_id, after=eval_log.last_logged(log)), *filter(None, [step])]
-            files = {path: text for path, text in new.files.items() if text != old.files[path]}
-            files |= {self.log_path: eval_log.appended(log, rows)} if rows else {}
-            if not files:
-                return False
-            commit = repo.build([destination.base], files, message)
-            expected = self.clear_for(destination.ref, destination.base) if destination.aside else destination.base
-            before_landing(commit, destination.model_copy(update={"base": commit}))
-            repo.land(destination.ref, commit, expected, {} if destination.aside else files)
-        return True
+            if not self.store.has_landed(state):
+                ref, parent, why = self._destination(state)
+                here, kept = ref == self.branch, [] if fate else state.commits
+                commits = self._copy(kept, parent, state.base)
+                tip = commits[kept[-1]] if kept else parent
+                if log_message and (here or kept) and (log := self._logged(state, tip, fate)):
+                    tip = repo.build([tip], log, log_message)
+                landing = Landing(ref=ref if tip != parent else tip, tip=tip, commits=commits, fate=None, why_aside=why)
+                if fate and state.commits:
+                    commits, side = self._copy(state.commits, tip, None), self._free(unproven_ref(self._agent_id), tip)
+                    landing = Landing(ref=side, tip=commits[state.tip], commits=commits, fate=fate)
+                self.store.save(state := state.model_copy(update={"landing": landing}))
+                if tip != parent and here:
+                    repo.land(ref, tip, parent, self._files(tip, with_log=True))
+                elif tip != parent:
+                    self._move_aside(ref, tip)
+                if landing.fate:
+                    self._move_aside(landing.ref, landing.tip)
+            self.store.settle(state)
+        return state
 
-    def clear_for(self, ref: str, base: str) -> str | None:
-        """A side branch's tip, after keeping under another name whatever building on `base` would drop from it."""
+    def offer(self, parent: str, changes: Iterable[tuple[Spec, str]]) -> str:
+        """Put a commit for each spec and message on the branch of unproven edits, and return that branch."""
+        with self._repo.writing():
+            ref, tip = self._free(unproven_ref(self._agent_id), parent), parent
+            for spec, message in changes:
+                tip = self._repo.build([tip], spec.files, message)
+            if not self._repo.tip(ref) or self._repo.ask("diff", "--quiet", ref, tip, "--") is None:
+                self._move_aside(ref, tip)
+        return ref
+
+    @property
+    def _for_review(self) -> bool:
+        return not self.branch or (self._review and self.branch != review_ref(self._agent_id))
+
+    def _destination(self, state: NightState) -> tuple[str, str, str]:
+        """The branch for audited commits as things stand now, the commit to put them on, and why it is not HEAD's."""
+        repo, start = self._repo, self.spec(state.start).files
+        paths, head = [*start, self._log], repo.tip("HEAD") or state.base
+        if self._for_review:
+            why = "" if self._review else "HEAD is detached, or a merge or rebase is under way"
+        elif repo.branch() != self.branch:
+            why = "the branch was switched during the night"
+        elif repo.changed(paths) or repo.ask("diff", "--quiet", state.base, head, "--", *map(repo.name, paths)) is None:
+            why = "the agent's files were edited during the night"
+        else:
+            return self.branch or "", head, ""
+        return self._free(review_ref(self._agent_id), state.base), state.base, why
+
+    def _copy(self, commits: Sequence[str], parent: str, base: str | None) -> dict[str, str]:
+        """The same changes on another parent, by their old ids. Without `base`, the log stays out of them."""
+        if parent == base:
+            return {commit: commit for commit in commits}
+        copies = {}
+        for commit in commits:
+            message = self._repo.run("cat-file", "commit", commit).partition("\n\n")[2]
+            parent = copies[commit] = self._repo.build([parent], self._files(commit, with_log=bool(base)), message)
+        return copies
+
+    def _files(self, commit: str, with_log: bool) -> dict[Path, str]:
+        paths = [*self._spec.files, *[self._log] * with_log]
+        return {path: text for path in paths if (text := self._repo.read(commit, path)) is not None}
+
+    def _logged(self, state: NightState, commit: str, fate: str | None, *new: Iteration) -> dict[Path, str]:
+        """The log of a commit with the rows that it lacks, if any. Tonight's commits are shown with this fate."""
+        log = self._repo.read(commit, self._log) or ""
+        steps = [*self.store.history.iterations(self._agent_id, after=eval_log.last_logged(log)), *new]
+        steps = [s.model_copy(update={"fate": fate}) if s.fate and s.night_id == state.night_id else s for s in steps]
+        return {self._log: eval_log.appended(log, steps)} if steps else {}
+
+    def _free(self, ref: str, base: str) -> str:
+        """A side branch, or another name for it if it is checked out: moving that would leave files stale."""
+        checked_out = f"branch {ref}" in self._repo.run("worktree", "list", "--porcelain").splitlines()
+        return f"{ref}-{base[:8]}" if checked_out else ref
+
+    def _move_aside(self, ref: str, commit: str) -> None:
+        """Move a side branch, after keeping under another name whatever that would drop from it."""
         tip = self._repo.tip(ref)
-        if tip and not self._repo.reaches(base, tip) and not self._repo.reaches("HEAD", tip):
+        if tip and not self._repo.reaches(commit, tip) and not self._repo.reaches("HEAD", tip):
             self._repo.run("update-ref", f"{ref}-{tip[:8]}", tip)
-        return tip
-
-    def is_checked_out(self, ref: str) -> bool:
-        """Moving such a branch would leave somebody's files stale."""
-        return f"branch {ref}" in self._repo.run("worktree", "list", "--porcelain").splitlines()
-
-    def _checked(self, destination: Destination, spec: Spec) -> Destination:
-        """The destination as things stand now. The user may have worked in the repository since the last commit."""
-        repo, review = self._repo, review_ref(self._agent_id)
-        why = destination.why_aside
-        if not destination.aside:
-            edited = any(text_on_disk(path) != text for path, text in spec.files.items())
-            if repo.branch() != destination.ref:
-                why = "the branch was switched during the night"
-            elif edited or repo.changed([*spec.files, self.log_path]):
-                why = "the agent's files were edited during the night"
-            else:
-                return Destination(ref=destination.ref, base=repo.tip("HEAD") or destination.base)
-        ref = destination.ref if destination.aside else review
-        if self.is_checked_out(ref):
-            ref = f"{review}-{destination.base[:8]}"
-        return Destination(ref=ref, base=destination.base, aside=True, why_aside=why)
+        self._repo.land(ref, commit, tip, {})

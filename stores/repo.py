@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from nightforge.errors import BadInput, Transient, Unfinished
+from nightforge.errors import BadInput, Busy, Unfinished
 from nightforge.files import read_text, shown, write_atomically
 from nightforge.spec.document import Spec
 from nightforge.stores.project import Project
+from nightforge.stores.working import WorkingState
 
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # a missing git is reported below, not by a failed import
 import git
@@ -21,10 +22,21 @@ import git
 Files = Mapping[Path, str]
 LOCK_ATTEMPTS = 20
 _UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+_CONFIG = (
+    "core.fsync=all",
+    "log.showSignature=false",
+    "color.ui=false",
+    "grep.patternType=basic",
+    "i18n.logOutputEncoding=UTF-8",
+    "trailer.separators=:",
+)
+"""Over the user's own settings, several of which change what git prints."""
 _NOBODY = {"NAME": "Nightforge", "EMAIL": "nightforge@localhost"}
 
 
 class Repo:
+    """A project's git repository."""
+
     def __init__(self, project: Project) -> None:
         if not (project.root / ".git").exists():
             raise BadInput(f"{project.root} is not in a git repository. Run: git init, then commit the agent.")
@@ -44,7 +56,7 @@ class Repo:
             if ".lock" not in err or "exists" not in err:
                 raise Unfinished(f"git {args[0]} failed: {err.strip()}")
             time.sleep(0.1)
-        raise Transient(f"git {args[0]} failed: {err.strip()}")
+        raise Busy(f"git {args[0]} failed: {err.strip()}")
 
     def ask(self, *args: str) -> str | None:
         """What a git command prints, or None when it answers no."""
@@ -81,6 +93,12 @@ class Repo:
         status, out, _ = _execute(self._git, ["cat-file", "--filters", f"{commit}:{self.name(path)}"])
         return None if status else out
 
+    def path_at(self, commit: str, path: Path) -> Path:
+        """Where a file of HEAD stood in an earlier commit, following renames."""
+        names = self.run("log", "--follow", "--name-only", "-z", "--format=", "HEAD", "--", self.name(path)).split("\0")
+        places = dict.fromkeys([path, *(self.project.root / name for name in names if name)])
+        return next((place for place in places if self.read(commit, place) is not None), path)
+
     def spec_at(self, commit: str, path: Path) -> Spec | None:
         """An agent's spec in a commit, or None when that lacks it or its source."""
         if (text := self.read(commit, path)) is None:
@@ -106,7 +124,7 @@ class Repo:
     def writing(self) -> Iterator[None]:
         """One writer at a time in a repository; it first finishes what a crashed one began."""
         with self.project.lock("git"):
-            self._finish_landing()
+            self._finish_checkout()
             yield
 
     def build(self, parents: list[str], files: Files, message: str, copied: Iterable[Path] = ()) -> str:
@@ -130,27 +148,27 @@ class Repo:
         """Move a branch from `old` to a commit, then bring these files in the work tree and index up to it."""
         if checkout:
             files = {self.name(path): [text_on_disk(path), text] for path, text in checkout.items()}
-            write_atomically(self._landing, json.dumps({"ref": ref, "commit": commit, "files": files}).encode())
+            self._working.put("checkout", {"ref": ref, "commit": commit, "files": files})
+            self._working.sync()
         self.run("update-ref", "-m", "nightforge", ref, commit, old or "")
-        self._finish_landing()
+        self._finish_checkout()
 
-    @property
-    def _landing(self) -> Path:
-        return self.project.state("git") / "landing.json"
+    @cached_property
+    def _working(self) -> WorkingState:
+        return WorkingState(self.project)
 
-    def _finish_landing(self) -> None:
-        if not self._landing.exists():
+    def _finish_checkout(self) -> None:
+        if not (checkout := self._working.get("checkout")):
             return
-        landing = json.loads(self._landing.read_bytes())
-        commit, names = landing["commit"], list(landing["files"])
-        on_it = self.ask("symbolic-ref", "-q", "HEAD") == landing["ref"] and self.reaches("HEAD", commit)
+        commit, names = checkout["commit"], list(checkout["files"])
+        on_it = self.ask("symbolic-ref", "-q", "HEAD") == checkout["ref"] and self.reaches("HEAD", commit)
         if on_it and self.ask("diff", "--quiet", commit, "HEAD", "--", *names) is not None:
-            for name, (old, new) in landing["files"].items():
+            for name, (old, new) in checkout["files"].items():
                 if text_on_disk(path := self.project.root / name) == old:  # else the user has written since
-                    write_atomically(path, new.encode(), scratch=self._landing.parent)
+                    write_atomically(path, new.encode(), scratch=self.project.state("git"))
             self.run("update-index", "-z", "--index-info", stdin=self.run("ls-tree", "-z", commit, "--", *names))
             self.ask("add", "--refresh", "--", *names)
-        self._landing.unlink()
+        self._working.put("checkout", None)
 
     def _entries(self, parent: list[str], files: Files) -> str:
         listed = self.run("ls-tree", "-z", *parent, "--", *map(self.name, files)) if parent else ""
@@ -176,7 +194,7 @@ def _execute(
     tool: git.Git, args: Iterable[str], stdin: str = "", env: Mapping[str, str] | None = None
 ) -> tuple[int, str, str]:
     """Git runs in a session of its own, so that Ctrl-C or a kill of the night leaves no lock file of git's behind."""
-    command = ["git", "--literal-pathspecs", "--no-optional-locks", "-c", "core.fsync=all", *args]
+    command = ["git", "--literal-pathspecs", "--no-optional-locks", *(f for one in _CONFIG for f in ("-c", one)), *args]
     with TemporaryFile() as given:
         given.write(stdin.encode())
         given.seek(0)

@@ -26,7 +26,7 @@ def load_report(history: History, agent_id: str, night_id: str | None = None) ->
         result = result.model_copy(
             update={"notes": [note for note in result.notes if f"branch {result.branch}" not in note]}
         )
-    if result.outcome != "undone" and (gone := sum(bool(step.fate) for step in steps)):
+    if result.outcome != "undone" and (gone := sum(step.fate in ("reverted", "discarded") for step in steps)):
         since = f"Since that night, {gone} of its edits went by revert or reject. The scores here are from before."
         result = result.model_copy(update={"notes": [since, *result.notes]})
     spend = history.spend(night.id, by="role")

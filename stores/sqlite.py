@@ -9,12 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from nightforge.errors import BadInput, Unfinished
-from nightforge.files import shown
+from nightforge.errors import BadInput, Busy, Unfinished
+from nightforge.files import damaged, shown
 from nightforge.stores.project import Project
 
 
 class Sqlite:
+    """One SQLite file in `.nightforge/`, with numbered migrations, that threads and processes can share."""
+
     def __init__(self, project: Project, name: str, migrations: Sequence[str], lazy: bool = False) -> None:
         """A released migration never changes: append a new one. A `lazy` file reaches the disk only on `sync`."""
         self.path, self._turn = project.state() / f"{name}.sqlite", threading.RLock()
@@ -59,4 +61,7 @@ class Sqlite:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            raise Unfinished(f"{shown(self.path)}: {error}") from None
+            name = getattr(error, "sqlite_errorname", "")
+            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise damaged(self.path, error) from None
+            raise (Busy if name.startswith("SQLITE_BUSY") else Unfinished)(f"{shown(self.path)}: {error}") from None

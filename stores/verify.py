@@ -12,7 +12,6 @@ from pydantic import BaseModel
 
 from nightforge.errors import BadInput, Unfinished
 from nightforge.files import shown
-from nightforge.stores.checkpoint import Checkpoint
 from nightforge.stores.history import History
 from nightforge.stores.keys import as_text, is_signed, public_key_path, read_public_key
 from nightforge.stores.project import Project
@@ -63,7 +62,7 @@ def _check(history: History, agent_id: str, key_file: Path | None) -> tuple[int,
     project = history.project
     chain, served = Chain(project, agent_id), Chain(project, agent_id, "served")
     commits = dict(_commit_heads(chain.repo, agent_id)) if chain.repo else {}
-    anchor, served_anchor, pending = chain.anchor(), served.anchor(), Checkpoint(history, agent_id).pending_receipt()
+    anchor, served_anchor = chain.anchor(), served.anchor()
     if not (anchor or served_anchor or chain.path.exists() or served.path.exists()):
         where = "Its commits name some: copy .nightforge/receipts/ here." if commits else "A night makes them."
         raise BadInput(f"{agent_id} has no receipts in this clone. {where}")
@@ -71,8 +70,6 @@ def _check(history: History, agent_id: str, key_file: Path | None) -> tuple[int,
         raise BadInput(f"{shown(public_key_path(project))} is missing. Restore it, or give a copy as --key.")
     key = read_public_key(key_file or public_key_path(project))
     receipts = list(_read(chain, key))
-    if pending and pending.number == len(receipts) + 1 and is_signed(key, pending.signature, pending.signed):
-        receipts.append(pending)
     heads, answered = [receipt.head for receipt in receipts], [receipt.head for receipt in _read(served, key)]
     _require_head(chain, heads, anchor, "git's ref")
     _require_head(served, answered, served_anchor, "git's ref")

@@ -48,4 +48,5 @@ class Evidence:
     needed: float  # the evidence that acceptance takes
     promising: bool = False  # looked better and did no damage, but this suite can never prove it
     spread: float = 0.0  # of an accepted edit's gain, as a standard deviation
+    only_cheaper: bool = False  # accepted for holding the score at a lower cost, not for a gain
     mended: list[str] = field(default_factory=list)  # the checks that seem to have gained

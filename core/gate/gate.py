@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -104,9 +104,10 @@ class Gate:
         """
         return Trial(self._state, self._failing(), targets, cheaper, vouched)
 
-    def conclude(self, trial: Trial) -> Evidence:
-        """Decide. An accepted candidate becomes the current spec."""
+    def conclude(self, trial: Trial, keep: bool = True) -> Evidence:
+        """End a trial. An accepted candidate becomes the current spec, unless it is not to be kept."""
         state, evidence, posterior = self._state, trial.evidence(), trial.posterior
+        evidence = replace(evidence, accepted=evidence.accepted and keep)
         state.account.settle(1 / trial.needed, evidence.odds, proven=evidence.accepted and not trial.holding)
         if evidence.accepted:
             if trial.holding:

@@ -109,7 +109,11 @@ class Trial:
         reason = "looks good, but the suite is too small to prove it" if promising else verdict.reason
         found = Evidence(verdict.accepted, reason, gain, self.runs, self._odds(), self.needed, promising)
         spread = self.posterior.spread if exact is None else 0.0
-        return replace(found, mended=self._mended(), spread=spread) if verdict.accepted else found
+        return (
+            replace(found, mended=self._mended(), spread=spread, only_cheaper=bool(self.holding))
+            if verdict.accepted
+            else found
+        )
 
     def _mended(self) -> list[str]:
         """The checks of the pools that gained most. Among checks that resemble no other, only the targets."""

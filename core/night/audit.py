@@ -3,42 +3,72 @@
 from __future__ import annotations
 
 import random
+from collections import Counter
+from collections.abc import Sequence
 
+from nightforge.cases import Case
 from nightforge.errors import Unfinished
 from nightforge.gate.intervals import cases_needed, gain_interval, score_interval
-from nightforge.night.state import Night
+from nightforge.night.night import Night
 from nightforge.results import Audit
 from nightforge.scoring.evaluation import Work, paired_shares
+from nightforge.scoring.harness import CaseRun
+
+Pairs = list[tuple[CaseRun, CaseRun]]
+GUARD_RERUNS = 2
 
 
 async def audit(night: Night, work: Work) -> Audit | None:
     """None when nothing is held out, or the caps leave no room for a single pair of runs."""
-    held_out, changed = night.setup.suite.unseen, night.spec.digest != night.first.digest
-    pairs = night.allowance.open_audit() // 2
-    cases = random.Random(night.state.seed).sample(held_out, min(len(held_out), pairs))
+    changed, affordable = night.spec.digest != night.first.digest, night.budget.open_audit() // 2
+    cases = _in_order(night.agent.suite.unseen, night.state.seed)[:affordable]
     if not cases:
         return None
-    repeats = 1 if night.deterministic or not changed else min(night.allowance.repeats, pairs // len(cases))
-    before = await night.harness.plan(night.first, cases * repeats)
-    after = await night.harness.plan(night.spec, cases * repeats) if changed else before
-    # In pairs, so that a cap that ends the audit early leaves whole pairs.
-    jobs = [job for pair in zip(before, after, strict=True) for job in dict.fromkeys(pair)]
-    await work(night.harness, jobs)
-    if again := [job for job in jobs if job.run.status == "ungraded" and not job.stopped]:
-        await work(night.harness, again)
-    shares = paired_shares(before, after)
-    if not shares:
-        if problem := next((job.run.problem for job in jobs if job.run.problem and not job.stopped), None):
-            raise Unfinished(f"The held-out cases could not be scored: {problem}")
+
+    async def run(cases: Sequence[Case]) -> Pairs:
+        """The specs take turns, so that a cap or a change at the provider meets both alike."""
+        plans = [night.harness.plan(spec, cases) for spec in (night.first, night.spec)[: 1 + changed]]
+        done = await work(night.harness, [one for pair in zip(*plans, strict=True) for one in pair])
+        return list(zip(done[::2], done[1::2], strict=True)) if changed else list(zip(done, done, strict=True))
+
+    repeats = 1 if night.deterministic or not changed else min(night.budget.repeats, affordable // len(cases))
+    pairs = await run(cases * repeats)
+    before, after = zip(*pairs, strict=True)
+    ungraded = [one for one in {*before, *after} if one.run.status == "ungraded" and not one.stopped]
+    if not (shares := paired_shares(before, after)):
+        if ungraded:
+            raise Unfinished(f"The held-out cases could not be scored: {ungraded[0].run.problem}")
         return None
+    if (broken := _broken_guards(pairs)) and not night.deterministic:  # one slip of a noisy agent proves little
+        suspects = [old.case for old, new in pairs if _broken_guards([(old, new)]) & broken]
+        again = await run(list({case.key: case for case in suspects}.values()) * GUARD_RERUNS)
+        broken &= broken if any(old.stopped or new.stopped for old, new in again) else _broken_guards(again)
     total = sum(weight for _, _, weight in shares)
     return Audit(
         before=100 * sum(share * weight for share, _, weight in shares) / total,
         after=100 * sum(share * weight for _, share, weight in shares) / total,
         interval=gain_interval(shares) if changed else (0.0, 0.0),
         cases=len(shares),
-        ungraded=sum(job.run.status == "ungraded" and not job.stopped for job in jobs),
         cases_needed=cases_needed(shares) if changed else None,
         before_interval=score_interval([(share * weight, weight) for share, _, weight in shares]),
         after_interval=score_interval([(share * weight, weight) for _, share, weight in shares]),
+        ungraded=len(ungraded),
+        broken_guards=sorted(broken),
     )
+
+
+def _in_order(cases: Sequence[Case], seed: int) -> list[Case]:
+    """Shuffled, with one case for each distinct guard first, so that a sample leaves no guard unchecked."""
+    shuffled = random.Random(seed).sample(cases, len(cases))
+    guarded = {a.wording: case for case in reversed(shuffled) for a in case.assertions if a.guard}
+    return list({case.key: case for case in (*guarded.values(), *shuffled)}.values())
+
+
+def _broken_guards(pairs: Pairs) -> set[str]:
+    """The guards that the last spec passed less often than the first."""
+    change = Counter[str]()
+    for old, new in (pair for pair in pairs if not pair[0].stopped and not pair[1].stopped):
+        for assertion, was, now in zip(old.case.assertions, old.run.assertions, new.run.assertions, strict=True):
+            if assertion.guard and (was.passed, now.passed) != (None, None):
+                change[assertion.statement] += (now.passed is True) - (was.passed is not False)
+    return {statement for statement, moved in change.items() if moved < 0}

@@ -8,12 +8,14 @@ from collections.abc import Iterable
 
 from nightforge.gate.audit import SHARE, audit_repeats
 from nightforge.money.meter import Meter
-from nightforge.scoring.harness import Harness, Job
+from nightforge.scoring.harness import CaseRun, Harness
 
 PLENTY = 10**6
 
 
 class BudgetSplit:
+    """Keeps the audit's share of the caps back, and says how many runs the search may still make."""
+
     def __init__(self, harness: Harness, deadline: float | None) -> None:
         setup, self._caller = harness.setup, harness.caller
         self._meter: Meter = harness.meter
@@ -27,7 +29,7 @@ class BudgetSplit:
         self._runs, self._cost, self._seconds, self._rounds = 0, 0.0, 0.0, 0
         self._keep_back()
 
-    def record(self, jobs: Iterable[Job], cost: float, seconds: float) -> None:
+    def record(self, jobs: Iterable[CaseRun], cost: float, seconds: float) -> None:
         """Learn what a run costs from a round that cost this much, judging included."""
         if paid := sum(not job.cached and not job.stopped for job in jobs):
             self._runs, self._cost, self._seconds = self._runs + paid, self._cost + cost, self._seconds + seconds

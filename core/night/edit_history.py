@@ -17,7 +17,7 @@ from nightforge.scoring.agent import LoadedAgent
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.stores.history import History
-from nightforge.stores.journal import Journal
+from nightforge.stores.writer import HistoryWriter
 
 MOST_HINTS, MOST_OLDER, MOST_OFFERS = 5, 10, 200
 LOOK_AGAIN_SECONDS = 30
@@ -26,8 +26,9 @@ LOOK_AGAIN_SECONDS = 30
 
 @dataclass(frozen=True)
 class Hint:
+    """Another agent's kept edit, aimed at this agent's assertions."""
+
     edit: Edit
-    """Aimed at this agent's assertions."""
     origin: Iteration
 
     @property
@@ -38,14 +39,16 @@ class Hint:
 
 
 class EditHistory:
-    def __init__(self, setup: LoadedAgent, history: History, journal: Journal, hints: bool) -> None:
-        self._setup, self._history, self._journal = setup, history, journal
+    """The edits that an agent and its ancestors have tried, and those that other agents offer as hints."""
+
+    def __init__(self, setup: LoadedAgent, history: History, writer: HistoryWriter, hints: bool) -> None:
+        self._setup, self._history, self._writer = setup, history, writer
         self._wants_hints = hints and setup.spec.config.share_edits
         self._steps: list[Iteration] = []
         self._offers: list[Iteration] = []
         self._looked = -math.inf
         family = [*setup.spec.ancestors, setup.spec.agent_id]
-        self._grounds = history.grounds(family)
+        self._tested = history.grounds(family)
         for step in (step for agent_id in family for step in history.iterations(agent_id)):
             self.remember(step)
 
@@ -53,13 +56,15 @@ class EditHistory:
         if step.edit:
             self._steps.append(step.model_copy(update={"samples": [], "diff": ""}))
 
-    def note_ground(self, spec: Spec) -> str:
+    def note_conditions(self, spec: Spec) -> str:
         """Record what an edit has just been tested on, and return its key."""
-        ground = self._ground(spec)
-        if ground.key not in self._grounds:
-            self._grounds[ground.key] = ground.settings, list(ground.lines)
-            self._journal.add("grounds", {"key": ground.key, "settings": ground.settings, "lines": list(ground.lines)})
-        return ground.key
+        conditions = self._conditions(spec)
+        if conditions.key not in self._tested:
+            self._tested[conditions.key] = conditions.settings, list(conditions.lines)
+            self._writer.add(
+                "grounds", {"key": conditions.key, "settings": conditions.settings, "lines": list(conditions.lines)}
+            )
+        return conditions.key
 
     def tried(self, failing: Sequence[Failing]) -> list[Iteration]:
         """The latest edits, after older ones that aimed at what fails now."""
@@ -69,14 +74,14 @@ class EditHistory:
 
     def rejection_of(self, spec: Spec, edit: Edit) -> Iteration | None:
         """The iteration that rejected this edit, in these words or others, on a spec like this one."""
-        ground = self._ground(spec)
+        conditions = self._conditions(spec)
         standing = {
             step.edit: step
             for step in self._steps
             if step.edit
-            and step.tested_on in self._grounds
-            and (step.decision != "commit" or step.fate)
-            and not ground.matters_since(*self._grounds[step.tested_on], step.edit.text)
+            and step.tested_on in self._tested
+            and (step.decision != "commit" or step.fate not in (None, "unaudited"))
+            and not conditions.matters_since(*self._tested[step.tested_on], step.edit.text)
         }
         same = find_rewording(edit, list(standing))
         return standing[same] if same else None
@@ -99,10 +104,16 @@ class EditHistory:
                 found.append((sum(g.weight * (1 - g.pass_rate) for g in groups) * (step.gain or 0), hint))
         return [hint for _, hint in sorted(found, key=lambda pair: -pair[0])[:MOST_HINTS]]
 
+    def removes_owners_text(self, spec: Spec, candidate: Spec) -> bool:
+        """Whether a line is lost or changed that no kept edit wrote."""
+        kept = [step.edit.text for step in self._steps if step.edit and step.decision == "commit"]
+        lost = set(spec.sent.splitlines()) - set(candidate.sent.splitlines())
+        return any(not any(line.strip() in text for text in kept) for line in lost if line.strip())
+
     def is_vouched_for(self, edit: Edit) -> bool:
         return any(step.edit and step.edit.fingerprint == edit.fingerprint for step in self._offers)
 
-    def _ground(self, spec: Spec) -> TestConditions:
+    def _conditions(self, spec: Spec) -> TestConditions:
         recall = self._setup.recall
         judge = filter(None, [self._setup.settings.judge])
         return TestConditions.of(

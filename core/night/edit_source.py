@@ -5,22 +5,19 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 
 from nightforge.adapters.client import MeteredClient
 from nightforge.adapters.proposer_command import CommandProposer
 from nightforge.cases import Case
+from nightforge.environment import without_keys
 from nightforge.errors import BadEdit, BadInput
 from nightforge.gate.gate import Gate
-from nightforge.models import Reply, Request
-from nightforge.night.edit_history import EditHistory, Hint
+from nightforge.night.edit_history import EditHistory
 from nightforge.night.hints import adapts
-from nightforge.night.inputs import NightInputs
 from nightforge.proposer.briefer import MOST_FAILING, Briefer, failed_runs, spec_view, tried_view
 from nightforge.proposer.briefing import Briefing, Proposer
 from nightforge.proposer.whole import WholeProposer
-from nightforge.replies import without_thinking
-from nightforge.scoring.harness import Harness, Job
+from nightforge.scoring.harness import CaseRun, Harness
 from nightforge.scoring.metered import MeteredAdapter
 from nightforge.settings import NightSettings
 from nightforge.spec.document import Spec
@@ -34,12 +31,13 @@ SHORTER = 0.9
 
 
 class EditSource:
-    def __init__(self, opening: NightInputs, settings: NightSettings, harness: Harness) -> None:
-        self._setup, self._state, self._settings = opening.setup, opening.state, settings
+    """Briefs the proposer, gets its edits and other agents' hints, and refuses those that are not allowed."""
+
+    def __init__(self, harness: Harness, settings: NightSettings, seed: int, first_size: int) -> None:
+        self._setup, self._harness, self._settings = harness.setup, harness, settings
         spec, suite = self._setup.spec, self._setup.suite
         self._models = self._setup.listed_models()
-        first_size = [*opening.earlier, opening.record][0].spec_size
-        self.guards = EditRules(
+        self.rules = EditRules(
             (text for case in (*suite.training, *suite.held_out) for text in _prompt_texts(case)),
             (text for case in suite.training for a in case.assertions for text in (a.text, a.check)),
             self._models,
@@ -47,26 +45,57 @@ class EditSource:
             self._setup.recall.retrieves,
         )
         self.briefer = Briefer(suite.training)
-        self.lessons = EditHistory(self._setup, opening.history, harness.journal, not settings.no_hints)
-        self._propose = self._proposer(harness.caller)
+        self.history = EditHistory(self._setup, harness.history, harness.writer, not settings.no_hints)
+        self._propose = self._proposer(harness.caller, seed)
         self._offered: set[str] = set()
         self._waiting: Edit | None = None
+        self._chosen: dict[int, Edit] = {}
 
-    @property
-    def exploring(self) -> bool:
-        return 0 < self._settings.plateau <= self._state.rejections
+    def explores(self, rejections: int) -> bool:
+        """Whether so many rejections in a row call for bolder edits."""
+        return 0 < self._settings.plateau <= rejections
 
-    async def next(self, spec: Spec, gate: Gate, latest: Iterable[Job]) -> Edit:
+    def briefing(self, spec: Spec, gate: Gate, latest: Iterable[CaseRun], rejections: int) -> Briefing:
+        """What the proposer may know, apart from hints and retrieval, which have to be looked up."""
+        failing, holding, not_run = self.briefer.groups(gate.counts(), gate.pass_rates())
+        feedback = self._settings.feedback
+        return Briefing(
+            spec=spec_view(spec),
+            editable=editable_sections(spec, self._setup.recall.retrieves),
+            mode="explore" if self.explores(rejections) else "exploit",
+            failing=failing,
+            holding=holding,
+            not_run=not_run[:MOST_FAILING],
+            cases=len(self._setup.suite.training),
+            tried=tried_view(self.history.tried(failing)),
+            models=self._models,
+            model_settings=self._setup.tunable_settings(spec),
+            runs=[] if feedback == "blind" else failed_runs(((j.case, j.run) for j in latest), feedback == "traces"),
+        )
+
+    async def edit_for(self, number: int, spec: Spec, briefing: Briefing, resumed: bool) -> Edit:
+        """An iteration's edit. It is paid for once, however often it is asked for, in this process or the next."""
+        history, writer = self._harness.history, self._harness.writer
+        if resumed and (earlier := await asyncio.to_thread(history.proposal, writer.stamp["night_id"], number)):
+            return earlier
+        if number not in self._chosen:
+            edit = (not briefing.failing and self.saving(spec)) or await self._next(spec, briefing)
+            self._chosen = {number: Edit.model_validate_json(without_keys(edit.model_dump_json()))}
+            writer.add("proposals", {"edit": self._chosen[number].model_dump()})
+        writer.flush()
+        return self._chosen[number]
+
+    async def _next(self, spec: Spec, briefing: Briefing) -> Edit:
         """The proposer is shown each hint, and may adapt one. If it does not, its edit waits until they are tried."""
-        briefing, hints = await asyncio.to_thread(self._briefing, spec, gate, latest)
-        edits = [hint.edit for hint in hints]
-        usable = await asyncio.to_thread(lambda: next((edit for edit in edits if self._fits(spec, edit)), None))
-        if self._waiting and self._waiting.targets and gate.pass_rates().keys().isdisjoint(self._waiting.targets):
+        briefing, hints = await asyncio.to_thread(self._with_lookups, spec, briefing)
+        usable = next((edit for edit in hints if self._fits(spec, edit)), None)
+        failing = {id_ for group in briefing.failing for id_ in group.ids}
+        if self._waiting and self._waiting.targets and failing.isdisjoint(self._waiting.targets):
             self._waiting = None  # a hint has mended what it aimed at
         if not self._waiting and not (usable and usable.fingerprint in self._offered):
-            self._offered |= {edit.fingerprint for edit in edits}
+            self._offered |= {edit.fingerprint for edit in hints}
             self._waiting = await self._propose(briefing)
-            usable = None if adapts(self._waiting, edits) else usable
+            usable = None if adapts(self._waiting, hints) else usable
         if usable:
             return usable
         edit, self._waiting = self._waiting, None
@@ -78,31 +107,17 @@ class EditSource:
             return bool(self.candidate(spec, edit))
         return False
 
-    def _briefing(self, spec: Spec, gate: Gate, latest: Iterable[Job]) -> tuple[Briefing, list[Hint]]:
-        failing, holding, not_run = self.briefer.groups(gate.counts(), gate.pass_rates())
-        feedback, recall = self._settings.feedback, self._setup.recall
-        hints = [hint for hint in self.lessons.hints(failing) if not self.guards.quotes_a_prompt(hint.text)]
-        briefing = Briefing(
-            spec=spec_view(spec),
-            editable=editable_sections(spec, recall.retrieves),
-            mode="explore" if self.exploring else "exploit",
-            failing=failing,
-            holding=holding,
-            not_run=not_run[:MOST_FAILING],
-            cases=len(self._setup.suite.training),
-            tried=tried_view(self.lessons.tried(failing)),
-            hints=[hint.text for hint in hints],
-            models=self._models,
-            model_settings=self._setup.tunable_settings(spec),
-            runs=[] if feedback == "blind" else failed_runs(((j.case, j.run) for j in latest), feedback == "traces"),
-            retrieval=recall.survey(spec, self._setup.suite.training) if recall.retrieves else None,
-        )
-        return briefing, hints
+    def _with_lookups(self, spec: Spec, briefing: Briefing) -> tuple[Briefing, list[Edit]]:
+        recall = self._setup.recall
+        hints = [hint for hint in self.history.hints(briefing.failing) if not self.rules.quotes_a_prompt(hint.text)]
+        retrieval = recall.survey(spec, self._setup.suite.training) if recall.retrieves else None
+        found = {"hints": [hint.text for hint in hints], "retrieval": retrieval}
+        return briefing.model_copy(update=found), [hint.edit for hint in hints]
 
     def candidate(self, spec: Spec, edit: Edit) -> Spec:
         """Raises BadEdit when the edit is not allowed, or has had its test."""
-        candidate = self.guards.candidate(spec, edit)
-        if earlier := self.lessons.rejection_of(spec, edit):
+        candidate = self.rules.candidate(spec, edit)
+        if earlier := self.history.rejection_of(spec, edit):
             raise BadEdit(f"it was tried and rejected before, in iteration {earlier.iteration} of {earlier.agent_id}")
         try:
             self._setup.recall.check(candidate)
@@ -126,12 +141,12 @@ class EditSource:
         for model in self._models if MODEL_CONFIG in editable_sections(spec) else ():
             why = "Every assertion passes, and this model costs less."
             edit = Edit(section=MODEL_CONFIG, op="add", text=f"default_model: {model}", diagnosis=why)
-            tried = self.lessons.rejection_of(spec, edit) or any(step.edit == edit for step in self.lessons.tried(()))
+            tried = self.history.rejection_of(spec, edit) or any(step.edit == edit for step in self.history.tried(()))
             if not tried and self._setup.price_of(model) < self._setup.price_of(spec.model):
                 return edit
         return None
 
-    def _proposer(self, caller: MeteredClient) -> Proposer:
+    def _proposer(self, caller: MeteredClient, seed: int) -> Proposer:
         settings = self._settings
         if settings.proposer_command:
             return CommandProposer(settings.proposer_command, caller, settings.timeout)
@@ -140,15 +155,11 @@ class EditSource:
             return WholeProposer(MeteredAdapter(self._setup, adapter, "proposer").asker(caller))
         target = self._setup.helper(settings.proposer)
         ask = caller.asker(target, "proposer")
-        if settings.proposer_style == "whole" or (settings.proposer_style == "auto" and target.provider != "local"):
+        if not settings.proposes_in_steps(target.provider):
             return WholeProposer(ask)
         from nightforge.proposer.steps import StepsProposer
 
-        async def ask_plainly(request: Request) -> Reply:
-            reply = await ask(request)
-            return replace(reply, text=without_thinking(reply.text))
-
-        return StepsProposer(ask_plainly, self._state.seed)
+        return StepsProposer(ask, seed)
 
 
 def _prompt_texts(case: Case) -> list[str]:

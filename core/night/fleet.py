@@ -9,19 +9,20 @@ from pathlib import Path
 
 from nightforge.adapters.registry import takes_edits
 from nightforge.errors import BadInput
-from nightforge.files import digest, read_text, shown, write_atomically
-from nightforge.night.inputs import RESUME_WITHIN
+from nightforge.files import digest, read_text, shown
+from nightforge.night.night import RESUME_WITHIN
 from nightforge.results import NightResult, now
 from nightforge.services.serving.storage.peers import Peers
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History, Spend
-from nightforge.stores.journal import absorb_orphans
 from nightforge.stores.project import Project, agent_folders
 from nightforge.stores.repo import Repo
 from nightforge.verse import Verse
 
 
 class Fleet:
+    """The agents under one folder, and which of them calls which."""
+
     def __init__(self, agents_root: str | Path, only: str | None = None) -> None:
         self.root = Path(agents_root).resolve()
         self.project = Project.around(self.root)
@@ -43,17 +44,15 @@ class Fleet:
             self._verse.listed |= self._verse.named
         self.callees = self._verse.callees(self.folders)
         self._name = f"fleet-{digest(str(self.root), only)[:8]}"
-        self._started = self.project.state("nights") / f"{self._name}.started"
 
     def running(self) -> AbstractContextManager[None]:
         return self.project.exclusively(self._name, f"The fleet in {shown(self.root)} is already running.")
 
     def begin(self, flow_run_id: str) -> tuple[datetime, list[str]]:
         """When this fleet's night started, which is earlier if this resumes it, and the run that was cut short."""
-        absorb_orphans(self.history)
-        written, *dead = read_text(self._started).split() if self._started.exists() else [now().isoformat()]
+        written, *dead = self.history.working.get(f"fleet/{self._name}") or [now().isoformat()]
         start = now() if now() - (start := datetime.fromisoformat(written)) > RESUME_WITHIN else start
-        write_atomically(self._started, f"{start.isoformat()} {flow_run_id}".encode())
+        self.history.working.put(f"fleet/{self._name}", [start, flow_run_id])
         return start, dead
 
     def spent_since(self, start: datetime) -> Spend:
@@ -81,7 +80,7 @@ class Fleet:
 
     def finish(self) -> None:
         """Nothing is left to resume, so the next run starts new nights with a new budget."""
-        self._started.unlink(missing_ok=True)
+        self.history.working.put(f"fleet/{self._name}", None)
 
     def parts(self, most: int) -> list[list[str]]:
         """The members in up to this many even parts. Agents that call each other stay together."""

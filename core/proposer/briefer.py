@@ -10,6 +10,7 @@ from typing import NamedTuple
 from nightforge.cases import Assertion, Case
 from nightforge.environment import scrub, without_keys
 from nightforge.proposer.briefing import FailedRun, Failing, Tried
+from nightforge.report.wording import FATES
 from nightforge.results import Iteration, Run
 from nightforge.spec.document import Spec
 from nightforge.spec.layout import FRAMEWORK_CONFIG
@@ -79,7 +80,7 @@ def tried_view(steps: Sequence[Iteration]) -> list[Tried]:
             find=_clip(edit.find),
             text=_clip(edit.text),
             decision=step.decision,
-            reason=f"later {step.fate}" if step.fate else _clip(step.reason),
+            reason=FATES[step.fate] if step.fate not in (None, "unaudited") else _clip(step.reason),
         )
         for step in steps
         if (edit := step.edit)

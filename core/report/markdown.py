@@ -72,7 +72,7 @@ def _plot(scores: Sequence[float]) -> Iterator[str]:
 def _body(report: Report) -> Iterator[str]:
     night = report.night
     if kept := [step for step in report.iterations if step.commit]:
-        yield from ("## Edits kept", *map(iteration, kept))
+        yield from ("## Edits withheld" if night.withheld else "## Edits kept", *map(iteration, kept))
     if night.failing:
         rows = [
             (g.text, g.cases, f"{g.passed} of {count(g.runs, 'run')}" if g.runs else f"about {g.pass_rate:.0%}")
@@ -111,7 +111,7 @@ def _body(report: Report) -> Iterator[str]:
 
 def _iteration(step: Iteration) -> Iterator[str]:
     decision = f"commit {step.commit[:7]}" if step.commit else step.decision
-    yield f"### Iteration {step.iteration}: {decision}{f', later {step.fate}' if step.fate else ''}"
+    yield f"### Iteration {step.iteration}: {decision}{f', {wording.FATES[step.fate]}' if step.fate else ''}"
     facts = {
         "Why": step.edit.diagnosis if step.edit else "",
         "Evidence": wording.evidence(step) + wording.odds(step),

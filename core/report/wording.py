@@ -13,15 +13,21 @@ STOPS = {
     "plateau": "nothing more helped",
     "until": "its time was up",
 }
+FATES: dict[str | None, str] = {
+    "unaudited": "not audited",
+    "withheld": "withheld by the audit",
+    "reverted": "later reverted",
+    "discarded": "later discarded",
+}
 
 
 def headline(night: NightResult) -> str:
     if not (audit := night.held_out):
         return "Held-out gain: not measured."
-    if not night.commits:
+    if not night.commits and not night.withheld:
         return f"Held-out gain: none. The unchanged spec scores {audit.after:.1f} on {count(audit.cases, 'case')}."
     low, high = audit.interval
-    return (
+    return "The edits were withheld. " * bool(night.withheld) + (
         f"Held-out gain: {audit.after - audit.before:+.1f} points (95% interval {low:+.1f} to {high:+.1f}), "
         f"from {audit.before:.1f} to {audit.after:.1f} on {count(audit.cases, 'case')}."
     )

@@ -11,7 +11,7 @@ from nightforge.files import shown
 from nightforge.gate.intervals import gain_interval
 from nightforge.results import Comparison, Contender
 from nightforge.scoring.evaluation import Evaluator, case_weights, paired_shares, scored
-from nightforge.scoring.harness import Job
+from nightforge.scoring.harness import CaseRun
 from nightforge.settings import EvalSettings
 from nightforge.spec.apply import apply_edit
 from nightforge.spec.document import Spec
@@ -44,7 +44,7 @@ async def compare(
     return Comparison(agent_id=current.agent_id, contenders=contenders, calls=meter.calls, cost_usd=meter.cost_usd)
 
 
-def _contender(name: str, jobs: Sequence[Job], baseline: Sequence[Job]) -> Contender:
+def _contender(name: str, jobs: Sequence[CaseRun], baseline: Sequence[CaseRun]) -> Contender:
     runs = [job.run for job in jobs if job.run.passed is not None]
     if not runs:
         raise Unfinished(f"No run of {name} could be made and graded: {jobs[0].run.problem}")
@@ -76,7 +76,7 @@ def _on_model(spec: Spec, name: str) -> Spec:
 def _at_commit(repo: Repo, current: Spec, name: str) -> Spec:
     if name.startswith("-") or not (commit := repo.tip(name)):
         raise BadInput(f"--commits: git knows no commit {name!r}. See: git log")
-    if not (spec := repo.spec_at(commit, current.path)):
+    if not (spec := repo.spec_at(commit, repo.path_at(commit, current.path))):
         raise BadInput(f"--commits: {shown(current.path)} or its source is not in {name}.")
     if spec.config.framework != current.config.framework:
         raise BadInput(f"--commits: in {name} the framework is {spec.config.framework}. Check it out to score it.")

@@ -14,20 +14,17 @@ from nightforge.gate.intervals import score_interval
 from nightforge.money.meter import Meter
 from nightforge.results import Evaluation, Interval, Run
 from nightforge.scoring.agent import LoadedAgent
-from nightforge.scoring.harness import Harness, Job
+from nightforge.scoring.harness import CaseRun, Harness
 from nightforge.settings import DEFAULT_BUDGET, EvalSettings
 from nightforge.spec.document import Spec
-from nightforge.stores.journal import absorb_orphans
 
-Work = Callable[[Harness, Sequence[Job]], Awaitable[None]]
-
-
-async def run_and_grade(harness: Harness, jobs: Sequence[Job]) -> None:
-    await harness.run(jobs)
-    await harness.grade(jobs)
+Work = Callable[[Harness, Sequence[CaseRun]], Awaitable[list[CaseRun]]]
+"""Makes and grades planned runs: directly, or as Prefect tasks."""
 
 
 class Evaluator:
+    """Scores specs of one agent on its training or held-out cases, under one cap."""
+
     def __init__(self, agent: str | Path | None, settings: EvalSettings, parent: Meter | None = None) -> None:
         self.setup, self._settings = LoadedAgent(agent, settings), settings
         self.meter = Meter(DEFAULT_BUDGET if settings.budget is None else settings.budget, parent=parent)
@@ -40,19 +37,18 @@ class Evaluator:
         if settings.budget is not None:
             self.setup.require_prices(models, "or leave --budget out")
 
-    async def run(self, specs: Sequence[Spec], work: Work = run_and_grade) -> list[list[Job]]:
+    async def run(self, specs: Sequence[Spec], work: Work = Harness.run_and_grade) -> list[list[CaseRun]]:
         """Each spec's jobs. The specs take turns, so that a cap or a slow spell meets them all alike."""
         harness = Harness(self.setup, self.meter, reuse=not self._settings.no_cache)
         cases = [case for case in self.cases for _ in range(self._settings.repeats)]
         try:
-            absorb_orphans(harness.history)
-            plans = [await harness.plan(spec, cases) for spec in specs]
-            await work(harness, [job for jobs in zip(*plans, strict=True) for job in jobs])
+            plans = [harness.plan(spec, cases) for spec in specs]
+            done = await work(harness, [job for jobs in zip(*plans, strict=True) for job in jobs])
         finally:
             await harness.close()
-        return plans
+        return [done[place :: len(specs)] for place in range(len(specs))]
 
-    async def evaluate(self, work: Work = run_and_grade) -> Evaluation:
+    async def evaluate(self, work: Work = Harness.run_and_grade) -> Evaluation:
         (jobs,) = await self.run([self.setup.spec], work)
         require_working_agent(jobs)
         score, interval = scored(jobs)
@@ -69,19 +65,19 @@ class Evaluator:
         )
 
 
-def require_working_agent(jobs: Sequence[Job]) -> None:
+def require_working_agent(jobs: Sequence[CaseRun]) -> None:
     """An agent that crashes on everything is not set up right, and has no score."""
     if jobs and all(job.run.failure == "crash" for job in jobs):
         raise Unfinished(f"Every run crashed. The first: {jobs[0].run.error}")
 
 
-def scored(jobs: Sequence[Job]) -> tuple[float | None, Interval | None]:
+def scored(jobs: Sequence[CaseRun]) -> tuple[float | None, Interval | None]:
     if not (weights := case_weights(jobs).values()):
         return None, None
     return 100 * sum(passed for passed, _ in weights) / sum(graded for _, graded in weights), score_interval([*weights])
 
 
-def paired_shares(before: Sequence[Job], after: Sequence[Job]) -> list[tuple[float, float, float]]:
+def paired_shares(before: Sequence[CaseRun], after: Sequence[CaseRun]) -> list[tuple[float, float, float]]:
     """For each case: the share passed before and after, and its weight. The jobs are paired by their places.
 
     A verdict that only one side has is filled in against the change: as a pass before, or as a fail after.
@@ -97,7 +93,7 @@ def paired_shares(before: Sequence[Job], after: Sequence[Job]) -> list[tuple[flo
     return [(was / total, now / total, weights[key]) for key, (was, now, total) in sums.items()]
 
 
-def case_weights(jobs: Sequence[Job]) -> dict[str, tuple[float, float]]:
+def case_weights(jobs: Sequence[CaseRun]) -> dict[str, tuple[float, float]]:
     """Each case's passed and graded weight, summed over its repeats."""
     weights: dict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
     for job in jobs:
@@ -119,8 +115,7 @@ async def try_once(setup: LoadedAgent, prompt: str | None) -> Run:
         raise BadInput("--text is empty. Give the prompt to send.")
     harness = Harness(setup, Meter(), reuse=False)
     try:
-        (job,) = await harness.plan(setup.spec, [case])
-        await run_and_grade(harness, [job])
+        (job,) = await harness.run_and_grade(harness.plan(setup.spec, [case]))
     finally:
         await harness.close()
     if job.run.error:

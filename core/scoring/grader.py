@@ -25,7 +25,7 @@ from nightforge.results import Run, Verdict, now
 from nightforge.scoring.agent import LoadedAgent
 from nightforge.stores.database import Row
 from nightforge.stores.history import History
-from nightforge.stores.journal import Journal
+from nightforge.stores.writer import HistoryWriter
 from nightforge.text import count, one_line
 
 Shown = dict[str, str]
@@ -37,9 +37,9 @@ class Grader:
     """Grades runs. It remembers the judge's verdicts, so that the same content is paid for once."""
 
     def __init__(
-        self, setup: LoadedAgent, caller: MeteredClient, history: History, journal: Journal, reuse: bool
+        self, setup: LoadedAgent, caller: MeteredClient, history: History, writer: HistoryWriter, reuse: bool
     ) -> None:
-        self._setup, self._caller, self._history, self._journal, self._reuse = setup, caller, history, journal, reuse
+        self._setup, self._caller, self._history, self._writer, self._reuse = setup, caller, history, writer, reuse
         self._judged: dict[str, Row] = {}
         self._unreadable = 0
         self._one_metric, self._many_metrics = asyncio.Lock(), asyncio.Semaphore(setup.settings.concurrency)
@@ -143,7 +143,7 @@ class Grader:
             self._unreadable = 0
             for key, (passed, reason) in zip(statements, verdicts, strict=True):
                 self._judged[key] = {"key": key, "passed": passed, "reason": scrub(reason), "made_at": now()}
-                self._journal.add("judgements", self._judged[key])
+                self._writer.add("judgements", self._judged[key])
 
 
 def _material(case: Case, run: Run) -> Shown:

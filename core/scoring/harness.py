@@ -5,13 +5,15 @@ from __future__ import annotations
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from pydantic_core import from_json, to_json
 
 from nightforge.adapters.client import ClientPool, MeteredClient
 from nightforge.cases import Case
 from nightforge.environment import scrub, scrub_all
-from nightforge.errors import AgentCrashed, AgentFailed, CallFailed, Stop
+from nightforge.errors import AgentCrashed, AgentFailed, Busy, CallFailed, Stop
 from nightforge.files import digest
 from nightforge.money.meter import Meter
 from nightforge.results import STORED_CHARACTERS, Run, now
@@ -22,37 +24,43 @@ from nightforge.scoring.runners import Runners
 from nightforge.spec.document import Spec
 from nightforge.stores.database import Row
 from nightforge.stores.history import History
-from nightforge.stores.journal import Journal
+from nightforge.stores.writer import HistoryWriter
 
 RUN_FORMAT = 2
 """Part of each run's key. Runs stored under another were read by other rules, and are not reused."""
 
 
-class Job:
-    """One run to make. A plain class, so that Prefect does not walk through it."""
+@dataclass(frozen=True, eq=False)
+class CaseRun:
+    """One run of a spec on a case: planned at first, then made, then graded."""
 
-    def __init__(self, spec: Spec, case: Case, repeat: int, key: str) -> None:
-        self.spec, self.case, self.key = spec, case, key
-        self.run = Run(id=case.id, repeat=repeat)
-        self.cached = False
-        self.stopped: str | None = None
-        """Why a call for it was not allowed. Such a run says nothing about the agent."""
+    spec: Spec
+    case: Case
+    key: str
+    """The same whenever this very run is asked for."""
+    run: Run
+    cached: bool = False
+    stopped: str | None = None
+    """Why a call for it was not allowed. Such a run says nothing about the agent."""
 
 
 class Harness:
+    """Runs cases and grades them. Asked again for the same runs, it pays for nothing and records nothing twice."""
+
     def __init__(self, setup: LoadedAgent, meter: Meter, night_id: str | None = None, reuse: bool = True) -> None:
         self.setup, self.meter, self._reuse = setup, meter, reuse
         self.history = History(setup.project)
-        self.journal = Journal(self.history, setup.spec.agent_id, night_id)
+        self.writer = HistoryWriter(self.history.working, setup.spec.agent_id, night_id)
         lines = ClientPool(setup.environment, setup.settings, setup.quirks)
-        self.caller = MeteredClient(meter, self.journal, lines)
-        self.grader = Grader(setup, self.caller, self.history, self.journal, reuse)
+        self.caller = MeteredClient(meter, self.writer, lines)
+        self.grader = Grader(setup, self.caller, self.history, self.writer, reuse)
         self._repeats: Counter[tuple[str, str]] = Counter()
-        self._stage = Runners(setup)
-        lines.exits.push_async_callback(asyncio.to_thread, self.journal.close)
-        lines.exits.push_async_callback(self._stage.close)
+        self._made: dict[str, CaseRun] = {}
+        self._graded: dict[str, CaseRun] = {}
+        self._runners = Runners(setup)
+        lines.exits.push_async_callback(self._runners.close)
         if setup.settings.dask:
-            from nightforge.flows.cluster import Cluster
+            from nightforge.adapters.cluster import Cluster
 
             cluster = Cluster(setup.settings.dask, setup.settings.timeout)
             lines.elsewhere = cluster.model
@@ -60,61 +68,79 @@ class Harness:
 
     def start_step(self, iteration: int | None, reuse: bool) -> None:
         """A night's runs belong to one step of it: they are reused only when that step is resumed."""
-        self.journal.stamp["iteration"], self._reuse = iteration, reuse
-        self._repeats.clear()
+        self.writer.stamp["iteration"], self._reuse = iteration, reuse
+        self._repeats, self._made, self._graded = Counter(), {}, {}
         self.grader.forget()
 
-    async def plan(self, spec: Spec, cases: Iterable[Case]) -> list[Job]:
-        """A job for each case, filled in already where the history has that very run."""
-        scope, jobs = (self.journal.stamp, self.setup.agent(spec).identity, spec.digest, self.setup.recall.digest), []
+    def plan(self, spec: Spec, cases: Iterable[Case]) -> list[CaseRun]:
+        """A new run of each case, not yet made."""
+        scope, plan = (self.writer.stamp, self.setup.agent(spec).identity, spec.digest, self.setup.recall.digest), []
         for case in cases:
             repeat = self._repeats[spec.digest, case.key]
             self._repeats[spec.digest, case.key] += 1
-            jobs.append(Job(spec, case, repeat, digest(scope, case.key, repeat, RUN_FORMAT)))
-        keys = [job.key for job in jobs if self._reuse and self._keeps(job)]
+            plan.append(
+                CaseRun(spec, case, digest(scope, case.key, repeat, RUN_FORMAT), Run(id=case.id, repeat=repeat))
+            )
+        return plan
+
+    async def run(self, plan: Sequence[CaseRun]) -> list[CaseRun]:
+        """The planned runs, made or taken from the history."""
+        keys = [one.key for one in plan if self._reuse and self._keeps(one) and one.key not in self._made]
         found = await asyncio.to_thread(self.history.reusable_runs, keys) if keys else {}
-        for job in jobs:
-            if row := found.get(job.key):
-                job.run, job.cached = Run.model_validate(job.run.model_dump() | row | row["details"]), True
-        return jobs
+        made = await together(self._run(one, found.get(one.key)) for one in plan)
+        self.writer.flush()
+        return made
 
-    async def run(self, jobs: Sequence[Job]) -> None:
-        await together(self._run(job) for job in jobs if job.run.output is None and not job.run.failure)
+    async def grade(self, made: Sequence[CaseRun]) -> list[CaseRun]:
+        """The runs with their verdicts."""
+        await self.grader.recall([(one.case, one.run) for one in made])
+        graded = await together(map(self._grade, made))
+        self.writer.flush()
+        return graded
 
-    async def grade(self, jobs: Sequence[Job]) -> None:
-        await self.grader.recall([(job.case, job.run) for job in jobs])
-        await together(map(self._grade, jobs))
+    async def run_and_grade(self, plan: Sequence[CaseRun]) -> list[CaseRun]:
+        return await self.grade(await self.run(plan))
 
     async def close(self) -> None:
         await self.caller.lines.close()
+        with suppress(Busy):  # the rows are safe in the working state
+            await asyncio.to_thread(self.history.flush)
 
-    def _keeps(self, job: Job) -> bool:
+    def _keeps(self, one: CaseRun) -> bool:
         """A run that depends on the owner's code is reused only to resume its own night."""
-        return self.journal.stamp["night_id"] is not None or self.setup.is_repeatable(job.case)
+        return self.writer.stamp["night_id"] is not None or self.setup.is_repeatable(one.case)
 
-    async def _run(self, job: Job) -> None:
-        run = job.run
+    async def _run(self, one: CaseRun, stored: Row | None) -> CaseRun:
+        if one.key in self._made:
+            return self._made[one.key]
+        if stored:
+            return replace(one, run=Run.model_validate(vars(one.run) | stored | stored["details"]), cached=True)
+        run = one.run.model_copy()
         try:
-            await self._stage.run(job.spec, job.case, run, self.caller)
+            await self._runners.run(one.spec, one.case, run, self.caller)
         except CallFailed as error:
             run.error, run.cost_usd = str(error), error.cost_usd
             if isinstance(error, AgentFailed):
                 run.failure = "crash" if isinstance(error, AgentCrashed) else "no_answer"
         except Stop as stop:
-            job.stopped, run.error = stop.reason, f"not run: {stop.reason}"
-            return
-        self.journal.add("runs", _row(job, self._keeps(job), in_night=bool(self.journal.stamp["night_id"])))
+            run.error = f"not run: {stop.reason}"
+            return replace(one, run=run, stopped=stop.reason)
+        made = self._made[one.key] = replace(one, run=run)
+        self.writer.add("runs", _row(made, self._keeps(one), in_night=bool(self.writer.stamp["night_id"])))
+        return made
 
-    async def _grade(self, job: Job) -> None:
-        job.stopped = await self.grader.grade(job.case, job.run) or job.stopped
-        if not job.stopped:
+    async def _grade(self, one: CaseRun) -> CaseRun:
+        if one.key not in self._graded:
+            run = one.run.model_copy(update={"similarities": {}})
+            stopped = await self.grader.grade(one.case, run) or one.stopped
+            self._graded[one.key] = replace(one, run=_masked(run), stopped=stopped)
             rows = (
-                {"run_key": job.key, "assertion_id": v.id, "passed": v.passed, "reason": v.reason}
+                {"run_key": one.key, "assertion_id": v.id, "passed": v.passed, "reason": v.reason}
                 | {"statement": assertion.statement, "judged": assertion.judged}
-                for assertion, v in zip(job.case.assertions, job.run.assertions, strict=True)
+                for assertion, v in zip(one.case.assertions, run.assertions, strict=True)
             )
-            self.journal.add("verdicts", *rows)
-        job.run = _masked(job.run)
+            self.writer.add("verdicts", *(() if stopped else rows))
+        return self._graded[one.key]
 
 
 def _masked(run: Run) -> Run:
@@ -124,7 +150,7 @@ def _masked(run: Run) -> Run:
     return run if (safe := scrub_all(written)) == written else Run.model_validate(vars(run) | safe)
 
 
-def _row(job: Job, repeatable: bool, in_night: bool) -> Row:
+def _row(job: CaseRun, repeatable: bool, in_night: bool) -> Row:
     """A run that held a key is stored masked, and so cannot be graded again. A failed one serves only to resume."""
     run = _masked(job.run)
     details = {name: getattr(run, name) for name in ("tool_calls", "metadata", "exits", "reasoning", "failure")}

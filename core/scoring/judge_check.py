@@ -73,8 +73,8 @@ async def check_judge(setup: LoadedAgent, settings: JudgeSettings) -> JudgeCheck
     harness = Harness(setup, Meter(settings.budget))
     try:
         judged = [case for case in setup.suite.training if any(a.judged for a in case.assertions)]
-        jobs = await harness.plan(setup.spec, judged[:: max(1, len(judged) // (settings.cases or 1))][: settings.cases])
-        await harness.run(jobs)
+        sample = judged[:: max(1, len(judged) // (settings.cases or 1))][: settings.cases]
+        jobs = await harness.run(harness.plan(setup.spec, sample))
         fresh = [(str(job.case.id), job.run.output) for job in jobs if job.run.output is not None]
         outputs = list(
             dict.fromkeys([*((label.case, label.output) for label in labels if label.passed is not None), *fresh])

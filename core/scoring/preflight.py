@@ -11,12 +11,12 @@ from nightforge.adapters.process import run_process
 from nightforge.adapters.providers.target import Target
 from nightforge.adapters.registry import takes_edits
 from nightforge.cases import Case
-from nightforge.errors import AgentFailed, BadInput, CallFailed, Stop, Unfinished
+from nightforge.errors import AgentFailed, BadInput, Busy, CallFailed, Stop, Unfinished
 from nightforge.files import shown
 from nightforge.grading.judge import judge
 from nightforge.models import Ask, Message, Request
 from nightforge.replies import object_schema, read_object
-from nightforge.scoring.harness import Harness, Job
+from nightforge.scoring.harness import CaseRun, Harness
 from nightforge.settings import NightSettings
 
 MOST_CASES = 5
@@ -39,15 +39,19 @@ class Preflight:
 
     def __init__(self, harness: Harness, settings: NightSettings) -> None:
         self._harness, self._setup, self._settings = harness, harness.setup, settings
-        self.jobs: list[Job] = []
-        """The agent's runs, graded, so that a baseline need not pay for them again."""
+        self._runs: dict[str, CaseRun] = {}
         self.passed: list[str] = []
         """Each role and model that has answered."""
         self.stopped: str | None = None
         """Why a call was not allowed, if a cap or a stop cut the check short."""
 
+    @property
+    def runs(self) -> list[CaseRun]:
+        """The agent's runs, so that a baseline need not pay for them again."""
+        return [one for one in self._runs.values() if one.run.assertions]
+
     async def run(self, cases: Sequence[Case]) -> None:
-        """The agent is tried on as few of these cases as it takes."""
+        """The agent is tried on as few of these cases as it takes. What has passed is not tried again."""
         if self._settings.proposer_command:
             await _require_startable(self._settings.proposer_command)
         try:
@@ -56,16 +60,15 @@ class Preflight:
         except Stop as stop:
             self.stopped = stop.reason
 
-    async def _check_agent(self, cases: Sequence[Case]) -> Job | None:
+    async def _check_agent(self, cases: Sequence[Case]) -> CaseRun | None:
         """The run that has an output, not yet graded. A refusal is no fault of the set-up: an edit may mend it."""
         setup, harness = self._setup, self._harness
         name = f"agent {setup.spec.config.framework if setup.adapter else setup.agent(setup.spec)}"
         remedy = f"Check its model, settings and tools in {shown(setup.spec.path)}, then try: nightforge test"
         for case in sorted(cases, key=lambda case: not self._judges_of(case))[:MOST_CASES]:
-            (job,) = await harness.plan(setup.spec, [case])
-            self.jobs.append(job)
+            job = self._runs[case.key] = self._runs.get(case.key) or harness.plan(setup.spec, [case])[0]
             try:
-                await harness.run([job])
+                (job,) = await harness.run([job])
             except (BadInput, Unfinished) as error:
                 raise _named(name, error) from None
             if job.stopped:
@@ -73,12 +76,12 @@ class Preflight:
             if job.run.output is not None:
                 self.passed.append(name)
                 return job
-            await harness.grade([job])
-        if self.jobs and all(job.run.failure != "no_answer" for job in self.jobs):
-            raise Unfinished(_failure(name, self.jobs[0].run.problem, remedy))
+            (self._runs[case.key],) = await harness.grade([job])
+        if self.runs and all(job.run.failure != "no_answer" for job in self.runs):
+            raise Unfinished(_failure(name, self.runs[0].run.problem, remedy))
         return None
 
-    async def _check_judges(self, job: Job | None) -> None:
+    async def _check_judges(self, job: CaseRun | None) -> None:
         """A sole judge shows itself on the agent's run. Any other, or one that fails there, gets a made-up output."""
         suite, remedy = self._setup.suite, "Mend that, or choose another model with --judge."
         graders = self._judges_of(job.case) if job else []
@@ -88,7 +91,8 @@ class Preflight:
         if not job:
             return
         with _blaming("judge", graders):
-            await self._harness.grade([job])
+            (job,) = await self._harness.grade([job])
+        self._runs[job.case.key] = job
         if job.stopped:
             raise Stop(job.stopped)
         if len(graders) == 1 and job.run.passed is None:
@@ -110,6 +114,8 @@ class Preflight:
                 await self._probe("proposer", target, _ask_for_json, remedy)
 
     async def _probe(self, role: str, target: Target, question: Callable[[Ask], Awaitable[None]], remedy: str) -> None:
+        if f"{role} {target}" in self.passed:
+            return
         try:
             with _blaming(role, [target]):
                 await question(self._harness.caller.asker(target, role))
@@ -163,6 +169,8 @@ def _blaming(role: str, targets: Sequence[Target]) -> Iterator[None]:
 
 
 def _named(name: str, error: BadInput | Unfinished) -> BadInput | Unfinished:
+    if isinstance(error, Busy):
+        return error
     return (BadInput if isinstance(error, BadInput) else Unfinished)(_failure(name, error))
 
 

@@ -20,6 +20,9 @@ from nightforge.validation import load_yaml
 Change = Callable[[str], str]
 Chat = list[dict[str, str]]
 SYSTEM_ROLES = ("system", "developer")
+_CODE = {
+    f".{end}" for end in str.split("py pyw ipynb js mjs cjs jsx ts tsx go rs java kt cs c cpp rb php swift sh toml")
+}
 _JSON_START = re.compile(r'\ufeff?\s*\[\s*\{\s*"(role|content)"')
 _YAML_START = re.compile(r"\ufeff?\s*- role: (system|developer|user)\s+content:")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
@@ -27,6 +30,10 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 def read_prompt(path: Path, text: str) -> str:
     """The system prompt in a source file's text: a chat list's first message, or all that follows the front matter."""
+    if path.suffix.lower() in _CODE:
+        raise BadInput(
+            f"{shown(path)} is code, which an edit would break. Move its prompt to a text file that the code reads."
+        )
     chat = read_chat(path, text)
     return chat[0]["content"] if chat else text[layout.front_matter(text)[1] :]
 

@@ -102,6 +102,9 @@ class Recall:
             self.episodes.freeze(night_id)
             self.refresh()
 
+    def thaw(self) -> None:
+        self.episodes.thaw()
+
     def refresh(self) -> None:
         """Look again whether there are episodes."""
         self.remembered = self._way != "off" and self.episodes.state()

@@ -62,7 +62,7 @@ def test_an_edit_made_during_the_night_is_not_lost(project):
     assert (
         (night["commits"], night["branch"]) == (2, "nightforge/bot") and "my questions" in text and "beta" not in text
     )
-    assert project.cli("approve").code == 2 and mine != text
+    assert project.cli("approve").code == 2 and mine == text
     project.commit()
     assert project.cli("approve").code == 0
     assert all(word in project.spec.read_text() for word in ("my questions", "alpha", "beta"))

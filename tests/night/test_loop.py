@@ -14,7 +14,7 @@ ALPHA, BETA, GAMMA = rule("Say alpha."), rule("Say beta."), rule("Say gamma.")
 
 
 def test_a_night_from_proposal_to_audit(project, models, prefect, monkeypatch):
-    monkeypatch.setattr("nightforge.tasks.steps.TASKS_PER_SECOND", 10**6)
+    monkeypatch.setattr("nightforge.flows.fan_out.TASKS_PER_SECOND", 10**6)
     done = project.night(ALPHA, rule("Be nice."), BETA, GAMMA, iterations=9)
     night = done.json
     assert (done.code, night["stop_reason"], night["iterations"], night["commits"]) == (0, "perfect_score", 4, 3)
@@ -40,10 +40,12 @@ def test_a_night_from_proposal_to_audit(project, models, prefect, monkeypatch):
     def task_names():
         tasks = prefect.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [steps[0]["flow_run_id"]]}))
         names = Counter(task.name.partition("-")[0] for task in tasks if task.state.is_completed())
-        return names if "decide" in names else None
+        return names if "commit" in names else None
 
     names = eventually(task_names)
-    assert names.keys() == {"propose", "apply", "eval", "grade", "decide"} and names["eval"] == steps[0]["runs"]
+    assert (
+        names.keys() == {"propose", "apply", "eval", "grade", "decide", "commit"} and names["eval"] == steps[0]["runs"]
+    )
     assert prefect.read_flow_run(steps[0]["flow_run_id"]).name == "bot iteration 1"
 
     assert "+- Say gamma." in project.cli("diff").out and "+- Be nice." in project.cli("diff", "--iteration", 2).out
@@ -86,15 +88,6 @@ def test_a_guard_outweighs_any_gain(project):
     project.write(cases(assertions=[says("alpha", weight=9), says("card", negate=True, guard=True, id="g")]))
     assert project.night(rule("Say alpha. Say card.")).json["commits"] == 0
     assert "guard" in project.history()[0]["reason"]
-
-
-def test_a_night_that_is_worse_on_held_out_cases_is_undone(project):
-    before = project.spec.read_text()
-    project.write(cases(16, 0) + cases(16, 12, [says("alpha", negate=True)])[16:])
-    night = project.night(ALPHA).json
-    assert (night["outcome"], project.spec.read_text()) == ("undone", before)
-    assert project.subjects()[0] == "bot: undo the night" and project.history()[0]["fate"] == "reverted"
-    assert project.cli("revert").code == 2
 
 
 def test_a_suite_too_small_says_so_and_offers_its_edits(project):

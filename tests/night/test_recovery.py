@@ -11,25 +11,23 @@ from loopback import obedient, rule
 from prefect.settings import temporary_settings
 from prefect.states import Cancelling
 
-from nightforge.stores.checkpoint import Checkpoint
-from nightforge.stores.journal import Journal
+from nightforge.stores.history import History
 from nightforge.stores.repo import Repo
 
 ALPHA, BETA = rule("Say alpha."), rule("Say beta.")
 
 
 def assert_in_agreement(project):
-    commits = [step["commit"] for step in project.history() if step["commit"]]
+    commits = [step["commit"] for step in project.history() if step["commit"] and not step["fate"]]
     assert commits == project.git("log", "--reverse", "--format=%H", "--grep=Nightforge-Iteration").split()
     assert project.git("status", "--porcelain") == ""
     return commits
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "kept"),
-    [(Repo, "land", 0), (Repo, "_finish_landing", 1), (Checkpoint, "settle", 1), (Journal, "flush", 1)],
+    ("owner", "method", "kept"), [(Repo, "land", 0), (Repo, "_finish_checkout", 1), (History, "rename_commits", 1)]
 )
-def test_a_disk_that_fills_at_any_step_of_a_commit(project, models, monkeypatch, owner, method, kept):
+def test_a_disk_that_fills_at_any_step_of_the_landing(project, models, monkeypatch, owner, method, kept):
     real, start = getattr(owner, method), project.git("rev-parse", "HEAD")
 
     def full(*args):
@@ -42,11 +40,10 @@ def test_a_disk_that_fills_at_any_step_of_a_commit(project, models, monkeypatch,
         done = project.night(ALPHA)
     assert done.code == 3 and "No space left" in done.err
     assert len(assert_in_agreement(project)) == kept and ("alpha" in project.spec.read_text()) == bool(kept)
-    before = len(models.requests["agent"])
+    before = models.calls
     night = project.night().json
-    assert (night["commits"], night["calls"], len(models.requests["proposer"])) == (1, models.calls, 1)
-    assert all(prompt.startswith("Hidden") for prompt in models.prompts()[before:])
-    assert_in_agreement(project)
+    assert (night["commits"], night["calls"], models.calls) == (1, before, before)
+    assert len(assert_in_agreement(project)) == 1 and project.cli("verify").code == 0
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
@@ -69,7 +66,7 @@ def test_a_stopped_night_resumes_and_counts_what_it_spent(project, models, prefe
     _, err = first.communicate(timeout=60)
     if how != signal.SIGKILL:
         assert first.returncode == 3 and "resumes" in err and "Traceback" not in err
-    assert len(assert_in_agreement(project)) == 1 and "beta" not in project.spec.read_text()
+    assert assert_in_agreement(project) == [] and "alpha" not in project.spec.read_text()
     ((dead_run,),) = project.sql("SELECT flow_run_id FROM nights")
 
     night = project.night(iterations=2).json
@@ -81,7 +78,7 @@ def test_a_stopped_night_resumes_and_counts_what_it_spent(project, models, prefe
 
 def test_an_old_unfinished_night_blocks_no_later_one(project, monkeypatch):
     assert project.night(options=["--proposer-command", "false"]).code == 3
-    monkeypatch.setattr("nightforge.night.inputs.RESUME_WITHIN", timedelta(0))
+    monkeypatch.setattr("nightforge.night.night.RESUME_WITHIN", timedelta(0))
     assert project.night(ALPHA).json["iterations"] == 1
     assert project.sql("SELECT status FROM nights ORDER BY started_at") == [("abandoned",), ("finished",)]
     assert (project.suite.parent / "eval-log.md").read_text().count("\n| ") == 3

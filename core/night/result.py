@@ -1,0 +1,117 @@
+"""What a night showed: its outcome, its totals, and what its owner should know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nightforge.gate.intervals import gain_interval
+from nightforge.night.night import Night
+from nightforge.proposer.briefer import Groups
+from nightforge.results import NightResult, Outcome, StillFailing, pareto_front
+from nightforge.stores.publisher import review_ref, short
+from nightforge.text import count
+
+FEW_PROPOSALS = 5
+CAPS = {"budget": "--budget", "max_calls": "--max-calls", "until": "--until"}
+
+
+def night_result(night: Night, unproven: str | None) -> NightResult:
+    """The result of a night that has landed. `unproven` is the branch of its unproven edits."""
+    state, landing = night.state, night.state.landing
+    assert landing
+    withheld = len(state.commits) if landing.fate else 0
+    landed = len(state.landed_unaudited) + len(state.commits) - withheld
+    measured = state.score_before is not None
+    groups = night.edits.briefer.groups(night.gate.counts()) if measured and not withheld else Groups([], [], [])
+    failed_runs, ungraded_runs = night.history.failed_and_ungraded(state.night_id)
+    commits = {step.iteration: step.commit for step in night.history.iterations(night.agent_id, 0, state.night_id)}
+    points = [point.model_copy(update={"commit": commits.get(point.iteration)}) for point in state.points]
+    in_review = landed and landing.ref.startswith(review_ref(night.agent_id)) and landing.ref != night.publisher.branch
+    branch = short(landing.ref) if in_review and not withheld else None
+    return NightResult(
+        agent_id=night.agent_id,
+        night_id=state.night_id,
+        outcome=_outcome(night, landed, withheld),
+        stop_reason=state.stop_reason or "",
+        iterations=state.iterations,
+        commits=landed,
+        withheld=withheld,
+        score_before=state.score_before,
+        score_after=(night.gate.score() if state.gate else points[-1].score) if landed else state.score_before,
+        held_out=state.audit,
+        calls=night.meter.calls,
+        cost_usd=night.meter.cost_usd,
+        branch=branch,
+        unproven_branch=unproven and short(unproven),
+        notes=list(_notes(night, branch, unproven and short(unproven))),
+        pareto=pareto_front(points[:1] if withheld else points),
+        failing=[StillFailing(cases=len(group.ids), **group.model_dump()) for group in groups.failing],
+        not_run=groups.not_run,
+        failed_runs=failed_runs,
+        ungraded_runs=ungraded_runs,
+    )
+
+
+def _outcome(night: Night, landed: int, withheld: int) -> Outcome:
+    state = night.state
+    if withheld:
+        return "undone" if state.audit else "inconclusive"
+    if landed:
+        return "improved" if state.audit and state.audit.passed and state.audit.interval[0] > 0 else "unconfirmed"
+    if state.stop_reason != "perfect_score" and (_few_proposals(night) or not state.tested or night.gate.too_small()):
+        return "inconclusive"
+    return "unchanged"
+
+
+def _few_proposals(night: Night) -> bool:
+    return night.state.stop_reason in CAPS and night.state.tested < FEW_PROPOSALS
+
+
+def _notes(night: Night, branch: str | None, unproven: str | None) -> Iterator[str]:
+    state, suite, audit = night.state, night.agent.suite, night.state.audit
+    if audit and not audit.passed:
+        fell = f"The held-out score fell from {audit.before:.1f} to {audit.after:.1f}"
+        why = f"A guard broke on the held-out cases ({'; '.join(audit.broken_guards)})" if audit.broken_guards else fell
+        yield f"{why}, so the night's edits stayed off your branch." if state.commits else f"{why}."
+        if early := state.landed_unaudited:
+            yield f"{count(len(early), 'edit')} had been committed before the upgrade. Undo each: nightforge revert"
+    if suite.copies:
+        names = ", ".join(str(case.id) for case in suite.copies[:20]) + ", ..." * (len(suite.copies) > 20)
+        yield f"The audit left out the held-out cases that copy a training case: {names}. Replace them."
+    if audit and audit.ungraded:
+        yield f"{count(audit.ungraded, 'held-out run')} could not be graded, and counted against the gain."
+    if not suite.unseen:
+        yield 'Nothing was held out, so no gain is confirmed on unseen cases. Mark about a quarter "held_out": true.'
+    elif not audit:
+        yield "The caps left no room to score the held-out cases, so no gain is confirmed on them."
+    elif state.commits and audit.passed and audit.interval[0] <= 0 <= audit.interval[1]:
+        remedy = f" About {audit.cases_needed} would tell a gain of this size." if audit.cases_needed else ""
+        yield f"The held-out set, {count(audit.cases, 'case')}, is too small to tell this change from none.{remedy}"
+    if audit and audit.cases < len(suite.unseen):
+        yield f"The audit scored {audit.cases} of the {len(suite.unseen)} held-out cases."
+    if state.stop_reason != "perfect_score" and (needed := night.gate.too_small()):
+        cases = count(len(suite.training), "training case")
+        yield f"The suite, {cases}, is too small to tell whether an edit helps. About {needed} would do."
+    if unproven:
+        yield f"Unproven edits are on the branch {unproven}. To take them: nightforge approve --unproven"
+    if _few_proposals(night):
+        flag = CAPS[state.stop_reason or ""]
+        yield f"{flag} bought too few proposals: {count(state.tested, 'edit')} got a full test. Raise it."
+    elif state.iterations and not state.tested:
+        yield "No proposal could be tested. For the reasons, see: nightforge history"
+    if branch and state.landing:
+        why = state.landing.why_aside and f", because {state.landing.why_aside}"
+        yield f"The commits are on the branch {branch}{why}. Run nightforge approve or reject."
+    if night.meter.unpriced:
+        yield "A model has no known price, so the cost is unknown and --budget held only for the others."
+    yield from _drift(night)
+
+
+def _drift(night: Night) -> Iterator[str]:
+    """Compares the first spec, case by case, with what it scored on earlier nights with this suite."""
+    shares = night.history.shares_then_and_now(night.record)
+    if shares and (interval := gain_interval([(then, tonight, 1.0) for then, tonight in shares]))[1] < 0:
+        yield (
+            f"Drift: the unchanged spec scored {-interval[1]:.0f} to {-interval[0]:.0f} points worse than on earlier "
+            "nights. The model behind its name may have changed."
+        )

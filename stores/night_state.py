@@ -1,0 +1,125 @@
+"""Where an unfinished night stands, so that the same command can resume it."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from nightforge.results import Audit, Iteration, Point, now
+from nightforge.spec.edit import Edit
+from nightforge.stores.history import History
+from nightforge.stores.project import Project
+from nightforge.stores.receipts import Chain, Receipt
+
+SpecText = tuple[str, str | None]
+"""AGENT.md and its `source` file."""
+
+
+class Landing(BaseModel):
+    """Where a night's commits go. It is saved before any branch moves."""
+
+    ref: str
+    """The user's branch, or a side branch."""
+    tip: str
+    """The landing has happened once `ref` holds this commit."""
+    commits: dict[str, str]
+    """For each commit on the night's own ref, its id on the branch."""
+    fate: str | None
+    why_aside: str = ""
+    """Why audited commits went to the review branch without `--review`."""
+
+
+class NightState(BaseModel):
+    """All that a night knows between two iterations."""
+
+    agent_id: str
+    night_id: str
+    seed: int
+    suite: str
+    base: str
+    """The commit that the night builds on."""
+    start: SpecText
+    """The spec in that commit."""
+    first: SpecText
+    """The spec that the audit compares with."""
+    current: SpecText
+    last_number: int
+    saved_at: datetime = Field(default_factory=now)
+    gate: str | None = None
+    preflight_done: bool = False
+    iterations: int = 0
+    tested: int = 0
+    rejections: int = 0
+    """In a row, like `failures`, which counts the times that the proposer or every run failed."""
+    failures: int = 0
+    commits: list[str] = []
+    """Those on the night's own ref, oldest first."""
+    landed_unaudited: list[str] = []
+    """Commits of this night that release 0.1.0 put on a branch before it was cut short."""
+    unproven: list[Edit] = []
+    points: list[Point] = []
+    score_before: float | None = None
+    stop_reason: str | None = None
+    audit: Audit | None = None
+    receipt: Receipt | None = None
+    """The latest."""
+    landing: Landing | None = None
+
+    @property
+    def tip(self) -> str:
+        return self.commits[-1] if self.commits else self.base
+
+
+class NightStore:
+    """One agent's unfinished night in the working state. The caller holds the agent's lock."""
+
+    def __init__(self, history: History, agent_id: str) -> None:
+        from nightforge.stores.repo import Repo  # most readers of the history never need git
+
+        self.history, self.chain, self.repo = history, Chain(history.project, agent_id), Repo(history.project)
+        self._key, self.ref = f"night/{agent_id}", f"refs/nightforge/nights/{agent_id}"
+
+    def load(self) -> NightState | None:
+        return NightState.model_validate(saved) if (saved := self.history.working.get(self._key)) else None
+
+    def save(self, state: NightState, step: Iteration | None = None) -> None:
+        """The state and its iteration, in one transaction. `settle` then brings git and the receipts up to it."""
+        rows = [("iterations", step.model_dump())] if step else []
+        self.history.working.put(self._key, state.model_copy(update={"saved_at": now()}), rows)
+        self.history.working.sync()
+
+    def settle(self, state: NightState) -> None:
+        """Finish what follows from a saved state. Safe to repeat."""
+        if state.receipt:
+            self.chain.append([state.receipt])
+        if self.has_landed(state) and state.landing:
+            self.history.rename_commits(state.landing.commits, state.landing.fate)
+        elif state.commits:
+            self.repo.run("update-ref", self.ref, state.tip)
+
+    def has_landed(self, state: NightState) -> bool:
+        return bool(state.landing and self.repo.reaches(state.landing.ref, state.landing.tip))
+
+    def clear(self) -> None:
+        self.repo.run("update-ref", "-d", self.ref)
+        self.history.working.put(self._key, None)
+
+
+def recover(project: Project, agent_id: str) -> History:
+    """The history, after finishing what a crash left half done. The caller holds the agent's lock."""
+    history = History(project)
+    if history.working.get("checkout") or history.working.get(f"night/{agent_id}"):
+        store = NightStore(history, agent_id)
+        with store.repo.writing():
+            if state := store.load():
+                store.settle(state)
+    return history
+
+
+def read_history(project: Project, agent_id: str) -> History:
+    """The history for a reader, who tidies up after a crash unless a night is running."""
+    if not (project.root / ".nightforge").exists() or project.is_working_on(agent_id):
+        return History(project)
+    with project.working_on(agent_id):
+        return recover(project, agent_id)

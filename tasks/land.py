@@ -1,0 +1,63 @@
+"""land: from an audited night to the one move of the user's branch, or of a side branch."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from nightforge.errors import BadEdit
+from nightforge.spec.document import Spec
+from nightforge.spec.guards import EditRules
+from nightforge.stores.messages import describe_edit, message
+from nightforge.stores.night_state import NightState
+from nightforge.stores.publisher import Publisher
+from nightforge.stores.receipts import with_head
+from nightforge.tasks import night_task
+
+
+@night_task("land")
+async def land(publisher: Publisher, state: NightState, has_held_out: bool, totals: Mapping[str, Any]) -> NightState:
+    """Put the night's commits on the user's branch if the held-out score did not fall and no guard broke.
+
+    Otherwise they go to the branch of unproven edits. The plan is saved before a branch moves, so a retry finds
+    whether it has moved, and lands nothing twice. `totals` go into the night's last receipt.
+    """
+    passed = state.audit.passed if state.audit else not has_held_out
+    fate = None if passed else "withheld" if state.audit else "unaudited"
+    return await asyncio.to_thread(_land, publisher, state, fate, totals)
+
+
+def _land(publisher: Publisher, state: NightState, fate: str | None, totals: Mapping[str, Any]) -> NightState:
+    state = publisher.store.load() or state
+    if not state.receipt or state.receipt.kind != "night":
+        last, standing = publisher.spec(state.current), publisher.spec(state.start if fate else state.current)
+        state = state.model_copy(update={"receipt": publisher.receipt(state, "night", totals, last, standing)})
+        publisher.store.save(state)
+    assert state.receipt
+    publisher.store.settle(state)
+    body = "Only the log changes: it gains the iterations since the last accepted edit."
+    log_message = with_head(message(state.agent_id, "log the night", body, night=state.night_id), state.receipt)
+    return publisher.land(state, fate, log_message)
+
+
+@night_task("set-aside")
+async def set_aside(publisher: Publisher, abandoned: NightState) -> None:
+    """Move the commits of a night that will never be audited to the branch of unproven edits."""
+    await asyncio.to_thread(publisher.land, abandoned, "unaudited", None)
+
+
+@night_task("offer")
+async def offer(publisher: Publisher, state: NightState, rules: EditRules) -> str | None:
+    """Add the edits that the owner must judge to the branch of unproven edits. Returns that branch, if it is used."""
+    assert state.landing
+    if changes := list(_fitting(publisher.spec(state.current), state, rules)):
+        return await asyncio.to_thread(publisher.offer, state.landing.tip, changes)
+    return state.landing.ref if state.landing.fate else None
+
+
+def _fitting(spec: Spec, state: NightState, rules: EditRules) -> Iterator[tuple[Spec, str]]:
+    for edit in state.unproven:
+        with suppress(BadEdit):
+            spec = rules.candidate(spec, edit)
+            body = f"{describe_edit(edit)}\n\nUnproven: it looked good, but the evals cannot show that it is safe."
+            yield spec, message(state.agent_id, f"UNPROVEN: {edit.summary}", body, unproven="true")

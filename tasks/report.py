@@ -1,0 +1,28 @@
+"""report: from a night that has landed to its result, recorded as finished."""
+
+import asyncio
+
+from nightforge.night.night import Night
+from nightforge.night.result import night_result
+from nightforge.report.markdown import Report
+from nightforge.results import now
+from nightforge.stores.archive import prune
+from nightforge.stores.reports import load_report
+from nightforge.tasks import night_task
+
+
+@night_task("report")
+async def report(night: Night, unproven: str | None) -> Report:
+    """Record the night's result and drop its working state. It only reads `night`, and each step is safe to repeat."""
+    return await asyncio.to_thread(_report, night, unproven)
+
+
+def _report(night: Night, unproven: str | None) -> Report:
+    result = night_result(night, unproven)
+    ended = {"status": "finished", "ended_at": now(), "last_spec": night.spec.digest, "result": result}
+    night.history.save(night.record.model_copy(update=ended))
+    night.publisher.store.clear()
+    night.agent.recall.thaw()
+    if days := night.spec.config.keep_outputs_days:
+        prune(night.history, days, night.agent_id)
+    return load_report(night.history, night.agent_id, result.night_id)
