@@ -89,8 +89,8 @@ class ClientPool:
 
 
 class MeteredClient:
-    def __init__(self, meter: Meter, ledger: Ledger, lines: ClientPool) -> None:
-        self.meter, self.ledger, self.lines = meter, ledger, lines
+    def __init__(self, meter: Meter, ledger: Ledger, pool: ClientPool) -> None:
+        self.meter, self.ledger, self.pool = meter, ledger, pool
         self.dearest_reservation = 0.0
         self._failed_attempts: Counter[Service] = Counter()
         self._failed_calls: Counter[Service] = Counter()
@@ -116,14 +116,14 @@ class MeteredClient:
         if request.max_tokens:
             answer = await self._complete(target, role, request)
         else:
-            async with self.lines.limits.after_first_call(target, role):
+            async with self.pool.limits.after_first_call(target, role):
                 answer = await self._complete(target, role, request)
         require_answer(answer.reply, answer.cost_usd)
         return answer
 
     async def _complete(self, target: Target, role: str, request: Request) -> Answer:
         """Each attempt fits what is known of the model by then. A reply cut off at our own limit gets more room."""
-        limits, quirks, tariff = self.lines.limits, self.lines.quirks, target.tariff
+        limits, quirks, tariff = self.pool.limits, self.pool.quirks, target.tariff
         fitted, sent, worst = target, request, None
 
         def prepare() -> float | None:
@@ -144,7 +144,7 @@ class MeteredClient:
             start = time.monotonic()
             try:
                 with quirks.learning(fitted, sent):
-                    reply = await complete_with_valid_names(self.lines.model(fitted, role), sent)
+                    reply = await complete_with_valid_names(self.pool.model(fitted, role), sent)
             except CallFailed as error:
                 error.cost_usd = tariff(error.usage) if tariff and error.usage else None
                 if isinstance(error, LimitSpent):
@@ -190,7 +190,7 @@ class MeteredClient:
         `worst` gives the most that an attempt can cost, and `lost` the cost of one that broke off. None is unknown.
         `headroom` gives what it might cost beyond that, on a server that does not keep to its token limit.
         """
-        async with self.lines.slots:
+        async with self.pool.slots:
             attempts, unanswered, waited = 0, 0, 0.0
             while True:
                 await self._wait(_quiet_until[service.provider] - time.monotonic())
@@ -200,7 +200,7 @@ class MeteredClient:
                 except Transient as error:
                     attempts, unanswered = attempts + 1, unanswered + error.maybe_billed
                     self._failed_attempts[service] += 1
-                    patient = attempts < LEAST_ATTEMPTS or waited < self.lines.settings.patience
+                    patient = attempts < LEAST_ATTEMPTS or waited < self.pool.settings.patience
                     if not patient or unanswered >= MOST_UNANSWERED or (error.retry_after or 0) > LONGEST_RETRY_AFTER:
                         raise self._given_up(service, error, attempts) from None
                     delay = min(FIRST_DELAY * 2 ** min(attempts - 1, 10), LONGEST_DELAY) * random.uniform(0.75, 1)

@@ -32,7 +32,7 @@ class Estimate:
         return None if self._dearest is None else max(self._dearest, min(MARGIN * self._dearest, self._most))
 
     async def call(
-        self, caller: MeteredClient, attempt: Callable[[], Awaitable[tuple[T, Charge]]], worst: float | None = None
+        self, client: MeteredClient, attempt: Callable[[], Awaitable[tuple[T, Charge]]], worst: float | None = None
     ) -> T:
         async def learning() -> tuple[T, Charge]:
             result, charge = await attempt()
@@ -46,7 +46,7 @@ class Estimate:
             return result, charge
 
         def reservation() -> float | None:
-            if worst is None and self.reservation is None and caller.meter.money_left <= 0:
+            if worst is None and self.reservation is None and client.meter.money_left <= 0:
                 raise Stop("budget")
             if worst is None:
                 return self.reservation
@@ -55,8 +55,8 @@ class Estimate:
         def goes_alone() -> bool:
             return not self._learnt if worst is None else worst > 0 and self._overrun is None
 
-        if goes_alone() and caller.meter.money_left < math.inf:
+        if goes_alone() and client.meter.money_left < math.inf:
             async with self._learning:
                 if goes_alone():
-                    return await caller.call(self._service, self._role, reservation, learning)
-        return await caller.call(self._service, self._role, reservation, learning)
+                    return await client.call(self._service, self._role, reservation, learning)
+        return await client.call(self._service, self._role, reservation, learning)

@@ -23,9 +23,9 @@ class _Bill(BaseModel):
 
 
 class CommandProposer:
-    def __init__(self, command: str, caller: MeteredClient, timeout: float) -> None:
+    def __init__(self, command: str, client: MeteredClient, timeout: float) -> None:
         self._command, self._timeout = command, timeout
-        self._caller, self._estimate = caller, Estimate(_SERVICE, "proposer", first=0.0)
+        self._client, self._estimate = client, Estimate(_SERVICE, "proposer", first=0.0)
 
     async def __call__(self, briefing: Briefing) -> Edit:
         async def attempt() -> tuple[Finished, Charge]:
@@ -34,7 +34,7 @@ class CommandProposer:
                 raise BadInput(f"The proposer command {finished.complaint}. Check --proposer-command.")
             return finished, Charge(_cost(finished.stdout), {})
 
-        finished = await self._estimate.call(self._caller, attempt)
+        finished = await self._estimate.call(self._client, attempt)
         if finished.status:
             raise CallFailed(f"the proposer command {finished.complaint}")
         try:

@@ -5,39 +5,46 @@ from __future__ import annotations
 import gc
 import signal
 import sys
+from importlib import import_module
 
 import typer
 
-from nightforge.cli import doctor, evaluate, history, night, records, schedule, start
 from nightforge.cli.console import fail, guarded_stdout
 from nightforge.errors import Interrupted, NightforgeError, Unfinished
-from nightforge.services.dashboard import commands as dashboard
-from nightforge.services.memory import commands as memory
-from nightforge.services.serving.commands import grants, peers, serve, tasks
 
-app = typer.Typer(
-    help="Improve an AI agent overnight: one edit at a time, committed only when the evals show that it helps.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+COMMAND_MODULES = (
+    "cli.start",
+    "cli.evaluate",
+    "cli.night",
+    "cli.history",
+    "cli.up",
+    "cli.schedule",
+    "services.dashboard.commands",
+    "cli.records",
+    "services.memory.commands",
+    "services.serving.commands.serve",
+    "services.serving.commands.tasks",
+    "services.serving.commands.grants",
+    "services.serving.commands.peers",
+    "cli.doctor",
 )
-for group in (
-    start,
-    evaluate,
-    night,
-    history,
-    schedule,
-    dashboard,
-    records,
-    memory,
-    serve,
-    tasks,
-    grants,
-    peers,
-    doctor,
-):
-    app.add_typer(group.app)
+
+
+def create_app(wanted: str | None = None) -> typer.Typer:
+    """The commands in the order of `--help`, up to the wanted one. So scoring and nights import no service."""
+    app = typer.Typer(
+        help="Improve an AI agent overnight: one edit at a time, committed only when the evals show that it helps.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for module in COMMAND_MODULES:
+        group = import_module(f"nightforge.{module}").app
+        app.add_typer(group)
+        if any(wanted == (command.name or command.callback.__name__) for command in group.registered_commands):
+            break
+    return app
 
 
 def main() -> None:
@@ -46,7 +53,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with guarded_stdout():
-            app()
+            create_app(*sys.argv[1:2])()
     except NightforgeError as error:
         fail(error)
     except BrokenPipeError:

@@ -89,28 +89,28 @@ def _history(project: Project) -> str:
 def _agent(folder: Path, ids: dict[str, Path], settings: NightSettings, live: Meter | None) -> Iterator[Finding]:
     subject = shown(folder)
     try:
-        setup = LoadedAgent(folder, settings)
-        spec, suite, warnings = setup.spec, setup.suite, setup.warnings
+        loaded = LoadedAgent(folder, settings)
+        spec, suite, warnings = loaded.spec, loaded.suite, loaded.warnings
     except NightforgeError as error:
         yield Finding("fault", subject, str(error))
         return
 
     def models() -> str:
         if takes_edits(spec.config.framework):
-            setup.check_night(settings)
+            loaded.check_night(settings)
         elif live:
-            setup.require_prices(setup.models_for((*suite.training, *suite.held_out)), "or leave --live out")
-        runs_on = spec.config.framework if setup.adapter else setup.target()
+            loaded.require_prices(loaded.models_for((*suite.training, *suite.held_out)), "or leave --live out")
+        runs_on = spec.config.framework if loaded.adapter else loaded.target()
         return f"{runs_on}, {count(len(suite.training), 'training case')}, {len(suite.held_out)} held out"
 
     def committed() -> str:
-        Repo(setup.project).require_committed(spec.files)
+        Repo(loaded.project).require_committed(spec.files)
         return "the spec is committed"
 
     yield (callable_models := _try(subject, models))
     yield _try(subject, committed)
     if live and callable_models.status == "ok":
-        yield from asyncio.run(_live(setup, settings, live))
+        yield from asyncio.run(_live(loaded, settings, live))
     if (twin := ids.setdefault(spec.agent_id, folder)) != folder:
         yield Finding("fault", subject, f"{shown(twin)} has the agent_id {spec.agent_id} too. Change one of them.")
     if not suite.held_out:
@@ -118,10 +118,10 @@ def _agent(folder: Path, ids: dict[str, Path], settings: NightSettings, live: Me
     yield from (Finding("note", subject, warning) for warning in warnings)
 
 
-async def _live(setup: LoadedAgent, settings: NightSettings, meter: Meter) -> list[Finding]:
-    subject, harness = shown(setup.folder), Harness(setup, meter, reuse=False)
-    check, findings, cases = Preflight(harness, settings), [], setup.suite.training or setup.suite.held_out
-    if setup.adapter and setup.adapter.can_propose:
+async def _live(loaded: LoadedAgent, settings: NightSettings, meter: Meter) -> list[Finding]:
+    subject, harness = shown(loaded.folder), Harness(loaded, meter, reuse=False)
+    check, findings, cases = Preflight(harness, settings), [], loaded.suite.training or loaded.suite.held_out
+    if loaded.adapter and loaded.adapter.can_propose:
         cases = ()
         findings.append(Finding("note", subject, "a coding agent may cost dollars a run. Try it: nightforge test"))
     try:
@@ -130,7 +130,7 @@ async def _live(setup: LoadedAgent, settings: NightSettings, meter: Meter) -> li
         findings.append(Finding("fault", subject, str(error)))
     finally:
         await harness.close()
-    if check.runs and all(job.run.failure == "no_answer" for job in check.runs):
+    if check.runs and all(case_run.run.failure == "no_answer" for case_run in check.runs):
         findings.append(Finding("fault", subject, f"the agent gave no answer: {check.runs[0].run.error}"))
     if check.stopped:
         problem = f"the next call could pass the cap of {dollars(meter.budget)}, so the check stopped. Raise --budget."

@@ -35,9 +35,9 @@ def test(
     from nightforge.scoring.agent import LoadedAgent
     from nightforge.scoring.evaluation import try_once
 
-    setup = LoadedAgent(agent, CallSettings(**options))
-    tell(*setup.warnings)
-    run = asyncio.run(try_once(setup, text))
+    loaded = LoadedAgent(agent, CallSettings(**options))
+    tell(*loaded.warnings)
+    run = asyncio.run(try_once(loaded, text))
     answer(as_json, run.model_dump(include={"output", "cost_usd", "seconds", "tool_calls"}), run.output or "")
 
 
@@ -57,9 +57,9 @@ def evaluate(
     from nightforge.scoring.evaluation import Evaluator
 
     evaluator = Evaluator(agent, EvalSettings(**options))
-    tell(*evaluator.setup.warnings)
+    tell(*evaluator.agent.warnings)
     if options["dask"]:
-        result = flows().evaluate_agent(str(evaluator.setup.folder), **options)
+        result = flows().evaluate_agent(str(evaluator.agent.folder), **options)
     else:
         result = asyncio.run(_with_status(evaluator) if sys.stderr.isatty() else evaluator.evaluate())
     answer(as_json, result, *([] if as_json else _failures(evaluator, result)), wording.score_line(result))

@@ -32,6 +32,8 @@ SPEC, SUITE = "AGENT.md", "evals/evals.json"
 
 @dataclass
 class NewAgent:
+    """What `init` created: the agent's folder and model, and a count of its cases."""
+
     agent_id: str
     folder: Path
     model: str = ""

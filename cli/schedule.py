@@ -1,4 +1,4 @@
-"""up, schedule"""
+"""The `schedule` commands."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ import typer
 
 from nightforge.cli.console import Agent, Json, answer, flows, options_of, show, tell
 from nightforge.errors import BadInput
-from nightforge.services.dashboard import commands as dashboard
 from nightforge.settings import FleetSettings, NightSettings
 
 if TYPE_CHECKING:
@@ -23,31 +22,6 @@ Name = Annotated[str, typer.Argument(help="The schedule's name, as listed.")]
 Cron = Annotated[str, typer.Option(help="When to start, in five cron fields.")]
 AgentsRoot = Annotated[Path | None, typer.Option(help="Schedule the fleet in this folder instead of one agent.")]
 NIGHTLY = "0 1 * * *"
-
-
-@app.command()
-def up(
-    port: dashboard.Port = 4200,
-    host: dashboard.Host = "127.0.0.1",
-    dashboard_port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="Default: 4300, or a free one if that is taken.")
-    ] = None,
-    user_rate: dashboard.UserRate = dashboard.USER_RATE,
-    org_rate: dashboard.OrgRate = dashboard.ORGANISATION_RATE,
-) -> None:
-    """Start the local Prefect server and the dashboard, and run this project's schedules."""
-    flows()
-    from nightforge.deployments.up import up as serve
-    from nightforge.services.web import Listener
-    from nightforge.stores.project import Project
-
-    try:
-        listener = Listener(host, (port and dashboard.PORT) if dashboard_port is None else dashboard_port)
-    except BadInput:
-        if dashboard_port is not None:
-            raise
-        listener = Listener(host, 0)
-    serve(Project.of("."), port, host, show, dashboard.serving(listener, user_rate, org_rate))
 
 
 @schedule.command()
@@ -162,11 +136,11 @@ def _plan(
         if setting.name not in own and options[setting.name] != setting.default:
             raise BadInput(f"--{setting.name.replace('_', '-')} is for a fleet. Add --agents-root, or leave it out.")
     night = NightSettings(**{key: options[key] for key in own})
-    setup = LoadedAgent(agent, night)
-    Repo(setup.project)
+    loaded = LoadedAgent(agent, night)
+    Repo(loaded.project)
     if check:
-        setup.check_night(night)
-    return Plan(name or setup.spec.agent_id, setup.folder, night, cron)
+        loaded.check_night(night)
+    return Plan(name or loaded.spec.agent_id, loaded.folder, night, cron)
 
 
 def _book(place: str | Path = ".", temporary: bool = True) -> AbstractContextManager[Schedules]:

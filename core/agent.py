@@ -11,9 +11,14 @@ from nightforge.context import Context
 from nightforge.models import Message, ToolCall, Usage
 from nightforge.spec.document import Spec
 
+SIMULATED = "Done."
+"""What a tool with side effects answers under evaluation, where it is not run."""
+
 
 @dataclass(frozen=True)
 class Task:
+    """The input of one run: the spec, the conversation so far, and the folder to work in."""
+
     spec: Spec
     """The spec under test, which may be a candidate that is in no file."""
     system: str
@@ -47,6 +52,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Output:
+    """An agent's answer, with the tools that it called and its cost if known."""
+
     text: str
     tool_calls: tuple[ToolCall, ...] = ()
     cost_usd: float | None = None

@@ -17,6 +17,8 @@ from nightforge.text import gist
 
 @dataclass(frozen=True)
 class Assertion:
+    """One weighted statement that a run passes or fails, decided by code or by a judge model."""
+
     id: str
     text: str
     weight: float
@@ -45,6 +47,8 @@ class Assertion:
 
 @dataclass(frozen=True)
 class Case:
+    """One eval case: a prompt, its context, and the assertions on the answer."""
+
     id: int | str
     key: str
     """Made from what the agent is given, so that it survives reordering and renumbering."""

@@ -19,12 +19,16 @@ _OUR_TAGS = re.compile(r"<(?=/?(reference|episode|earlier_conversation)\b)", re.
 
 @dataclass(frozen=True)
 class Passage:
+    """A piece of retrieved text, and where it came from."""
+
     source: str
     text: str
 
 
 @dataclass(frozen=True)
 class Context:
+    """What accompanies a request: reference passages, past episodes, and a digest of older turns."""
+
     knowledge: tuple[Passage, ...] = ()
     episodes: tuple[Passage, ...] = ()
     earlier: str = ""

@@ -21,6 +21,8 @@ _secrets: tuple[str, ...] = ()
 
 
 class Environment(BaseSettings):
+    """API keys and provider addresses, from the environment or the project's `.env`."""
+
     model_config = SettingsConfigDict(extra="allow", env_file_encoding="utf-8-sig", env_ignore_empty=True)
 
     @classmethod

@@ -10,6 +10,8 @@ from typing import Any, Literal, Protocol
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A model's call of a tool, with the result once it has run."""
+
     name: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
     result: str = ""
@@ -18,6 +20,8 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool as a model sees it: name, description and JSON Schema."""
+
     name: str
     description: str
     schema: Mapping[str, Any]
@@ -25,6 +29,8 @@ class Tool:
 
 @dataclass(frozen=True)
 class Message:
+    """One turn of a conversation."""
+
     role: Literal["user", "assistant"]
     text: str
     tool_calls: tuple[ToolCall, ...] = ()
@@ -66,6 +72,8 @@ class Stream:
 
 @dataclass(frozen=True)
 class Request:
+    """One call to a model, in no provider's format."""
+
     system: str
     messages: tuple[Message, ...]
     max_tokens: int | None = None
@@ -86,6 +94,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Usage:
+    """The tokens that a call used, by how they are billed."""
+
     input_tokens: int = 0
     """All input tokens, those read from or written to the prompt cache included."""
     output_tokens: int = 0
@@ -118,6 +128,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class Reply:
+    """A model's response, in no provider's format."""
+
     text: str
     usage: Usage | None = field(default_factory=Usage)
     """None when the server reported none."""

@@ -21,6 +21,8 @@ def now() -> datetime:
 
 
 class Verdict(BaseModel):
+    """Whether one run passed one assertion, and why."""
+
     id: str
     passed: bool | None
     """None when an outage kept it from being graded."""
@@ -68,6 +70,8 @@ class Run(BaseModel):
 
 
 class Evaluation(BaseModel):
+    """The result of scoring an agent on its suite."""
+
     agent_id: str
     score: float | None
     interval: Interval | None
@@ -100,6 +104,8 @@ class Contender(BaseModel):
 
 
 class Comparison(BaseModel):
+    """The result of scoring several models or commits on the same cases."""
+
     agent_id: str
     contenders: list[Contender]
     calls: int
@@ -225,6 +231,8 @@ class NightResult(BaseModel):
 
 
 class FleetResult(BaseModel):
+    """The result of a night for each agent of a fleet, with the total bill."""
+
     agents: list[NightResult]
     """Callees first."""
     failed: dict[str, str]

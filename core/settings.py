@@ -25,6 +25,8 @@ def option(default: Any, help: str, least: float | None = None, most: float = ma
 
 @dataclass(frozen=True, kw_only=True)
 class CallSettings:
+    """Options for calling models, shared by every command that does."""
+
     concurrency: int = option(16, "Most model calls in flight at once.", 1, 1000)
     timeout: float = option(300.0, "Seconds to wait for one call to a server or a proposer command.", 0.01)
     patience: float = option(30.0, "Seconds of back-off before a failing call is given up.", 0)
@@ -51,6 +53,8 @@ class CallSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings(CallSettings):
+    """The options of `eval` and `compare`."""
+
     held_out: bool = option(False, "Score the held-out cases instead of the training cases.")
     repeats: int = option(1, "Runs of each case.", 1, 1000)
     no_cache: bool = option(False, "Run and judge everything afresh.")
@@ -59,6 +63,8 @@ class EvalSettings(CallSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class JudgeSettings(CallSettings):
+    """The options for checking the judge."""
+
     repeats: int = option(3, "Times that each output is judged.", 1, 100)
     cases: int = option(10, "Cases to run for outputs beyond the labelled ones.", 0)
     draft: bool = option(False, "Add those outputs to evals/labels.json, for you to label.")
@@ -67,6 +73,8 @@ class JudgeSettings(CallSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SuggestSettings(CallSettings):
+    """The options for drafting eval cases from episodes."""
+
     rating: int = option(2, "Episodes with this rating or a lower one count as bad.", 1, 5)
     clusters: int = option(8, "Most clusters to draft cases for, the largest first.", 1, 100)
     proposer: str | None = option(None, "The model that writes the drafts. Default: the agent's.")
@@ -76,6 +84,8 @@ class SuggestSettings(CallSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class NightSettings(CallSettings):
+    """The options of one agent's night."""
+
     max_iterations: int = option(50, "Most edits to try.", 1)
     budget: float = option(DEFAULT_BUDGET, "Hard cap in US dollars.", 0)
     plateau: int = option(5, "Explore after this many rejections in a row, stop after four times as many; 0 is off.", 0)
@@ -123,6 +133,8 @@ class NightSettings(CallSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class FleetSettings(NightSettings):
+    """The options of a night for several agents."""
+
     budget: float = option(DEFAULT_BUDGET, "Hard cap in US dollars, for the whole fleet.", 0)
     budget_per_agent: float | None = option(None, "Hard cap for each agent. Default: an equal share of --budget.", 0)
     hourly_budget: float | None = option(None, "Pause all nights while the last hour cost three times this.", 1e-6)

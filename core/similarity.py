@@ -22,6 +22,8 @@ _FILLER = frozenset(
 
 
 class Embedder(Protocol):
+    """A model that turns texts into vectors."""
+
     @property
     def name(self) -> str: ...
 

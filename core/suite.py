@@ -32,6 +32,8 @@ M = TypeVar("M", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Suite:
+    """An agent's eval cases, split into training and held-out ones."""
+
     path: Path
     digest: str
     grader_model: str | None

@@ -14,6 +14,9 @@ from nightforge.files import read_text, shown
 from nightforge.spec import layout
 from nightforge.validation import load_yaml
 
+BY_CAPABILITY = "capability:"
+MAX_DEPTH = 3
+"""How many times a request may be passed from one agent to another."""
 _ARROW = re.compile(r"-->|->|\u2192|[\u2013\u2014]>")
 _NAME = re.compile(r"[`*\s]*([\w.-]+)[`*\s]*(?:\[[^\]]*\])?[;\s]*")
 _YAML_LIST = re.compile(
@@ -23,6 +26,8 @@ _CELL_EDGE = re.compile(r"(?<!\\)\|")
 
 
 class Verse:
+    """A parsed AGENT_VERSE.md: which agent calls which."""
+
     def __init__(self, path: Path, text: str) -> None:
         self.path, self.text = path, text
         plain = layout.blank_comments(text.removeprefix("\ufeff"))

@@ -19,6 +19,8 @@ _BLOCK = re.compile(r"[a-z0-9-]+/[a-z0-9-]+")
 
 
 class Digest:
+    """Sends the owner a summary of a night, or the error that ended it."""
+
     def __init__(self, place: str | Path, silent: bool = False) -> None:
         self._place = Path(place)
         environment = Environment.load(Project.of(place).root)

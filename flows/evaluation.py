@@ -18,13 +18,13 @@ from nightforge.settings import EvalSettings, expand_signature
 def evaluate_agent(agent: str | Path, **options: Any) -> Evaluation:
     """Run an agent on its training or held-out cases, and grade every assertion."""
     evaluator = Evaluator(agent, EvalSettings(**options), fleet_meter.get())
-    agent_id = evaluator.setup.spec.agent_id
+    agent_id = evaluator.agent.spec.agent_id
 
     async def evaluate() -> Evaluation:
         await name_run(f"{agent_id} evaluation", agent_id)
         result = await evaluator.evaluate(fan_out)
         raise_if_interrupted(evaluator.meter)
-        for line in (*evaluator.setup.warnings, wording.score_line(result)):
+        for line in (*evaluator.agent.warnings, wording.score_line(result)):
             say(agent_id, line)
         return result
 

@@ -6,8 +6,8 @@ import math
 import time
 from collections.abc import Sequence
 
+from nightforge.concurrency import gather_all
 from nightforge.scoring.harness import CaseRun, Harness
-from nightforge.scoring.runner import together
 from nightforge.tasks.eval import run_cases
 from nightforge.tasks.grade import grade
 
@@ -21,7 +21,7 @@ async def fan_out(harness: Harness, plan: Sequence[CaseRun], most: int = TASKS_A
     if not plan:
         return []
     size = math.ceil(len(plan) / _rate_limit.take(min(len(plan), most)))
-    shards = await together(run_cases(harness, plan[start : start + size]) for start in range(0, len(plan), size))
+    shards = await gather_all(run_cases(harness, plan[start : start + size]) for start in range(0, len(plan), size))
     return await grade(harness, [one for shard in shards for one in shard])
 
 

@@ -33,11 +33,11 @@ class Reader(History):
         self._answers = lru_cache(256)(self._ask)
 
     def select(self, query: str, *parameters: Any) -> list[Row]:
-        with self.together():
+        with self.batch():
             return self._answers(query, *parameters) if self._version else []
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def batch(self) -> Iterator[None]:
         """Queries in here share one opening of the file."""
         with self._turn:
             if self._exits:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from nightforge.cli import app
+from nightforge.cli import create_app
 from nightforge.spec.document import Spec
 from nightforge.suite import Suite
 
@@ -43,7 +43,7 @@ def commands(group, path="nightforge"):
 
 def reference():
     parts, described = [HEAD], {}
-    for path, command in commands(typer.main.get_command(app)):
+    for path, command in commands(typer.main.get_command(create_app())):
         rows, shared = [], {}
         for option in command.params:
             name = option.opts[0] if option.opts[0].startswith("-") else option.opts[0].upper()

@@ -158,7 +158,7 @@ class TreeBatch:
         return dict(zip(ends, logits.float().cpu(), strict=False))
 
     def _remember(self, row: BatchRow) -> None:
-        request = row.job.request
+        request = row.generation.request
         key = (request.system, request.messages[:-1])
         if key not in self._prefixes:
             slots = self._tensor(self._paths[row])

@@ -12,8 +12,8 @@ from jinja2 import TemplateError
 from llguidance import LLTokenizer
 
 from nightforge.adapters.local.batch import Prefixes, SoloBatch, TreeBatch, tree_span
+from nightforge.adapters.local.generation import Generation
 from nightforge.adapters.local.grammar import Grammar
-from nightforge.adapters.local.job import Generation
 from nightforge.adapters.local.row import BatchRow
 from nightforge.adapters.local.weights import load
 from nightforge.errors import CallFailed
@@ -49,7 +49,7 @@ class Engine:
         try:
             batch = TreeBatch(self._model, self._prefixes) if self._fits_tree(rows[0]) else SoloBatch(self._model)
             batch.add(rows[0])
-            while rows := [row for row in rows if not row.job.future.done()]:
+            while rows := [row for row in rows if not row.generation.future.done()]:
                 batch.keep(rows)
                 while batch.has_room and self._prepare(waiting, ready) and self._fits_tree(ready[0]):
                     rows.append(ready.popleft())
@@ -57,22 +57,22 @@ class Engine:
                 for row, logits in batch.step(rows).items():
                     try:
                         if reply := row.advance(logits):
-                            self._finish(row.job, reply)
+                            self._finish(row.generation, reply)
                     except CallFailed as error:
-                        row.job.settle(error)
+                        row.generation.settle(error)
         except Exception as error:
             for row in rows:
                 failure = CallFailed(f"The local model {self._name} failed: {error}")
                 failure.__cause__ = error
-                row.job.settle(failure)
+                row.generation.settle(failure)
 
-    def _finish(self, job: Generation, reply: Reply) -> None:
+    def _finish(self, generation: Generation, reply: Reply) -> None:
         """A greedy request has only one reply, so a repeat of it need not be computed."""
-        if not job.request.temperature:
-            self._greedy_replies[repr(job.request)] = reply
+        if not generation.request.temperature:
+            self._greedy_replies[repr(generation.request)] = reply
             if len(self._greedy_replies) > KEPT_REPLIES:
                 self._greedy_replies.popitem(last=False)
-        job.settle(reply)
+        generation.settle(reply)
 
     def _fits_tree(self, row: BatchRow) -> bool:
         return len(row.prompt) + row.max_tokens <= self._tree_span
@@ -80,18 +80,18 @@ class Engine:
     def _prepare(self, waiting: deque[Generation], ready: deque[BatchRow]) -> bool:
         """See that a row is ready, if any job can give one."""
         while waiting and not ready:
-            job = waiting.popleft()
+            generation = waiting.popleft()
             try:
-                if reply := self._greedy_replies.get(repr(job.request)):
-                    job.settle(reply)
+                if reply := self._greedy_replies.get(repr(generation.request)):
+                    generation.settle(reply)
                 else:
-                    ready.append(self._row(job))
+                    ready.append(self._row(generation))
             except Exception as error:
-                job.settle(error)
+                generation.settle(error)
         return bool(ready)
 
-    def _row(self, job: Generation) -> BatchRow:
-        request = job.request
+    def _row(self, generation: Generation) -> BatchRow:
+        request = generation.request
         text = self._render(request) + request.prefill
         prompt = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
         if len(prompt) >= self._window:
@@ -103,7 +103,7 @@ class Engine:
         grammar = None
         if request.schema is not None:
             grammar = Grammar(self._vocabulary, request.schema, max_tokens, request.prefill)
-        return BatchRow(job, prompt, max_tokens, grammar, self._end_tokens, self._decode)
+        return BatchRow(generation, prompt, max_tokens, grammar, self._end_tokens, self._decode)
 
     def _render(self, request: Request) -> str:
         turns: list[dict[str, str]] = [{"role": turn.role, "content": turn.text} for turn in request.messages]

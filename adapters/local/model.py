@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nightforge.adapters.local.job import Generation
+from nightforge.adapters.local.generation import Generation
 from nightforge.errors import BadInput
 from nightforge.models import Reply, Request
 
@@ -43,10 +43,10 @@ class _Worker:
         self._engine: Engine | None = None
 
     def submit(self, request: Request) -> Future[Reply]:
-        job = Generation(request)
-        self._waiting.append(job)
+        generation = Generation(request)
+        self._waiting.append(generation)
         self._thread.submit(self._drain)
-        return job.future
+        return generation.future
 
     def _drain(self) -> None:
         if not self._waiting:

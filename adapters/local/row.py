@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 import torch
 
+from nightforge.adapters.local.generation import Generation
 from nightforge.adapters.local.grammar import Grammar
-from nightforge.adapters.local.job import Generation
 from nightforge.models import Reply, Usage
 
 
 @dataclass(eq=False)
 class BatchRow:
-    job: Generation
+    generation: Generation
     prompt: list[int]
     max_tokens: int
     grammar: Grammar | None
@@ -26,7 +26,7 @@ class BatchRow:
 
     def advance(self, logits: torch.Tensor) -> Reply | None:
         """Write one token. Returns the reply if that ended it."""
-        request = self.job.request
+        request = self.generation.request
         token = self._pick(logits)
         self.written.append(token)
         ended = token in self.end_tokens
@@ -43,12 +43,12 @@ class BatchRow:
     def _pick(self, logits: torch.Tensor) -> int:
         if self.grammar:
             logits = self.grammar.restrict(logits)
-        if temperature := self.job.request.temperature:
+        if temperature := self.generation.request.temperature:
             return int(torch.multinomial(torch.softmax(logits / temperature, dim=-1), 1))
         return int(logits.argmax())
 
     def _text(self, tokens: list[int]) -> str:
-        if not self.job.request.prefill:
+        if not self.generation.request.prefill:
             return self.decode(tokens)
         # Some tokenizers drop the space that starts a text, so a continuation is decoded behind what it continues.
         lead = self.prompt[-4:]

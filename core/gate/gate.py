@@ -108,10 +108,10 @@ class Gate:
         """End a trial. An accepted candidate becomes the current spec, unless it is not to be kept."""
         state, evidence, posterior = self._state, trial.evidence(), trial.posterior
         evidence = replace(evidence, accepted=evidence.accepted and keep)
-        state.account.settle(1 / trial.needed, evidence.odds, proven=evidence.accepted and not trial.holding)
+        state.wealth.settle(1 / trial.needed, evidence.odds, proven=evidence.accepted and not trial.non_inferiority)
         if evidence.accepted:
-            if trial.holding:
-                state.account.spend_margin(*trial.holding.change())
+            if trial.non_inferiority:
+                state.wealth.spend_margin(*trial.non_inferiority.change())
             trial.comparison.adopt(posterior)
             state.current = trial.candidate
         else:
@@ -137,7 +137,7 @@ class Gate:
                 "belief": state.belief.dump(),
                 "current": vars(state.current),
                 "repeats": asdict(state.repeats),
-                "account": asdict(state.account),
+                "account": asdict(state.wealth),
                 "kinds": state.kinds,
                 "seen": sorted(state.seen),
                 "counters": [state.trials, self._due, self._refreshed, self._errors],
@@ -150,7 +150,7 @@ class Gate:
         state.belief.load(saved["belief"])
         state.current = RunRecord(**saved["current"])
         state.repeats = Repeats(**saved["repeats"])
-        state.account = AlphaWealth(**saved["account"])
+        state.wealth = AlphaWealth(**saved["account"])
         state.kinds, state.seen = saved["kinds"], set(saved["seen"])
         state.trials, self._due, self._refreshed, self._errors = saved["counters"]
 

@@ -30,7 +30,7 @@ class GateState:
         self.belief = Belief(self.layout)
         self.current = RunRecord()
         self.repeats = Repeats(deterministic)
-        self.account = AlphaWealth(DETERMINISTIC_RISK if deterministic else NIGHT_RISK)
+        self.wealth = AlphaWealth(DETERMINISTIC_RISK if deterministic else NIGHT_RISK)
         self.kinds = dict(KINDS)
         self.seen: set[str] = set()  # cases that any spec has run
         self.trials = 0

@@ -32,6 +32,8 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Ruling:
+    """The end of a trial: whether the edit is accepted, and why."""
+
     accepted: bool
     reason: str
 
@@ -46,8 +48,8 @@ class Trial:
         self.state, self.cheaper, self._vouched = state, cheaper, vouched
         self.candidate = RunRecord()
         self.runs = self.errors = 0
-        self.needed = 1 / state.account.stake(vouched)
-        self.holding: NonInferiorityTest | None = None  # set once a cheaper edit has shown no gain
+        self.needed = 1 / state.wealth.stake(vouched)
+        self.non_inferiority: NonInferiorityTest | None = None  # set once a cheaper edit has shown no gain
 
         rows = np.array(sorted({layout.row[id_] for id_ in targets if id_ in layout.row}), dtype=np.intp)
         self.comparison = CandidateModel(
@@ -91,8 +93,8 @@ class Trial:
                 self.comparison.add(state.layout.rows[run.case], np.array(run.passed, dtype=float), worth)
             elif run.case not in state.current.errors:
                 self.comparison.add_ungraded(state.layout.rows[run.case])
-        if self.holding:
-            self.holding.observe(current, candidate)
+        if self.non_inferiority:
+            self.non_inferiority.observe(current, candidate)
         self.comparison.update(np.concatenate([state.layout.rows[run.case] for run in runs]))
         self.posterior = self.comparison.weigh()
 
@@ -101,8 +103,8 @@ class Trial:
         step = self._verdict or self._step()
         verdict = step if isinstance(step, Ruling) else Ruling(False, "stopped before the evidence was complete")
         gain, promising = self.posterior.gain, False
-        if self.holding and self.holding.pairs:
-            gain = self.holding.change()[0]
+        if self.non_inferiority and self.non_inferiority.pairs:
+            gain = self.non_inferiority.change()[0]
         if (exact := self._exact_changes()) is not None:
             gain = float(exact.sum())
             promising = not verdict.accepted and bool(exact.min() >= 0) and (gain > 0 or self.cheaper)
@@ -110,7 +112,7 @@ class Trial:
         found = Evidence(verdict.accepted, reason, gain, self.runs, self._odds(), self.needed, promising)
         spread = self.posterior.spread if exact is None else 0.0
         return (
-            replace(found, mended=self._mended(), spread=spread, only_cheaper=bool(self.holding))
+            replace(found, mended=self._mended(), spread=spread, only_cheaper=bool(self.non_inferiority))
             if verdict.accepted
             else found
         )
@@ -126,12 +128,14 @@ class Trial:
     def _step(self) -> Round | Ruling:
         if refusal := self._refuse_errors():
             return refusal
-        step = self._hold(self.holding) if self.holding else self._prove()
+        step = self._hold(self.non_inferiority) if self.non_inferiority else self._prove()
         if isinstance(step, Ruling) and step.accepted:
             return self._retry_errors() or self._clear_guards() or step
-        if isinstance(step, Ruling) and self.cheaper and not self.holding:
+        if isinstance(step, Ruling) and self.cheaper and not self.non_inferiority:
             cases = self._rng.sample(self.state.order, len(self.state.order))
-            self.holding = NonInferiorityTest(self.state.layout, cases, self.state.current, self.candidate, self._noisy)
+            self.non_inferiority = NonInferiorityTest(
+                self.state.layout, cases, self.state.current, self.candidate, self._noisy
+            )
             return self._step()
         return step
 
@@ -179,13 +183,13 @@ class Trial:
             return Round([], cases)
         return losing if risk > LOSS_RISK else better
 
-    def _hold(self, holding: NonInferiorityTest) -> Round | Ruling:
-        margin, size = self.state.account.margin, len(self.state.order)
+    def _hold(self, non_inferiority: NonInferiorityTest) -> Round | Ruling:
+        margin, size = self.state.wealth.margin, len(self.state.order)
         most = size if self._whole_pass else self._effort.most_pairs
-        while not (missing := holding.missing()):
-            if holding.holds(margin) and (holding.pairs >= size or not self._whole_pass):
+        while not (missing := non_inferiority.missing()):
+            if non_inferiority.holds(margin) and (non_inferiority.pairs >= size or not self._whole_pass):
                 return Ruling(True, "cheaper, and the score holds")
-            if holding.hopeless(margin, most) or not holding.widen(most):
+            if non_inferiority.hopeless(margin, most) or not non_inferiority.widen(most):
                 return Ruling(False, "cheaper, but the score is not shown to hold")
         return missing
 

@@ -45,6 +45,8 @@ _COUNTERS: dict[str, Callable[[str], int]] = {
 
 @dataclass(frozen=True)
 class Count:
+    """A check that the output's number of words, sentences or other units is within bounds."""
+
     unit: str
     least: float
     most: float

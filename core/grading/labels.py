@@ -17,6 +17,8 @@ MAX_BYTES = 100 * MEGABYTE
 
 
 class Label(BaseModel):
+    """The owner's verdict on one assertion for one output."""
+
     model_config = Strict.model_config | {"str_strip_whitespace": False, "extra": "allow"}
 
     case: str

@@ -15,6 +15,8 @@ TYPES = ("tool_called", "tool_order", "latency", "cost", "command", "similar")
 
 @dataclass(frozen=True)
 class Probe:
+    """A check of a whole run, with the command or the reference text that it needs."""
+
     decide: Callable[[Run], tuple[bool | None, str]]
     command: str | None = None
     """To be run in the run's folder first. Its exit status goes in `run.exits`."""

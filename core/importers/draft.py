@@ -27,6 +27,8 @@ class Choices:
 
 @dataclass(frozen=True)
 class Prompt:
+    """A system prompt found by an importer, and the file that it came from."""
+
     path: Path | None
     """None for a prompt with no file of its own."""
     text: str

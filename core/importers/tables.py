@@ -35,6 +35,8 @@ Line = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Table:
+    """The header and rows of a CSV, TSV or xlsx file."""
+
     where: str
     columns: list[str]
     rows: list[tuple[str, dict[str, str]]]

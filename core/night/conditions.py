@@ -13,6 +13,8 @@ from nightforge.text import words
 
 @dataclass(frozen=True)
 class TestConditions:
+    """A fingerprint of the settings, suite and prompt lines under which an edit was tested."""
+
     settings: str
     """Stands for the model, its settings, the references and the suite."""
     lines: dict[str, str]

@@ -41,13 +41,13 @@ class Hint:
 class EditHistory:
     """The edits that an agent and its ancestors have tried, and those that other agents offer as hints."""
 
-    def __init__(self, setup: LoadedAgent, history: History, writer: HistoryWriter, hints: bool) -> None:
-        self._setup, self._history, self._writer = setup, history, writer
-        self._wants_hints = hints and setup.spec.config.share_edits
+    def __init__(self, agent: LoadedAgent, history: History, writer: HistoryWriter, hints: bool) -> None:
+        self._agent, self._history, self._writer = agent, history, writer
+        self._wants_hints = hints and agent.spec.config.share_edits
         self._steps: list[Iteration] = []
         self._offers: list[Iteration] = []
         self._looked = -math.inf
-        family = [*setup.spec.ancestors, setup.spec.agent_id]
+        family = [*agent.spec.ancestors, agent.spec.agent_id]
         self._tested = history.grounds(family)
         for step in (step for agent_id in family for step in history.iterations(agent_id)):
             self.remember(step)
@@ -89,7 +89,7 @@ class EditHistory:
     def hints(self, failing: Sequence[Failing]) -> list[Hint]:
         """Other agents' large gains on assertions like those that fail here, the most promising first."""
         if self._wants_hints and time.monotonic() - self._looked > LOOK_AGAIN_SECONDS:
-            self._offers = self._history.offers(self._setup.spec.agent_id, MOST_OFFERS)
+            self._offers = self._history.offers(self._agent.spec.agent_id, MOST_OFFERS)
             self._looked = time.monotonic()
         tried = {step.edit.fingerprint for step in self._steps if step.edit and step.decision != "error"}
         offers = {s.edit.fingerprint: (s.edit, s) for s in self._offers if s.edit and s.edit.fingerprint not in tried}
@@ -97,7 +97,7 @@ class EditHistory:
             return []
         found = []
         for edit, step in offers.values():
-            if groups := aim(step.aims, failing, self._setup.recall.embedder):
+            if groups := aim(step.aims, failing, self._agent.recall.embedder):
                 targets = tuple(id_ for group in groups for id_ in group.ids)
                 why = f"It helped {step.agent_id}, which failed assertions like these. {edit.diagnosis}".strip()
                 hint = Hint(edit.model_copy(update={"targets": targets, "diagnosis": why}), step)
@@ -114,8 +114,6 @@ class EditHistory:
         return any(step.edit and step.edit.fingerprint == edit.fingerprint for step in self._offers)
 
     def _conditions(self, spec: Spec) -> TestConditions:
-        recall = self._setup.recall
-        judge = filter(None, [self._setup.settings.judge])
-        return TestConditions.of(
-            spec, (self._setup.suite.digest, recall.retrieves and recall.references.digest, *judge)
-        )
+        references = self._agent.retrieves and self._agent.memory.references.digest
+        judge = filter(None, [self._agent.settings.judge])
+        return TestConditions.of(spec, (self._agent.suite.digest, references, *judge))

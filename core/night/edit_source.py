@@ -34,19 +34,19 @@ class EditSource:
     """Briefs the proposer, gets its edits and other agents' hints, and refuses those that are not allowed."""
 
     def __init__(self, harness: Harness, settings: NightSettings, seed: int, first_size: int) -> None:
-        self._setup, self._harness, self._settings = harness.setup, harness, settings
-        spec, suite = self._setup.spec, self._setup.suite
-        self._models = self._setup.listed_models()
+        self._agent, self._harness, self._settings = harness.agent, harness, settings
+        spec, suite = self._agent.spec, self._agent.suite
+        self._models = self._agent.listed_models()
         self.rules = EditRules(
             (text for case in (*suite.training, *suite.held_out) for text in _prompt_texts(case)),
             (text for case in suite.training for a in case.assertions for text in (a.text, a.check)),
             self._models,
             spec.config.max_spec_chars or max(LEAST_SIZE_CAP, int(GROWTH * first_size)),
-            self._setup.recall.retrieves,
+            self._agent.retrieves,
         )
         self.briefer = Briefer(suite.training)
-        self.history = EditHistory(self._setup, harness.history, harness.writer, not settings.no_hints)
-        self._propose = self._proposer(harness.caller, seed)
+        self.history = EditHistory(self._agent, harness.history, harness.writer, not settings.no_hints)
+        self._propose = self._proposer(harness.client, seed)
         self._offered: set[str] = set()
         self._waiting: Edit | None = None
         self._chosen: dict[int, Edit] = {}
@@ -61,15 +61,15 @@ class EditSource:
         feedback = self._settings.feedback
         return Briefing(
             spec=spec_view(spec),
-            editable=editable_sections(spec, self._setup.recall.retrieves),
+            editable=editable_sections(spec, self._agent.retrieves),
             mode="explore" if self.explores(rejections) else "exploit",
             failing=failing,
             holding=holding,
             not_run=not_run[:MOST_FAILING],
-            cases=len(self._setup.suite.training),
+            cases=len(self._agent.suite.training),
             tried=tried_view(self.history.tried(failing)),
             models=self._models,
-            model_settings=self._setup.tunable_settings(spec),
+            model_settings=self._agent.tunable_settings(spec),
             runs=[] if feedback == "blind" else failed_runs(((j.case, j.run) for j in latest), feedback == "traces"),
         )
 
@@ -108,9 +108,8 @@ class EditSource:
         return False
 
     def _with_lookups(self, spec: Spec, briefing: Briefing) -> tuple[Briefing, list[Edit]]:
-        recall = self._setup.recall
         hints = [hint for hint in self.history.hints(briefing.failing) if not self.rules.quotes_a_prompt(hint.text)]
-        retrieval = recall.survey(spec, self._setup.suite.training) if recall.retrieves else None
+        retrieval = self._agent.memory.survey(spec, self._agent.suite.training) if self._agent.retrieves else None
         found = {"hints": [hint.text for hint in hints], "retrieval": retrieval}
         return briefing.model_copy(update=found), [hint.edit for hint in hints]
 
@@ -120,12 +119,12 @@ class EditSource:
         if earlier := self.history.rejection_of(spec, edit):
             raise BadEdit(f"it was tried and rejected before, in iteration {earlier.iteration} of {earlier.agent_id}")
         try:
-            self._setup.recall.check(candidate)
+            self._agent.recall.check(candidate)
         except BadInput:
             raise BadEdit("similarity_threshold needs an embedding model") from None
         retuned = candidate.model_config.temperature != spec.model_config.temperature
-        if retuned and "temperature" not in self._setup.tunable_settings(candidate):
-            local = self._setup.agent(candidate).provider == "local"
+        if retuned and "temperature" not in self._agent.tunable_settings(candidate):
+            local = self._agent.agent_target(candidate).provider == "local"
             raise BadEdit(
                 f"this model {'keeps the temperature that its owner set' if local else 'takes no temperature'}"
             )
@@ -133,7 +132,7 @@ class EditSource:
 
     def is_cheaper(self, spec: Spec, candidate: Spec) -> bool:
         if candidate.model != spec.model:
-            return self._setup.price_of(candidate.model) < self._setup.price_of(spec.model)
+            return self._agent.price_of(candidate.model) < self._agent.price_of(spec.model)
         return candidate.size <= SHORTER * spec.size and spec.size > 0
 
     def saving(self, spec: Spec) -> Edit | None:
@@ -142,19 +141,19 @@ class EditSource:
             why = "Every assertion passes, and this model costs less."
             edit = Edit(section=MODEL_CONFIG, op="add", text=f"default_model: {model}", diagnosis=why)
             tried = self.history.rejection_of(spec, edit) or any(step.edit == edit for step in self.history.tried(()))
-            if not tried and self._setup.price_of(model) < self._setup.price_of(spec.model):
+            if not tried and self._agent.price_of(model) < self._agent.price_of(spec.model):
                 return edit
         return None
 
-    def _proposer(self, caller: MeteredClient, seed: int) -> Proposer:
+    def _proposer(self, client: MeteredClient, seed: int) -> Proposer:
         settings = self._settings
         if settings.proposer_command:
-            return CommandProposer(settings.proposer_command, caller, settings.timeout)
-        if adapter := self._setup.proposing_adapter(settings.proposer):
-            caller.lines.exits.push_async_callback(adapter.close)
-            return WholeProposer(MeteredAdapter(self._setup, adapter, "proposer").asker(caller))
-        target = self._setup.helper(settings.proposer)
-        ask = caller.asker(target, "proposer")
+            return CommandProposer(settings.proposer_command, client, settings.timeout)
+        if adapter := self._agent.proposing_adapter(settings.proposer):
+            client.pool.exits.push_async_callback(adapter.close)
+            return WholeProposer(MeteredAdapter(self._agent, adapter, "proposer").asker(client))
+        target = self._agent.helper_target(settings.proposer)
+        ask = client.asker(target, "proposer")
         if not settings.proposes_in_steps(target.provider):
             return WholeProposer(ask)
         from nightforge.proposer.steps import StepsProposer

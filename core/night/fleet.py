@@ -12,7 +12,6 @@ from nightforge.errors import BadInput
 from nightforge.files import digest, read_text, shown
 from nightforge.night.night import RESUME_WITHIN
 from nightforge.results import NightResult, now
-from nightforge.services.serving.storage.peers import Peers
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History, Spend
 from nightforge.stores.project import Project, agent_folders
@@ -39,7 +38,10 @@ class Fleet:
         if only:
             self._keep([name.strip() for name in only.split(",")])
         self._verse = Verse.find(self.root, self.project.root)
-        self._verse.listed |= Peers(self.project).listed().keys()
+        if self._verse.named - self.folders.keys():
+            from nightforge.services.serving.storage.peers import Peers
+
+            self._verse.listed |= Peers(self.project).listed().keys()
         if self.unreadable:  # their ids cannot be known, and must not stop the others
             self._verse.listed |= self._verse.named
         self.callees = self._verse.callees(self.folders)

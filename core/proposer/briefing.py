@@ -58,6 +58,8 @@ class Retrieval(BaseModel):
 
 
 class Briefing(BaseModel):
+    """A proposer's whole input: the spec, what fails and passes, and the edits already tried."""
+
     spec: dict[str, str]
     """Each section's text, by its name in capitals."""
     editable: list[str]

@@ -39,6 +39,8 @@ class _Move:
 
 
 class StepsProposer:
+    """A proposer for small models, which builds an edit from many short calls."""
+
     def __init__(self, ask: Ask, seed: int) -> None:
         self._ask, self._seed = ask, seed
         self._uses: Counter[str] = Counter()

@@ -6,12 +6,13 @@ import random
 import re
 from dataclasses import dataclass, replace
 
+from nightforge.concurrency import gather_all
 from nightforge.errors import BadEdit, CallFailed
 from nightforge.grading.checks import passes
 from nightforge.models import Ask, Reply, Request
 from nightforge.proposer.briefing import Briefing
 from nightforge.proposer.steps_demands import Demand, Demands, reply_schema, targets
-from nightforge.proposer.steps_talk import chat, job, one_line, repeats, stems, together, words
+from nightforge.proposer.steps_talk import chat, job, one_line, repeats, stems, words
 from nightforge.replies import without_thinking
 from nightforge.spec.edit import Edit
 from nightforge.spec.examples import Example, parse_examples, render_examples
@@ -50,6 +51,8 @@ class _Plan:
 
 
 class ExampleWriter:
+    """Has a small model write few-shot examples, and keeps those that pass the checks."""
+
     def __init__(self, ask: Ask, briefing: Briefing, demands: Demands, rng: random.Random) -> None:
         self._ask, self._briefing, self._demands, self._rng = ask, briefing, demands, rng
         self._present = parse_examples(briefing.spec.get(EXAMPLES, ""))
@@ -62,7 +65,7 @@ class ExampleWriter:
 
     async def write(self) -> Edit:
         plans = self._plans()
-        written = await together(map(self._example, plans))
+        written = await gather_all(map(self._example, plans))
         examples = [example for example in written if example]
         if not examples:
             raise BadEdit("the model wrote no example that passes the checks")

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
-from collections.abc import Coroutine, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
 
 from nightforge.models import Ask, Message, Request
 from nightforge.proposer.briefing import Briefing
 from nightforge.replies import without_thinking
 from nightforge.text import words as plain_words
 
-T = TypeVar("T")
 Turns = Sequence[tuple[str, str]]
 LINE_TOKENS = 48
 JOB_CHARACTERS = 240
@@ -30,17 +27,6 @@ async def one_line(
     reply = await ask(Request(instruction, chat(worked, question), LINE_TOKENS, temperature, prefill=start))
     line, more, _ = without_thinking(reply.text).strip().partition("\n")
     return "" if reply.truncated and not more else line.strip()
-
-
-async def together(steps: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Run steps at once, so that a local model batches them. When one raises, none is left running."""
-    tasks = [asyncio.create_task(step) for step in steps]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def job(briefing: Briefing) -> str:

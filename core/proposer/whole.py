@@ -54,6 +54,8 @@ chunk_strategy (semantic, section, paragraph, sentence or fixed).
 
 
 class WholeProposer:
+    """A proposer that asks a capable model for a complete edit in one call."""
+
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
 

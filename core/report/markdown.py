@@ -17,11 +17,15 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 
 class Bill(BaseModel):
+    """The calls and cost of one role in a night."""
+
     calls: int
     cost_usd: float | None
 
 
 class Report(BaseModel):
+    """Everything that a night's report shows."""
+
     night: NightResult
     started_at: datetime
     iterations: list[Iteration]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.providers.embeddings import require_embeddings
@@ -21,17 +22,23 @@ from nightforge.environment import Environment
 from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.models import Usage
+from nightforge.scoring.callees import Callees
 from nightforge.scoring.model_checks import model_warnings, refuse_unsent_settings
-from nightforge.services.memory.recall import Recall
-from nightforge.services.serving.callees import Callees
+from nightforge.scoring.recall import Recall
 from nightforge.settings import CallSettings, NightSettings
 from nightforge.spec.config import SENT_SETTINGS, ModelOptions
 from nightforge.spec.document import Spec
+from nightforge.stores.database import Database
 from nightforge.stores.project import Project, find_agent
 from nightforge.suite import Suite
 
+if TYPE_CHECKING:
+    from nightforge.services.memory.recall import MemoryRecall
+
 
 class LoadedAgent:
+    """An agent's spec, suite, adapter and models, read from its folder and checked."""
+
     def __init__(self, agent: str | Path | None, settings: CallSettings, spec: Spec | None = None) -> None:
         """A spec that is served stands in for the one in the working tree."""
         self.folder, self.settings = find_agent(agent), settings
@@ -64,8 +71,25 @@ class LoadedAgent:
 
     @cached_property
     def recall(self) -> Recall:
+        """A served agent may gain episodes at any time. Any other loads the memory service only if it has a use."""
+        remembers = self.served or (self.folder / "references").is_dir() or self._has_episodes()
+        return self.memory if remembers else Recall(self.spec, self.project, self.takes_tools)
+
+    @cached_property
+    def memory(self) -> MemoryRecall:
+        from nightforge.services.memory.recall import MemoryRecall
+
         has_files = bool(self.adapter and self.adapter.finds_references)
-        return Recall(self.spec, self.project, lambda: self.suite, self.takes_tools, has_files)
+        return MemoryRecall(self.spec, self.project, lambda: self.suite, self.takes_tools, has_files)
+
+    @property
+    def retrieves(self) -> bool:
+        """Whether requests are given passages from references/."""
+        return (self.folder / "references").is_dir() and self.memory.retrieves
+
+    def _has_episodes(self) -> bool:
+        query = "SELECT 1 FROM episodes WHERE agent_id = ? OR shared LIMIT 1"
+        return bool(Database(self.project).select(query, self.spec.agent_id))
 
     @cached_property
     def callees(self) -> Callees:
@@ -95,12 +119,12 @@ class LoadedAgent:
             self._targets[name] = resolve(self.spec, self.environment, name)
         return self._targets[name]
 
-    def agent(self, spec: Spec, name: str | None = None) -> Target:
+    def agent_target(self, spec: Spec, name: str | None = None) -> Target:
         """The spec's model, or another in its place, with the options of MODEL_CONFIG."""
         target = self.target(name or spec.model)
         return replace(target, options=spec.options) if self.sent_settings and spec.options.given else target
 
-    def helper(self, name: str | None, role: str = "proposer") -> Target:
+    def helper_target(self, name: str | None, role: str = "proposer") -> Target:
         """A judge or proposer: by default the agent's model, unless that name is one only the agent's code knows.
 
         Its effort and limit are those of its entry in `models` and of the command, and never the agent's.
@@ -118,13 +142,13 @@ class LoadedAgent:
 
     def tunable_settings(self, spec: Spec) -> list[str]:
         """The keys of MODEL_CONFIG that an edit may set. A model that thinks seldom takes a temperature."""
-        target, sent = self.agent(spec), SENT_SETTINGS if self.sent_settings is None else self.sent_settings
+        target, sent = self.agent_target(spec), SENT_SETTINGS if self.sent_settings is None else self.sent_settings
         takes = target.sdk == "openai" and self.quirks.takes_temperature(target) and not target.thinks
         return [*(name for name in ("temperature", "max_tokens")[not takes :] if name in sent), "default_model"]
 
     def judges(self, assertion: Assertion) -> list[Target]:
         names = (self.settings.judge or assertion.grader_model or self.suite.grader_model or "").split(",")
-        return list(dict.fromkeys(self.helper(name.strip() or None, "judge") for name in names))
+        return list(dict.fromkeys(self.helper_target(name.strip() or None, "judge") for name in names))
 
     def calls_per_run(self, case: Case) -> int:
         judges = [judge for assertion in case.assertions if assertion.judged for judge in self.judges(assertion)]
@@ -133,7 +157,7 @@ class LoadedAgent:
     def models_for(self, cases: Iterable[Case]) -> set[Target]:
         """The models that these cases make Nightforge call. Refuses any that cannot be called."""
         self.recall.check(self.spec)
-        targets = {self.agent(self.spec)} if not self.adapter or self.adapter.calls_the_model else set()
+        targets = {self.agent_target(self.spec)} if not self.adapter or self.adapter.calls_the_model else set()
         for assertion in (assertion for case in cases for assertion in case.assertions):
             targets.update(self.judges(assertion) if assertion.judged else ())
             if assertion.probe and assertion.probe.like:
@@ -164,9 +188,9 @@ class LoadedAgent:
             raise BadInput(f"{shown(self.suite.path)}: every case is held out. Leave some to train on.")
         targets = self.models_for((*self.suite.training, *self.suite.held_out))
         if not self.adapter or self.adapter.calls_the_model:
-            targets.update(self.agent(self.spec, name) for name in self.listed_models())
+            targets.update(self.agent_target(self.spec, name) for name in self.listed_models())
         if not settings.proposer_command and not self.proposing_adapter(settings.proposer):
-            targets.add(self.helper(settings.proposer))
+            targets.add(self.helper_target(settings.proposer))
         elif settings.proposer_effort:
             raise BadInput("--proposer-effort is for a model, and this proposer is a program. Leave it out.")
         for target in targets:
@@ -195,10 +219,10 @@ class LoadedAgent:
         """A model that cannot be resolved, or a suite that cannot be read, is reported where it is needed."""
         agent, others = None, list[Target]()
         with suppress(BadInput):
-            agent = self.agent(self.spec)
+            agent = self.agent_target(self.spec)
             others += map(self.target, self.spec.listed_models)
             if proposer := getattr(self.settings, "proposer", None):
-                others.append(self.helper(proposer))
+                others.append(self.helper_target(proposer))
             for case in () if self.served else (*self.suite.training, *self.suite.held_out):
                 others += (
                     judge for assertion in case.assertions if assertion.judged for judge in self.judges(assertion)

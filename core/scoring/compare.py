@@ -21,35 +21,35 @@ from nightforge.stores.repo import Repo
 
 
 async def compare(
-    agent: str | Path | None, models: Sequence[str], commits: Sequence[str], settings: EvalSettings
+    path: str | Path | None, models: Sequence[str], commits: Sequence[str], settings: EvalSettings
 ) -> Comparison:
     """The first is the baseline. One model or commit alone is compared with the spec as it stands."""
     if bool(models) == bool(commits):
         raise BadInput("Give --models or --commits, such as --models a,b or --commits HEAD~3,HEAD.")
-    evaluator = Evaluator(agent, settings)
-    setup, current = evaluator.setup, evaluator.setup.spec
+    evaluator = Evaluator(path, settings)
+    agent, current = evaluator.agent, evaluator.agent.spec
     specs = {name: _on_model(current, name) for name in models}
-    specs |= {name: _at_commit(Repo(setup.project), current, name) for name in commits}
+    specs |= {name: _at_commit(Repo(agent.project), current, name) for name in commits}
     if len(specs) == 1:
         specs = {"current": current, **specs} if models else {**specs, "current": current}
     for spec in specs.values():
-        setup.recall.check(spec)
-        if not setup.adapter or setup.adapter.calls_the_model:
-            setup.agent(spec).check(setup.environment)
+        agent.recall.check(spec)
+        if not agent.adapter or agent.adapter.calls_the_model:
+            agent.agent_target(spec).check(agent.environment)
             if settings.budget is not None:
-                setup.require_prices([setup.agent(spec)], "or leave --budget out")
+                agent.require_prices([agent.agent_target(spec)], "or leave --budget out")
     plans = await evaluator.run(list(specs.values()))
-    contenders = [_contender(name, jobs, plans[0]) for name, jobs in zip(specs, plans, strict=True)]
+    contenders = [_contender(name, case_runs, plans[0]) for name, case_runs in zip(specs, plans, strict=True)]
     meter = evaluator.meter
     return Comparison(agent_id=current.agent_id, contenders=contenders, calls=meter.calls, cost_usd=meter.cost_usd)
 
 
-def _contender(name: str, jobs: Sequence[CaseRun], baseline: Sequence[CaseRun]) -> Contender:
-    runs = [job.run for job in jobs if job.run.passed is not None]
+def _contender(name: str, case_runs: Sequence[CaseRun], baseline: Sequence[CaseRun]) -> Contender:
+    runs = [case_run.run for case_run in case_runs if case_run.run.passed is not None]
     if not runs:
-        raise Unfinished(f"No run of {name} could be made and graded: {jobs[0].run.problem}")
-    score, interval = scored(jobs)
-    shares = paired_shares(baseline, jobs) if jobs is not baseline else []
+        raise Unfinished(f"No run of {name} could be made and graded: {case_runs[0].run.problem}")
+    score, interval = scored(case_runs)
+    shares = paired_shares(baseline, case_runs) if case_runs is not baseline else []
     total, costs = sum(weight for _, _, weight in shares), [run.cost_usd for run in runs if run.cost_usd is not None]
     return Contender(
         name=name,
@@ -57,8 +57,8 @@ def _contender(name: str, jobs: Sequence[CaseRun], baseline: Sequence[CaseRun]) 
         interval=interval,
         gain=100 * sum((after - before) * weight for before, after, weight in shares) / total if shares else None,
         gain_interval=gain_interval(shares) if shares else None,
-        cases=len(case_weights(jobs)),
-        errors=len(jobs) - len(runs),
+        cases=len(case_weights(case_runs)),
+        errors=len(case_runs) - len(runs),
         failed=sum(run.status == "failed" for run in runs),
         cost_per_run=fmean(costs) if len(costs) == len(runs) else None,
         seconds_per_run=median(run.seconds for run in runs),

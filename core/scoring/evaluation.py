@@ -25,54 +25,54 @@ Work = Callable[[Harness, Sequence[CaseRun]], Awaitable[list[CaseRun]]]
 class Evaluator:
     """Scores specs of one agent on its training or held-out cases, under one cap."""
 
-    def __init__(self, agent: str | Path | None, settings: EvalSettings, parent: Meter | None = None) -> None:
-        self.setup, self._settings = LoadedAgent(agent, settings), settings
+    def __init__(self, path: str | Path | None, settings: EvalSettings, parent: Meter | None = None) -> None:
+        self.agent, self._settings = LoadedAgent(path, settings), settings
         self.meter = Meter(DEFAULT_BUDGET if settings.budget is None else settings.budget, parent=parent)
-        suite = self.setup.suite
+        suite = self.agent.suite
         self.cases = suite.held_out if settings.held_out else suite.training
         if not self.cases:
             remedy = 'Mark some with "held_out": true.' if settings.held_out else "Add --held-out to score those."
             raise BadInput(f"{shown(suite.path)}: {'no' if settings.held_out else 'every'} case is held out. {remedy}")
-        models = self.setup.models_for(self.cases)
+        models = self.agent.models_for(self.cases)
         if settings.budget is not None:
-            self.setup.require_prices(models, "or leave --budget out")
+            self.agent.require_prices(models, "or leave --budget out")
 
     async def run(self, specs: Sequence[Spec], work: Work = Harness.run_and_grade) -> list[list[CaseRun]]:
         """Each spec's jobs. The specs take turns, so that a cap or a slow spell meets them all alike."""
-        harness = Harness(self.setup, self.meter, reuse=not self._settings.no_cache)
+        harness = Harness(self.agent, self.meter, reuse=not self._settings.no_cache)
         cases = [case for case in self.cases for _ in range(self._settings.repeats)]
         try:
             plans = [harness.plan(spec, cases) for spec in specs]
-            done = await work(harness, [job for jobs in zip(*plans, strict=True) for job in jobs])
+            done = await work(harness, [case_run for case_runs in zip(*plans, strict=True) for case_run in case_runs])
         finally:
             await harness.close()
         return [done[place :: len(specs)] for place in range(len(specs))]
 
     async def evaluate(self, work: Work = Harness.run_and_grade) -> Evaluation:
-        (jobs,) = await self.run([self.setup.spec], work)
-        require_working_agent(jobs)
-        score, interval = scored(jobs)
+        (case_runs,) = await self.run([self.agent.spec], work)
+        require_working_agent(case_runs)
+        score, interval = scored(case_runs)
         return Evaluation(
-            agent_id=self.setup.spec.agent_id,
+            agent_id=self.agent.spec.agent_id,
             score=score,
             interval=interval,
             calls=self.meter.calls,
             cost_usd=self.meter.cost_usd,
-            errors=sum(job.run.passed is None for job in jobs),
-            failed=sum(job.run.status == "failed" for job in jobs),
-            cached=sum(job.cached for job in jobs),
-            cases=[job.run for job in jobs],
+            errors=sum(case_run.run.passed is None for case_run in case_runs),
+            failed=sum(case_run.run.status == "failed" for case_run in case_runs),
+            cached=sum(case_run.cached for case_run in case_runs),
+            cases=[case_run.run for case_run in case_runs],
         )
 
 
-def require_working_agent(jobs: Sequence[CaseRun]) -> None:
+def require_working_agent(case_runs: Sequence[CaseRun]) -> None:
     """An agent that crashes on everything is not set up right, and has no score."""
-    if jobs and all(job.run.failure == "crash" for job in jobs):
-        raise Unfinished(f"Every run crashed. The first: {jobs[0].run.error}")
+    if case_runs and all(case_run.run.failure == "crash" for case_run in case_runs):
+        raise Unfinished(f"Every run crashed. The first: {case_runs[0].run.error}")
 
 
-def scored(jobs: Sequence[CaseRun]) -> tuple[float | None, Interval | None]:
-    if not (weights := case_weights(jobs).values()):
+def scored(case_runs: Sequence[CaseRun]) -> tuple[float | None, Interval | None]:
+    if not (weights := case_weights(case_runs).values()):
         return None, None
     return 100 * sum(passed for passed, _ in weights) / sum(graded for _, graded in weights), score_interval([*weights])
 
@@ -89,35 +89,35 @@ def paired_shares(before: Sequence[CaseRun], after: Sequence[CaseRun]) -> list[t
             if was.passed is not None or now.passed is not None:
                 for place, share in enumerate((was.passed is not False, now.passed is True, 1)):
                     sums[old.case.key][place] += assertion.weight * share
-    weights = {job.case.key: job.case.weight for job in before}
+    weights = {case_run.case.key: case_run.case.weight for case_run in before}
     return [(was / total, now / total, weights[key]) for key, (was, now, total) in sums.items()]
 
 
-def case_weights(jobs: Sequence[CaseRun]) -> dict[str, tuple[float, float]]:
+def case_weights(case_runs: Sequence[CaseRun]) -> dict[str, tuple[float, float]]:
     """Each case's passed and graded weight, summed over its repeats."""
     weights: dict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
-    for job in jobs:
-        for assertion, verdict in zip(job.case.assertions, job.run.assertions, strict=True):
+    for case_run in case_runs:
+        for assertion, verdict in zip(case_run.case.assertions, case_run.run.assertions, strict=True):
             if verdict.passed is not None:
-                passed, graded = weights[job.case.key]
-                weights[job.case.key] = passed + assertion.weight * verdict.passed, graded + assertion.weight
+                passed, graded = weights[case_run.case.key]
+                weights[case_run.case.key] = passed + assertion.weight * verdict.passed, graded + assertion.weight
     return dict(weights)
 
 
-async def try_once(setup: LoadedAgent, prompt: str | None) -> Run:
+async def try_once(agent: LoadedAgent, prompt: str | None) -> Run:
     """One fresh, ungraded run. Raises when it fails."""
-    setup.models_for(())
+    agent.models_for(())
     if prompt is None:
-        case = replace((setup.suite.training or setup.suite.held_out)[0], assertions=())
+        case = replace((agent.suite.training or agent.suite.held_out)[0], assertions=())
     elif prompt.strip():
         case = Case("test", digest(prompt), prompt, "", False, ())
     else:
         raise BadInput("--text is empty. Give the prompt to send.")
-    harness = Harness(setup, Meter(), reuse=False)
+    harness = Harness(agent, Meter(), reuse=False)
     try:
-        (job,) = await harness.run_and_grade(harness.plan(setup.spec, [case]))
+        (case_run,) = await harness.run_and_grade(harness.plan(agent.spec, [case]))
     finally:
         await harness.close()
-    if job.run.error:
-        raise Unfinished(job.run.error)
-    return job.run
+    if case_run.run.error:
+        raise Unfinished(case_run.run.error)
+    return case_run.run

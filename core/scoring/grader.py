@@ -37,12 +37,12 @@ class Grader:
     """Grades runs. It remembers the judge's verdicts, so that the same content is paid for once."""
 
     def __init__(
-        self, setup: LoadedAgent, caller: MeteredClient, history: History, writer: HistoryWriter, reuse: bool
+        self, agent: LoadedAgent, client: MeteredClient, history: History, writer: HistoryWriter, reuse: bool
     ) -> None:
-        self._setup, self._caller, self._history, self._writer, self._reuse = setup, caller, history, writer, reuse
+        self._agent, self._client, self._history, self._writer, self._reuse = agent, client, history, writer, reuse
         self._judged: dict[str, Row] = {}
         self._unreadable = 0
-        self._one_metric, self._many_metrics = asyncio.Lock(), asyncio.Semaphore(setup.settings.concurrency)
+        self._one_metric, self._many_metrics = asyncio.Lock(), asyncio.Semaphore(agent.settings.concurrency)
 
     def forget(self) -> None:
         """Free the judgements held in memory; the history has them."""
@@ -60,7 +60,7 @@ class Grader:
             run.assertions = [Verdict(id=a.id, passed=passed, reason=run.error or "") for a in case.assertions]
             return None
         for like in {a.probe.like for a in case.assertions if a.probe and a.probe.like}:
-            model = self._setup.suite.embedding_model or embeddings.DEFAULT_MODEL
+            model = self._agent.suite.embedding_model or embeddings.DEFAULT_MODEL
             run.similarities[like] = await asyncio.to_thread(embeddings.similarity, model, like, run.output)
         problem, stopped, shown = "the panel is split evenly", None, _material(case, run)
         try:
@@ -91,7 +91,7 @@ class Grader:
         """A panel's verdict is that of more than half its members."""
         if not shown:
             raise AgentFailed(f"the output is longer than the {LONGEST_OUTPUT:,} characters that a judge is sent")
-        keys = [verdict_key(target.identity, shown, assertion.text) for target in self._setup.judges(assertion)]
+        keys = [verdict_key(target.identity, shown, assertion.text) for target in self._agent.judges(assertion)]
         for side in (True, False):
             votes = [row for key in keys if (row := self._judged.get(key)) and row["passed"] == side]
             if 2 * len(votes) > len(keys):
@@ -100,22 +100,22 @@ class Grader:
 
     async def _measured(self, assertion: Assertion, metric: Metric, case: Case, run: Run) -> tuple[bool | None, str]:
         """Sync metrics take turns, since they need not be safe on several threads."""
-        where = f"{shown_path(self._setup.suite.path)}, case {case.id}, assertion {assertion.id}: the check"
+        where = f"{shown_path(self._agent.suite.path)}, case {case.id}, assertion {assertion.id}: the check"
         where += f" `{one_line(metric.source, 120)}`"
         try:
             async with self._many_metrics if inspect.iscoroutinefunction(metric.function) else self._one_metric:
-                result = await call_function(metric.bind(_arguments(case, run)), {}, self._setup.settings.timeout)
+                result = await call_function(metric.bind(_arguments(case, run)), {}, self._agent.settings.timeout)
         except Exception as error:
             raised = one_line(scrub(f"raised {error!r}"))
             if cannot_run(error, run.output or ""):
-                raise self._caller.halt(BadInput(f"{where} cannot run: it {raised}. Mend it.")) from None
+                raise self._client.halt(BadInput(f"{where} cannot run: it {raised}. Mend it.")) from None
             if isinstance(error, CallFailed) or is_outage(error):
                 return None, f"the check {raised}"
             raise AgentFailed(f"the check {raised}") from None
         try:
             score, feedback = metric.read(result)
         except ValueError as error:
-            raise self._caller.halt(BadInput(scrub(f"{where} {error}."))) from None
+            raise self._client.halt(BadInput(scrub(f"{where} {error}."))) from None
         if 0 < score < 1:
             raise AgentFailed(scrub(feedback) or f"scored {score:.2f}")
         return score == 1, scrub(feedback) or _met(assertion, score == 1)
@@ -123,22 +123,22 @@ class Grader:
     def _questions(self, case: Case, shown: Shown) -> Iterator[tuple[Target, str, str]]:
         """Each judge, statement and cache key that an output needs."""
         for assertion in case.assertions if shown else ():
-            for target in self._setup.judges(assertion) if assertion.judged else ():
+            for target in self._agent.judges(assertion) if assertion.judged else ():
                 yield target, assertion.text, verdict_key(target.identity, shown, assertion.text)
 
     async def _judge_all(self, case: Case, shown: Shown) -> None:
         calls: dict[tuple[Target, str], dict[str, str]] = defaultdict(dict)
         for target, statement, key in self._questions(case, shown):
             if key not in self._judged:
-                calls[target, key * self._setup.settings.judge_each][key] = statement
+                calls[target, key * self._agent.settings.judge_each][key] = statement
         for (target, _), statements in calls.items():
             try:
-                verdicts = await judge(self._caller.asker(target, "judge"), shown, list(statements.values()))
+                verdicts = await judge(self._client.asker(target, "judge"), shown, list(statements.values()))
             except Unreadable as error:
                 self._unreadable += 1
                 if self._unreadable >= MOST_UNREADABLE:
                     broken = Unfinished(f"{target}: {error}\nThat keeps happening. Choose another model with --judge.")
-                    raise self._caller.halt(broken) from None
+                    raise self._client.halt(broken) from None
                 raise
             self._unreadable = 0
             for key, (passed, reason) in zip(statements, verdicts, strict=True):

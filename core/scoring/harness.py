@@ -12,6 +12,7 @@ from pydantic_core import from_json, to_json
 
 from nightforge.adapters.client import ClientPool, MeteredClient
 from nightforge.cases import Case
+from nightforge.concurrency import gather_all
 from nightforge.environment import scrub, scrub_all
 from nightforge.errors import AgentCrashed, AgentFailed, Busy, CallFailed, Stop
 from nightforge.files import digest
@@ -19,7 +20,6 @@ from nightforge.money.meter import Meter
 from nightforge.results import STORED_CHARACTERS, Run, now
 from nightforge.scoring.agent import LoadedAgent
 from nightforge.scoring.grader import Grader
-from nightforge.scoring.runner import together
 from nightforge.scoring.runners import Runners
 from nightforge.spec.document import Spec
 from nightforge.stores.database import Row
@@ -47,24 +47,24 @@ class CaseRun:
 class Harness:
     """Runs cases and grades them. Asked again for the same runs, it pays for nothing and records nothing twice."""
 
-    def __init__(self, setup: LoadedAgent, meter: Meter, night_id: str | None = None, reuse: bool = True) -> None:
-        self.setup, self.meter, self._reuse = setup, meter, reuse
-        self.history = History(setup.project)
-        self.writer = HistoryWriter(self.history.working, setup.spec.agent_id, night_id)
-        lines = ClientPool(setup.environment, setup.settings, setup.quirks)
-        self.caller = MeteredClient(meter, self.writer, lines)
-        self.grader = Grader(setup, self.caller, self.history, self.writer, reuse)
+    def __init__(self, agent: LoadedAgent, meter: Meter, night_id: str | None = None, reuse: bool = True) -> None:
+        self.agent, self.meter, self._reuse = agent, meter, reuse
+        self.history = History(agent.project)
+        self.writer = HistoryWriter(self.history.working, agent.spec.agent_id, night_id)
+        pool = ClientPool(agent.environment, agent.settings, agent.quirks)
+        self.client = MeteredClient(meter, self.writer, pool)
+        self.grader = Grader(agent, self.client, self.history, self.writer, reuse)
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._made: dict[str, CaseRun] = {}
         self._graded: dict[str, CaseRun] = {}
-        self._runners = Runners(setup)
-        lines.exits.push_async_callback(self._runners.close)
-        if setup.settings.dask:
+        self._runners = Runners(agent)
+        pool.exits.push_async_callback(self._runners.close)
+        if agent.settings.dask:
             from nightforge.adapters.cluster import Cluster
 
-            cluster = Cluster(setup.settings.dask, setup.settings.timeout)
-            lines.elsewhere = cluster.model
-            lines.exits.push_async_callback(cluster.close)
+            cluster = Cluster(agent.settings.dask, agent.settings.timeout)
+            pool.elsewhere = cluster.model
+            pool.exits.push_async_callback(cluster.close)
 
     def start_step(self, iteration: int | None, reuse: bool) -> None:
         """A night's runs belong to one step of it: they are reused only when that step is resumed."""
@@ -74,7 +74,10 @@ class Harness:
 
     def plan(self, spec: Spec, cases: Iterable[Case]) -> list[CaseRun]:
         """A new run of each case, not yet made."""
-        scope, plan = (self.writer.stamp, self.setup.agent(spec).identity, spec.digest, self.setup.recall.digest), []
+        scope, plan = (
+            (self.writer.stamp, self.agent.agent_target(spec).identity, spec.digest, self.agent.recall.digest),
+            [],
+        )
         for case in cases:
             repeat = self._repeats[spec.digest, case.key]
             self._repeats[spec.digest, case.key] += 1
@@ -87,14 +90,14 @@ class Harness:
         """The planned runs, made or taken from the history."""
         keys = [one.key for one in plan if self._reuse and self._keeps(one) and one.key not in self._made]
         found = await asyncio.to_thread(self.history.reusable_runs, keys) if keys else {}
-        made = await together(self._run(one, found.get(one.key)) for one in plan)
+        made = await gather_all(self._run(one, found.get(one.key)) for one in plan)
         self.writer.flush()
         return made
 
     async def grade(self, made: Sequence[CaseRun]) -> list[CaseRun]:
         """The runs with their verdicts."""
         await self.grader.recall([(one.case, one.run) for one in made])
-        graded = await together(map(self._grade, made))
+        graded = await gather_all(map(self._grade, made))
         self.writer.flush()
         return graded
 
@@ -102,13 +105,13 @@ class Harness:
         return await self.grade(await self.run(plan))
 
     async def close(self) -> None:
-        await self.caller.lines.close()
+        await self.client.pool.close()
         with suppress(Busy):  # the rows are safe in the working state
             await asyncio.to_thread(self.history.flush)
 
     def _keeps(self, one: CaseRun) -> bool:
         """A run that depends on the owner's code is reused only to resume its own night."""
-        return self.writer.stamp["night_id"] is not None or self.setup.is_repeatable(one.case)
+        return self.writer.stamp["night_id"] is not None or self.agent.is_repeatable(one.case)
 
     async def _run(self, one: CaseRun, stored: Row | None) -> CaseRun:
         if one.key in self._made:
@@ -117,7 +120,7 @@ class Harness:
             return replace(one, run=Run.model_validate(vars(one.run) | stored | stored["details"]), cached=True)
         run = one.run.model_copy()
         try:
-            await self._runners.run(one.spec, one.case, run, self.caller)
+            await self._runners.run(one.spec, one.case, run, self.client)
         except CallFailed as error:
             run.error, run.cost_usd = str(error), error.cost_usd
             if isinstance(error, AgentFailed):
@@ -150,17 +153,17 @@ def _masked(run: Run) -> Run:
     return run if (safe := scrub_all(written)) == written else Run.model_validate(vars(run) | safe)
 
 
-def _row(job: CaseRun, repeatable: bool, in_night: bool) -> Row:
+def _row(case_run: CaseRun, repeatable: bool, in_night: bool) -> Row:
     """A run that held a key is stored masked, and so cannot be graded again. A failed one serves only to resume."""
-    run = _masked(job.run)
+    run = _masked(case_run.run)
     details = {name: getattr(run, name) for name in ("tool_calls", "metadata", "exits", "reasoning", "failure")}
     return run.model_dump(include={"repeat", "output", "error", "cost_usd", "seconds"}) | {
-        "key": job.key,
+        "key": case_run.key,
         "made_at": now(),
-        "spec": job.spec.digest,
+        "spec": case_run.spec.digest,
         "case_id": str(run.id),
-        "held_out": job.case.held_out,
-        "prompt": scrub(job.case.prompt)[:STORED_CHARACTERS],
+        "held_out": case_run.case.held_out,
+        "prompt": scrub(case_run.case.prompt)[:STORED_CHARACTERS],
         "details": details,
-        "reusable": repeatable and run is job.run and (run.output is not None or bool(in_night and run.failure)),
+        "reusable": repeatable and run is case_run.run and (run.output is not None or bool(in_night and run.failure)),
     }

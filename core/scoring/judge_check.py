@@ -11,6 +11,7 @@ from statistics import fmean
 from pydantic import BaseModel
 
 from nightforge.cases import Case
+from nightforge.concurrency import gather_all
 from nightforge.errors import BadInput, Unfinished
 from nightforge.files import shown
 from nightforge.grading.labels import Label, add_labels, labels_path, read_labels
@@ -18,7 +19,6 @@ from nightforge.money.meter import Meter
 from nightforge.results import Run
 from nightforge.scoring.agent import LoadedAgent
 from nightforge.scoring.harness import Harness
-from nightforge.scoring.runner import together
 from nightforge.settings import JudgeSettings
 from nightforge.text import count, dollars, one_line
 
@@ -32,6 +32,8 @@ Item = tuple[str, str, str]
 
 
 class JudgeCheck(BaseModel):
+    """How well the judge agrees with the owner's labels, and with itself on repeats."""
+
     agent_id: str
     labelled: int
     agreement: float | None
@@ -62,20 +64,22 @@ class JudgeCheck(BaseModel):
         yield f"{count(self.calls, 'call')}, cost {dollars(self.cost_usd)}"
 
 
-async def check_judge(setup: LoadedAgent, settings: JudgeSettings) -> JudgeCheck:
-    cases = {str(case.id): case for case in (*setup.suite.training, *setup.suite.held_out)}
+async def check_judge(agent: LoadedAgent, settings: JudgeSettings) -> JudgeCheck:
+    cases = {str(case.id): case for case in (*agent.suite.training, *agent.suite.held_out)}
     statements = {a.id: a.statement for case in cases.values() for a in case.assertions if a.judged}
     if not statements:
-        raise BadInput(f"{shown(setup.suite.path)} has only code checks, so there is no judge to check.")
-    path = labels_path(setup.folder)
+        raise BadInput(f"{shown(agent.suite.path)} has only code checks, so there is no judge to check.")
+    path = labels_path(agent.folder)
     labels = _read_labels(path, cases)
-    setup.require_prices(setup.models_for(cases.values()), "and run it again")
-    harness = Harness(setup, Meter(settings.budget))
+    agent.require_prices(agent.models_for(cases.values()), "and run it again")
+    harness = Harness(agent, Meter(settings.budget))
     try:
-        judged = [case for case in setup.suite.training if any(a.judged for a in case.assertions)]
+        judged = [case for case in agent.suite.training if any(a.judged for a in case.assertions)]
         sample = judged[:: max(1, len(judged) // (settings.cases or 1))][: settings.cases]
-        jobs = await harness.run(harness.plan(setup.spec, sample))
-        fresh = [(str(job.case.id), job.run.output) for job in jobs if job.run.output is not None]
+        case_runs = await harness.run(harness.plan(agent.spec, sample))
+        fresh = [
+            (str(case_run.case.id), case_run.run.output) for case_run in case_runs if case_run.run.output is not None
+        ]
         outputs = list(
             dict.fromkeys([*((label.case, label.output) for label in labels if label.passed is not None), *fresh])
         )
@@ -94,7 +98,7 @@ async def check_judge(setup: LoadedAgent, settings: JudgeSettings) -> JudgeCheck
     for (_, _, assertion), repeats in verdicts.items():
         flips[statements[assertion]].append(len(set(repeats)) > 1)
     return JudgeCheck(
-        agent_id=setup.spec.agent_id,
+        agent_id=agent.spec.agent_id,
         labelled=len(given),
         agreement=100 * fmean(owner == judge for owner, judge in pairs) if pairs else None,
         kappa=_kappa(pairs),
@@ -115,7 +119,7 @@ async def _judge_repeatedly(
     for _ in range(repeats):
         harness.grader.forget()
         runs = [Run(id=case, output=output) for case, output in outputs]
-        await together(harness.grader.grade(cases[str(run.id)].judged_only(), run) for run in runs)
+        await gather_all(harness.grader.grade(cases[str(run.id)].judged_only(), run) for run in runs)
         for item, run in zip(outputs, runs, strict=True):
             if run.passed is None:
                 raise Unfinished(f"The judge could not be checked on case {run.id}: {run.problem}")

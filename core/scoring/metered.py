@@ -21,16 +21,18 @@ from nightforge.text import one_line
 
 
 class MeteredAdapter:
-    def __init__(self, setup: LoadedAgent, adapter: Adapter, role: str) -> None:
-        self._setup, self._adapter = setup, adapter
-        self._uncapped = False
-        self._flat = setup.spec.config.cost_per_run if role == "agent" else None
-        name = adapter.host.framework
-        provider = setup.target().service if adapter.calls_the_model else f"{name} {setup.folder}"
-        most = setup.spec.config.request_budget_usd if setup.served else math.inf
-        self._estimate = Estimate(Service(f"the {name} {role}", provider), role, self._flat or setup.dearest_run, most)
+    """Runs an adapter under the meter, counting each run as one call."""
 
-    async def run(self, caller: MeteredClient, task: Task) -> tuple[Output, float]:
+    def __init__(self, agent: LoadedAgent, adapter: Adapter, role: str) -> None:
+        self._agent, self._adapter = agent, adapter
+        self._uncapped = False
+        self._flat = agent.spec.config.cost_per_run if role == "agent" else None
+        name = adapter.host.framework
+        provider = agent.target().service if adapter.calls_the_model else f"{name} {agent.folder}"
+        most = agent.spec.config.request_budget_usd if agent.served else math.inf
+        self._estimate = Estimate(Service(f"the {name} {role}", provider), role, self._flat or agent.dearest_run, most)
+
+    async def run(self, client: MeteredClient, task: Task) -> tuple[Output, float]:
         if self._uncapped:
             raise self._unknown_cost()
 
@@ -45,23 +47,23 @@ class MeteredAdapter:
             except Exception as error:
                 raise agent_error(one_line(scrub(f"the agent raised {error!r}")), error) from None
             output = replace(output, cost_usd=self._cost(task.spec, output))
-            estimated = self._setup.served and self._estimate.reservation is not None
-            if output.cost_usd is None and self._setup.needs_costs and not estimated:
+            estimated = self._agent.served and self._estimate.reservation is not None
+            if output.cost_usd is None and self._agent.needs_costs and not estimated:
                 self._uncapped = True
-                caller.halt(self._unknown_cost())
+                client.halt(self._unknown_cost())
             return (output, time.monotonic() - start), Charge(
                 output.cost_usd, asdict(output.usage) if output.usage else {}
             )
 
-        return await self._estimate.call(caller, attempt, 0.0 if self._flat == 0 else self._adapter.worst_case(task))
+        return await self._estimate.call(client, attempt, 0.0 if self._flat == 0 else self._adapter.worst_case(task))
 
-    def asker(self, caller: MeteredClient) -> Ask:
+    def asker(self, client: MeteredClient) -> Ask:
         """The adapter as a proposer's model, in an empty folder."""
 
         async def ask(request: Request) -> Reply:
             prompt = Message("user", "\n\n".join([request.system, *(message.text for message in request.messages)]))
-            async with Workspace(None).copy(self._setup.spec, ()) as folder:
-                output, _ = await self.run(caller, Task(self._setup.spec, "", (), (prompt,), {}, folder))
+            async with Workspace(None).copy(self._agent.spec, ()) as folder:
+                output, _ = await self.run(client, Task(self._agent.spec, "", (), (prompt,), {}, folder))
             return Reply(output.text)
 
         return ask
@@ -70,12 +72,12 @@ class MeteredAdapter:
         if output.cost_usd is not None:
             return output.cost_usd
         own = self._adapter.host.framework == spec.config.framework and (spec.model or self._adapter.calls_the_model)
-        tariff = self._setup.agent(spec).tariff if output.usage and own else None
+        tariff = self._agent.agent_target(spec).tariff if output.usage and own else None
         return tariff(output.usage) if tariff and output.usage else self._flat
 
     def _unknown_cost(self) -> BadInput:
-        otherwise = "and commit that" if self._setup.served else "or cap a night with --max-calls"
+        otherwise = "and commit that" if self._agent.served else "or cap a night with --max-calls"
         return BadInput(
-            f"{shown(self._setup.spec.path)}: {self._adapter.host.framework} reports no cost, so no budget can hold. "
+            f"{shown(self._agent.spec.path)}: {self._adapter.host.framework} reports no cost, so no budget can hold. "
             f"Have it report cost_usd or tokens, or set cost_per_run (0 if it is free), {otherwise}."
         )

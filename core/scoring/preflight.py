@@ -38,7 +38,7 @@ class Preflight:
     """Tries each role once through the meter, and raises an error that names the first that cannot do its job."""
 
     def __init__(self, harness: Harness, settings: NightSettings) -> None:
-        self._harness, self._setup, self._settings = harness, harness.setup, settings
+        self._harness, self._agent, self._settings = harness, harness.agent, settings
         self._runs: dict[str, CaseRun] = {}
         self.passed: list[str] = []
         """Each role and model that has answered."""
@@ -62,50 +62,50 @@ class Preflight:
 
     async def _check_agent(self, cases: Sequence[Case]) -> CaseRun | None:
         """The run that has an output, not yet graded. A refusal is no fault of the set-up: an edit may mend it."""
-        setup, harness = self._setup, self._harness
-        name = f"agent {setup.spec.config.framework if setup.adapter else setup.agent(setup.spec)}"
-        remedy = f"Check its model, settings and tools in {shown(setup.spec.path)}, then try: nightforge test"
+        agent, harness = self._agent, self._harness
+        name = f"agent {agent.spec.config.framework if agent.adapter else agent.agent_target(agent.spec)}"
+        remedy = f"Check its model, settings and tools in {shown(agent.spec.path)}, then try: nightforge test"
         for case in sorted(cases, key=lambda case: not self._judges_of(case))[:MOST_CASES]:
-            job = self._runs[case.key] = self._runs.get(case.key) or harness.plan(setup.spec, [case])[0]
+            case_run = self._runs[case.key] = self._runs.get(case.key) or harness.plan(agent.spec, [case])[0]
             try:
-                (job,) = await harness.run([job])
+                (case_run,) = await harness.run([case_run])
             except (BadInput, Unfinished) as error:
                 raise _named(name, error) from None
-            if job.stopped:
-                raise Stop(job.stopped)
-            if job.run.output is not None:
+            if case_run.stopped:
+                raise Stop(case_run.stopped)
+            if case_run.run.output is not None:
                 self.passed.append(name)
-                return job
-            (self._runs[case.key],) = await harness.grade([job])
-        if self.runs and all(job.run.failure != "no_answer" for job in self.runs):
+                return case_run
+            (self._runs[case.key],) = await harness.grade([case_run])
+        if self.runs and all(case_run.run.failure != "no_answer" for case_run in self.runs):
             raise Unfinished(_failure(name, self.runs[0].run.problem, remedy))
         return None
 
-    async def _check_judges(self, job: CaseRun | None) -> None:
+    async def _check_judges(self, case_run: CaseRun | None) -> None:
         """A sole judge shows itself on the agent's run. Any other, or one that fails there, gets a made-up output."""
-        suite, remedy = self._setup.suite, "Mend that, or choose another model with --judge."
-        graders = self._judges_of(job.case) if job else []
+        suite, remedy = self._agent.suite, "Mend that, or choose another model with --judge."
+        graders = self._judges_of(case_run.case) if case_run else []
         for target in self._judges_of(*suite.training, *suite.held_out):
             if graders != [target]:
                 await self._probe("judge", target, _ask_for_verdict, remedy)
-        if not job:
+        if not case_run:
             return
         with _blaming("judge", graders):
-            (job,) = await self._harness.grade([job])
-        self._runs[job.case.key] = job
-        if job.stopped:
-            raise Stop(job.stopped)
-        if len(graders) == 1 and job.run.passed is None:
+            (case_run,) = await self._harness.grade([case_run])
+        self._runs[case_run.case.key] = case_run
+        if case_run.stopped:
+            raise Stop(case_run.stopped)
+        if len(graders) == 1 and case_run.run.passed is None:
             await self._probe("judge", graders[0], _ask_for_verdict, remedy)
         elif len(graders) == 1:
             self.passed.append(f"judge {graders[0]}")
 
     async def _check_proposer(self) -> None:
         """A command or a coding agent is not run: it may cost dollars, or change files."""
-        setup, settings = self._setup, self._settings
-        is_model = not settings.proposer_command and not setup.proposing_adapter(settings.proposer)
-        if is_model and takes_edits(setup.spec.config.framework):
-            target = setup.helper(settings.proposer)
+        agent, settings = self._agent, self._settings
+        is_model = not settings.proposer_command and not agent.proposing_adapter(settings.proposer)
+        if is_model and takes_edits(agent.spec.config.framework):
+            target = agent.helper_target(settings.proposer)
             remedy = "Mend that, or choose another model with --proposer."
             if settings.proposes_in_steps(target.provider):
                 await self._probe("proposer", target, _ask_for_text, remedy)
@@ -118,14 +118,14 @@ class Preflight:
             return
         try:
             with _blaming(role, [target]):
-                await question(self._harness.caller.asker(target, role))
+                await question(self._harness.client.asker(target, role))
         except CallFailed as error:
             raise Unfinished(_failure(f"{role} {target}", error, remedy)) from None
         self.passed.append(f"{role} {target}")
 
     def _judges_of(self, *cases: Case) -> list[Target]:
         judged = (assertion for case in cases for assertion in case.assertions if assertion.judged)
-        return list(dict.fromkeys(target for assertion in judged for target in self._setup.judges(assertion)))
+        return list(dict.fromkeys(target for assertion in judged for target in self._agent.judges(assertion)))
 
 
 async def _ask_for_verdict(ask: Ask) -> None:

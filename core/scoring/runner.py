@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
-from collections.abc import Awaitable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from pydantic_core import from_json, to_json
 
@@ -17,26 +16,24 @@ from nightforge.adapters.process import MAX_OUTPUT, run_process
 from nightforge.adapters.tools import Function
 from nightforge.agent import Output, Task
 from nightforge.cases import Case
+from nightforge.concurrency import gather_all
 from nightforge.errors import AgentFailed, CallFailed
 from nightforge.files import MEGABYTE
 from nightforge.models import Message, Request, Stream, Tool, ToolCall
 from nightforge.replies import split_thinking
 from nightforge.results import Run
 from nightforge.scoring.agent import LoadedAgent
+from nightforge.scoring.callees import Callee
 from nightforge.scoring.metered import MeteredAdapter
-from nightforge.services.memory import recall
-from nightforge.services.serving.callees import Callee
-from nightforge.services.serving.messages import MAX_DEPTH
 from nightforge.spec.document import Spec
 from nightforge.templates import fill
-
-T = TypeVar("T")
+from nightforge.verse import MAX_DEPTH
 
 
 class RunContext(Protocol):
     """Where a run takes place: in an evaluation, or in answer to a real request."""
 
-    caller: MeteredClient
+    client: MeteredClient
     evaluation: bool
     depth: int
     """How many agents have passed the request on."""
@@ -49,16 +46,18 @@ class RunContext(Protocol):
 
 
 class Runner:
-    def __init__(self, setup: LoadedAgent) -> None:
-        self.setup = setup
-        self._adapter = MeteredAdapter(setup, setup.adapter, "agent") if setup.adapter else None
+    """Runs one agent on a case, turn by turn, with its tools."""
+
+    def __init__(self, agent: LoadedAgent) -> None:
+        self.agent = agent
+        self._adapter = MeteredAdapter(agent, agent.adapter, "agent") if agent.adapter else None
 
     async def run(self, spec: Spec, case: Case, run: Run, context: RunContext) -> None:
         """Fill in the run. Raises CallFailed or Stop, and then leaves it as it was."""
-        setup, made = self.setup, Run(id=run.id)
-        in_folder = bool(setup.adapter and setup.adapter.works_in_folder)
-        needs_folder = setup.adapter or case.commands
-        async with setup.workspace.copy(spec, case.files) if needs_folder else nullcontext(Path()) as folder:
+        agent, made = self.agent, Run(id=run.id)
+        in_folder = bool(agent.adapter and agent.adapter.works_in_folder)
+        needs_folder = agent.adapter or case.commands
+        async with agent.workspace.copy(spec, case.files) if needs_folder else nullcontext(Path()) as folder:
             task = Task(spec, fill(spec.system, case.variables), _examples(spec, case), (), case.variables, folder)
             task = replace(task, evaluation=context.evaluation)
             script = [*case.turns, Message("user", case.prompt if in_folder else case.prompt_with_files())]
@@ -74,14 +73,14 @@ class Runner:
             setattr(run, name, getattr(made, name))
 
     async def close(self) -> None:
-        await self.setup.toolbox.close()
-        if self.setup.adapter:
-            await self.setup.adapter.close()
+        await self.agent.toolbox.close()
+        if self.agent.adapter:
+            await self.agent.adapter.close()
 
     async def _turn(self, task: Task, run: Run, context: RunContext) -> str:
-        task = await self.setup.recall.fill(task)
+        task = await self.agent.recall.fill(task)
         output, seconds = await (
-            self._adapter.run(context.caller, task) if self._adapter else self._tool_loop(task, context)
+            self._adapter.run(context.client, task) if self._adapter else self._tool_loop(task, context)
         )
         if len(output.text) > MAX_OUTPUT:
             raise AgentFailed(f"the output is longer than {MAX_OUTPUT // MEGABYTE} MB")
@@ -100,7 +99,7 @@ class Runner:
 
     async def _tool_loop(self, task: Task, context: RunContext) -> tuple[Output, float]:
         """Each call to the model passes the meter by itself, so the cap is hard here too."""
-        toolbox, target, config = self.setup.toolbox, self.setup.agent(task.spec), task.spec.model_config
+        toolbox, target, config = self.agent.toolbox, self.agent.agent_target(task.spec), task.spec.model_config
         ours = list(self._own_tools(context))
         tools = {tool.name: tool for tool in (*(tool for tool, _ in ours), *await toolbox.tools())}
         functions = {tool.name: function for tool, function in ours}
@@ -114,7 +113,7 @@ class Runner:
         called: tuple[ToolCall, ...] = ()
         seconds, cost = 0.0, 0.0
         for _ in range(toolbox.max_rounds + 1):
-            answer = await context.caller.complete(target, "agent", request)
+            answer = await context.client.complete(target, "agent", request)
             reply, start = answer.reply, time.monotonic()
             seconds, cost = seconds + answer.seconds, cost + (answer.cost_usd or 0.0)
             if not reply.tool_calls or reply.truncated:
@@ -122,14 +121,14 @@ class Runner:
                 total = None if answer.cost_usd is None else cost
                 return Output(reply.text, called, total, metadata=cut, reasoning=reply.reasoning), seconds
             if len(request.messages) - len(task.messages) < toolbox.max_rounds:
-                results = tuple(await together(map(use, reply.tool_calls)))
+                results = tuple(await gather_all(map(use, reply.tool_calls)))
                 turn = Message("assistant", reply.text, results, reply.native)
                 request, called = replace(request, messages=(*request.messages, turn)), called + results
                 seconds += time.monotonic() - start
         raise AgentFailed(f"the agent was still calling tools after {toolbox.max_rounds} rounds (max_tool_rounds)")
 
     def _own_tools(self, context: RunContext) -> Iterator[tuple[Tool, Function]]:
-        callees = self.setup.callees
+        callees = self.agent.callees
 
         async def ask_agent(arguments: Mapping[str, Any]) -> str:
             if not (prompt := str(arguments.get("prompt") or "").strip()):
@@ -138,27 +137,17 @@ class Runner:
                 raise ValueError(f"this request has been passed on {MAX_DEPTH} times, which is the limit")
             return await context.delegate(await callees.choose(str(arguments.get("agent"))), prompt)
 
-        if self.setup.recall.offers_tool:
-            yield recall.TOOL, self.setup.recall.call_tool
+        yield from self.agent.recall.tools
         if callees.known:
             yield callees.tool, ask_agent
 
     async def _exit_of(self, command: str, output: str, folder: Path) -> tuple[int | None, str]:
         """A command that hangs or floods on this output has failed. One that the shell cannot find is an error."""
         try:
-            finished = await run_process(command, output, self.setup.settings.timeout, folder)
+            finished = await run_process(command, output, self.agent.settings.timeout, folder)
         except CallFailed as error:
             return -1, str(error)
         return None if finished.status == 127 and not finished.stdout else finished.status, finished.complaint
-
-
-async def together(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Like `gather`, but every call in flight finishes, and is recorded, before a failure is raised."""
-    results = await asyncio.gather(*work, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return [result for result in results if not isinstance(result, BaseException)]
 
 
 def _examples(spec: Spec, case: Case) -> tuple[Message, ...]:

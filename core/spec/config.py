@@ -23,6 +23,8 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
 class Strict(BaseModel):
+    """The base of settings that refuse unknown keys."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, str_strip_whitespace=True)
 
 
@@ -184,6 +186,8 @@ class ModelConfig(Strict):
 
 
 class RetrievalConfig(Strict):
+    """How references are split into chunks, and how many a request is given."""
+
     retrieval_k: int = Field(5, ge=0, le=100)
     similarity_threshold: float = Field(0.0, ge=0, le=1)
     chunk_strategy: Literal["semantic", "section", "paragraph", "sentence", "fixed"] = "semantic"

@@ -13,6 +13,8 @@ _OUTPUT = re.compile(r"^(?:- )?\**Output\**:\**[ \t]*", re.MULTILINE | re.IGNORE
 
 @dataclass(frozen=True)
 class Example:
+    """One few-shot example: an input and the output wanted for it."""
+
     input: str
     output: str
 

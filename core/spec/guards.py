@@ -38,6 +38,8 @@ def editable_sections(spec: Spec, retrieves: bool = False) -> list[str]:
 
 
 class EditRules:
+    """Applies an edit to a spec, and refuses one that breaks a rule."""
+
     def __init__(
         self,
         prompts: Iterable[str],

@@ -24,6 +24,8 @@ _FENCE = re.compile(r"^\ufeff?---[^\S\n]*$\n?", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Span:
+    """A range of characters in a file's text."""
+
     start: int
     end: int
 

@@ -40,7 +40,7 @@ def metrics(hub: TheHub, request: Request) -> Response:
             for gauge, value in zip(gauges.values(), values, strict=True):
                 if value is not None:
                     gauge.labels(name, agent.agent_id).set(value)
-        with site.reader.together():
+        with site.reader.batch():
             for row in site.reader.select("SELECT agent_id, decision, count(*) AS n FROM iterations GROUP BY ALL"):
                 steps.labels(name, row["agent_id"], row["decision"]).inc(row["n"])
             for row in site.reader.select(

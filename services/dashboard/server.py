@@ -20,15 +20,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, NightforgeError, Refused
-from nightforge.services.dashboard import agent_api, metrics, pages, team_api
-from nightforge.services.dashboard import public as doors
+from nightforge.services.dashboard import agent_api, metrics, pages, public, team_api
 from nightforge.services.dashboard.access import Hub, Viewer
 from nightforge.services.dashboard.rendering import HERE, render
 from nightforge.services.dashboard.team import HOME, OWNER
 from nightforge.services.web import Listener, refusal_headers
 
 MAX_BODY = 64_000
-ROUTERS = (agent_api.router, team_api.router, metrics.router, pages.router, doors.router)
+ROUTERS = (agent_api.router, team_api.router, metrics.router, pages.router, public.router)
 HEADERS = {
     # Plotly writes its styles into the page.
     "content-security-policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "

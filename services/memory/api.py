@@ -15,7 +15,7 @@ from nightforge.files import digest, shown
 from nightforge.services.memory.episode import Episode
 from nightforge.services.memory.episode_index import discard_indexes, erase_from_indexes
 from nightforge.services.memory.episodes import Episodes
-from nightforge.services.memory.recall import Recall
+from nightforge.services.memory.recall import MemoryRecall
 from nightforge.spec.document import Spec
 from nightforge.stores.project import locate
 from nightforge.suite import Suite
@@ -40,7 +40,9 @@ class Memory:
         folder, self._project, self.agent_id = locate(agent)
         Environment.load(self._project.root)
         self._spec, self._episodes = Spec.load(folder), Episodes(self._project)
-        self.recall = Recall(self._spec, self._project, partial(Suite.load, folder), has_tools=True, for_owner=True)
+        self.recall = MemoryRecall(
+            self._spec, self._project, partial(Suite.load, folder), has_tools=True, for_owner=True
+        )
 
     def add(
         self,

@@ -5,25 +5,26 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from statistics import median
 from typing import Any
 
-from nightforge.adapters.providers.embeddings import INSTALL, VARIABLE, embedder_for
+from nightforge.adapters.providers.embeddings import INSTALL, VARIABLE
+from nightforge.adapters.tools import Function
 from nightforge.agent import Task
 from nightforge.cases import Case
-from nightforge.context import Context, Passage, fit_conversation, fit_passages, tagged
+from nightforge.context import Passage, fit_passages, tagged
 from nightforge.errors import BadInput
-from nightforge.files import digest, shown
+from nightforge.files import shown
 from nightforge.models import Tool
 from nightforge.proposer.briefing import Retrieval
 from nightforge.replies import object_schema
+from nightforge.scoring.recall import Recall
 from nightforge.services.memory.episode import Episode, EvalPrompts
 from nightforge.services.memory.episode_index import EpisodeIndex
 from nightforge.services.memory.knowledge import Knowledge
 from nightforge.services.memory.references import References
-from nightforge.similarity import Embedder, Vectors
+from nightforge.similarity import Vectors
 from nightforge.spec.config import RetrievalConfig
 from nightforge.spec.document import Spec
 from nightforge.spec.layout import RETRIEVAL_CONFIG
@@ -38,7 +39,9 @@ TOOL = Tool(
 )
 
 
-class Recall:
+class MemoryRecall(Recall):
+    """Adds passages from the agent's references and its past episodes to each request."""
+
     def __init__(
         self,
         spec: Spec,
@@ -49,15 +52,8 @@ class Recall:
         for_owner: bool = False,
     ) -> None:
         """An agent that `has_files` reads its references by itself. Nothing is loaded before it is needed."""
-        self._spec, self._project, self._suite, self._has_files = spec, project, suite, has_files
-        self._served = for_owner or spec.config.recall_served
-        self._way = spec.config.recall if spec.config.recall != "auto" else "tool" if has_tools else "context"
-        if self._way == "tool" and not has_tools:
-            raise BadInput(f"{shown(spec.path)}: this framework cannot be given tools. Write `recall: context`.")
-
-    @cached_property
-    def embedder(self) -> Embedder | None:
-        return embedder_for(self._spec.config.embedding_model, self._spec.path.parent)
+        super().__init__(spec, project, has_tools)
+        self._suite, self._has_files, self._served = suite, has_files, for_owner or spec.config.recall_served
 
     @cached_property
     def references(self) -> References:
@@ -80,22 +76,18 @@ class Recall:
     def retrieves(self) -> bool:
         return not self._has_files and bool(self.references.documents)
 
+    @property
+    def tools(self) -> list[tuple[Tool, Function]]:
+        return [(TOOL, self._call_tool)] if self._way == "tool" and self.remembered else []
+
+    def _sources(self) -> tuple[object, object]:
+        return self.retrieves and self.references.digest, self.remembered
+
     @cached_property
     def remembered(self) -> object:
         """Which episodes there are to recall. False for none."""
         self.refresh()
         return self.remembered
-
-    @property
-    def offers_tool(self) -> bool:
-        return self._way == "tool" and bool(self.remembered)
-
-    @property
-    def digest(self) -> str:
-        """Equal while the same request would be given the same context."""
-        known = self.retrieves and self.references.digest
-        model = (known or self.remembered) and self.embedder and self.embedder.name
-        return digest(known, self.remembered, self._way, model, self._spec.config.context_tokens)
 
     def freeze(self, night_id: str) -> None:
         if self._way != "off":
@@ -147,9 +139,9 @@ class Recall:
         """The task with its context, and with its conversation within the budget."""
         if self.retrieves or (self._way == "context" and self.remembered):
             return await asyncio.to_thread(self._filled, task)
-        return self._filled(task) if len(task.conversation) > 1 else task
+        return await super().fill(task)
 
-    async def call_tool(self, arguments: Mapping[str, Any]) -> str:
+    async def _call_tool(self, arguments: Mapping[str, Any]) -> str:
         if not (query := str(arguments.get("query") or "").strip()):
             raise ValueError("give a query")
         passages = await asyncio.to_thread(self._episode_passages, query)
@@ -188,11 +180,9 @@ class Recall:
 
     def _filled(self, task: Task) -> Task:
         budgets, request = self._spec.config.context_tokens, task.conversation[-1].text
-        conversation, earlier = fit_conversation(task.conversation, budgets.conversation)
         found = [passage for passage, _ in self.passages(task.spec.retrieval, request)] if self.retrieves else []
         episodes = self._episode_passages(request) if self._way == "context" and self.remembered else ()
-        context = Context(fit_passages(found, budgets.knowledge, request), episodes, earlier)
-        return replace(task, conversation=conversation, recalled=context)
+        return self._with_context(task, fit_passages(found, budgets.knowledge, request), episodes)
 
     def _episode_passages(self, query: str) -> tuple[Passage, ...]:
         found = [Passage(f"{e.agent_id} {e.made_at:%Y-%m-%d}", e.recalled) for e, _ in self.similar(query, EPISODES)]

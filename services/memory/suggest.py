@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
+from nightforge.concurrency import gather_all
 from nightforge.environment import scrub
 from nightforge.errors import CallFailed, Stop
 from nightforge.files import digest
@@ -17,7 +18,6 @@ from nightforge.money.meter import Meter
 from nightforge.replies import object_schema, read_object
 from nightforge.scoring.agent import LoadedAgent
 from nightforge.scoring.harness import Harness
-from nightforge.scoring.runner import together
 from nightforge.services.memory.episode import Episode
 from nightforge.services.memory.episodes import Episodes
 from nightforge.services.memory.suggestions import Suggestion, Suggestions
@@ -63,38 +63,38 @@ class Drafted(BaseModel):
     cost_usd: float | None
 
 
-async def draft_cases(setup: LoadedAgent, settings: SuggestSettings) -> Drafted:
+async def draft_cases(agent: LoadedAgent, settings: SuggestSettings) -> Drafted:
     """One call for each of the largest clusters."""
-    agent_id, recall, meter, problems = setup.spec.agent_id, setup.recall, Meter(settings.budget), list[str]()
-    with _editing(setup.project, agent_id):
-        seen = {id_ for case in Suggestions(setup.folder).all for id_ in case.episodes}
-        rated = Episodes(setup.project).badly_rated(agent_id, settings.rating, MOST_EPISODES + len(seen))
+    agent_id, recall, meter, problems = agent.spec.agent_id, agent.memory, Meter(settings.budget), list[str]()
+    with _editing(agent.project, agent_id):
+        seen = {id_ for case in Suggestions(agent.folder).all for id_ in case.episodes}
+        rated = Episodes(agent.project).badly_rated(agent_id, settings.rating, MOST_EPISODES + len(seen))
         bad = [e for e in rated if e.id not in seen and e not in recall.eval_prompts][:MOST_EPISODES]
         cases: list[Suggestion] = []
         if bad:
-            target = setup.helper(settings.proposer)
-            target.check(setup.environment)
-            setup.require_prices([target], "and run it again")
+            target = agent.helper_target(settings.proposer)
+            target.check(agent.environment)
+            agent.require_prices([target], "and run it again")
             groups = clusters([f"{e.task}\n{e.comment}" for e in bad], recall.embedder)[: settings.clusters]
-            harness = Harness(setup, meter)
+            harness = Harness(agent, meter)
 
             async def draft(group: list[int]) -> None:
                 try:
-                    ask = harness.caller.asker(target, "proposer")
-                    cases.extend(await _draft(ask, f"model: {target}", setup.spec.system, [bad[n] for n in group]))
+                    ask = harness.client.asker(target, "proposer")
+                    cases.extend(await _draft(ask, f"model: {target}", agent.spec.system, [bad[n] for n in group]))
                 except (CallFailed, Stop) as error:
                     problems.append("the budget was spent" if isinstance(error, Stop) else str(error))
 
             try:
-                await together(map(draft, groups))
+                await gather_all(map(draft, groups))
             finally:
                 await harness.close()
-                _keep(setup.folder, cases)
+                _keep(agent.folder, cases)
     return Drafted(
         agent_id=agent_id,
         episodes=len(bad),
         drafted=len(cases),
-        waiting=Suggestions(setup.folder).waiting,
+        waiting=Suggestions(agent.folder).waiting,
         problems=problems,
         calls=meter.calls,
         cost_usd=meter.cost_usd,

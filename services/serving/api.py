@@ -40,13 +40,13 @@ def load(agent: str | Path | None = None, *, record: bool = False, approve: Appr
 class Agent:
     """Any number of threads and event loops may share one. It works on a thread of its own."""
 
-    def __init__(self, desk: Dispatcher, approve: Approve | None) -> None:
-        (self.agent_id,), self._desk = desk.agents, desk
+    def __init__(self, dispatcher: Dispatcher, approve: Approve | None) -> None:
+        (self.agent_id,), self._dispatcher = dispatcher.agents, dispatcher
         self._approver = partial(_approved, approve) if approve else None
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._send(desk.__aenter__()).result()
+        self._send(dispatcher.__aenter__()).result()
         atexit.register(self.close)
 
     def __enter__(self) -> Agent:
@@ -80,13 +80,13 @@ class Agent:
             future.cancel()
 
     def rate(self, id: str, rating: int, comment: str = "") -> None:
-        self._send(self._desk.rate(id, rating, comment, Asker())).result()
+        self._send(self._dispatcher.rate(id, rating, comment, Asker())).result()
 
     def close(self) -> None:
         """Finish the records. It also happens when the program ends."""
         if not self._loop.is_closed():
             atexit.unregister(self.close)
-            self._send(self._desk.__aexit__()).result()
+            self._send(self._dispatcher.__aexit__()).result()
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()
@@ -101,7 +101,7 @@ class Agent:
         return Question.of(self.agent_id, [(turn.role, turn.text) for turn in turns], **options)
 
     async def _answer(self, question: Question, hear: Callable[[str], None] | None = None) -> Answer:
-        answer = await self._desk.answer(question, Asker(streams=bool(hear), approver=self._approver), hear)
+        answer = await self._dispatcher.answer(question, Asker(streams=bool(hear), approver=self._approver), hear)
         if fault := answer.fault:
             raise fault
         return answer

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from nightforge.errors import BadInput
-from nightforge.services.serving.callees import Callee, route
+from nightforge.scoring.callees import Callee
+from nightforge.services.serving.directory import route
 from nightforge.services.serving.dispatcher import Dispatcher
 from nightforge.services.serving.messages import Answer, Question
 from nightforge.services.serving.peering import reach
@@ -23,17 +24,17 @@ class Asking(AsyncExitStack):
 
     def __init__(self, project: Project, capped: bool) -> None:
         super().__init__()
-        self._project, self._capped, self._desks = project, capped, dict[Path, Dispatcher]()
+        self._project, self._capped, self._dispatchers = project, capped, dict[Path, Dispatcher]()
 
     async def ask(self, among: Mapping[str, Callee], name: str, text: str, **terms: Any) -> Answer:
         name = await route(self._project, name, among)
         question, callee = Question.of(name, [("user", text)], **terms), among.get(name)
         if callee and (folder := callee.folder):
-            if folder not in self._desks:
-                self._desks[folder] = await self.enter_async_context(
+            if folder not in self._dispatchers:
+                self._dispatchers[folder] = await self.enter_async_context(
                     await asyncio.to_thread(Dispatcher, [folder], self._capped)
                 )
-            return await self._desks[folder].answer(question, Asker())
+            return await self._dispatchers[folder].answer(question, Asker())
         peers = Peers(self._project)
         peer = peers.trusted(name) if name in peers.listed() else None
         if not (callee and peer):

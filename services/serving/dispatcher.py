@@ -15,7 +15,7 @@ from typing import Any
 from nightforge.errors import BadInput, NightforgeError, Refused
 from nightforge.services.memory.episode import LONGEST_TEXT
 from nightforge.services.serving.archive import TaskArchive
-from nightforge.services.serving.messages import BY_CAPABILITY, Answer, Listing, Question, best_for
+from nightforge.services.serving.messages import Answer, Listing, Question, best_for
 from nightforge.services.serving.release import ServedAgent
 from nightforge.services.serving.served_task import POLL_SECONDS, Asker, Job
 from nightforge.services.serving.storage.branch import Branch
@@ -26,6 +26,7 @@ from nightforge.services.standing import listing
 from nightforge.stores.keys import signing_key
 from nightforge.stores.project import Project
 from nightforge.text import count
+from nightforge.verse import BY_CAPABILITY
 
 log = logging.getLogger("nightforge.serving")
 FILE_SECONDS, REFRESH_SECONDS, GRACE_SECONDS = 2.0, 5.0, 5.0
@@ -55,13 +56,13 @@ class Dispatcher:
             raise BadInput("These agents are in different repositories. Serve each project by itself.")
         self._branch, self._capped = Branch(self.project), capped
         self.tasks = Tasks(self.project, open_store(self.project))
-        self._posts = {folder: ServedAgent(self._branch, folder, capped, self.tasks) for folder in (first, *others)}
-        self.agents = {post.agent_id: post for post in self._posts.values()}
+        self._by_folder = {folder: ServedAgent(self._branch, folder, capped, self.tasks) for folder in (first, *others)}
+        self.agents = {served.agent_id: served for served in self._by_folder.values()}
         """Those that can be asked from outside. Their callees need not be among them."""
-        if len(self.agents) < len(self._posts):
+        if len(self.agents) < len(self._by_folder):
             raise BadInput("Two of the agents have the same agent_id. Change one of them.")
         self.key, self._reader = signing_key(self.project), Reader(self.project)
-        self._filer = TaskArchive(self.project, self.tasks)
+        self._archive = TaskArchive(self.project, self.tasks)
         self._concurrency, self._stamp = concurrency, {"process": uuid.uuid4().hex, "keep": 3600 * keep_hours}
         self._alive = self.project.lock(f"desk-{self._stamp['process']}")
         self._running: dict[str, _Running] = {}
@@ -78,12 +79,12 @@ class Dispatcher:
     async def __aexit__(self, *_: object) -> None:
         await self.drain()
         await asyncio.wait(self._chores)
-        for post in self._posts.values():
-            await post.close()
+        for served in self._by_folder.values():
+            await served.close()
         self._alive.release()
         Path(self._alive.lock_file).unlink(missing_ok=True)
         try:
-            self._filer.file(last=True)
+            self._archive.file(last=True)
         except (NightforgeError, OSError) as error:
             log.warning("The next start will file the last tasks: %s", error)
         self.tasks.store.close()
@@ -101,7 +102,7 @@ class Dispatcher:
             await asyncio.wait([running.work for running in late])
 
     async def listing(self, agent_id: str) -> Listing:
-        commit, release = await self.post(agent_id).current()
+        commit, release = await self.served(agent_id).current()
         return await asyncio.to_thread(listing, self._reader, release.spec, commit)
 
     async def route(self, name: str, among: Iterable[str]) -> str:
@@ -114,7 +115,7 @@ class Dispatcher:
         found = []
         for name in among:
             with suppress(Refused):
-                await self.post(name).current()
+                await self.served(name).current()
                 found.append(name)
         return found
 
@@ -122,16 +123,16 @@ class Dispatcher:
         """Start a task, or find the one that this request started before. Returns its id."""
         if asker.grant:
             asker.grant.require("ask", question.agent_id)
-        return await self._start(self.post(question.agent_id), question, asker, None)
+        return await self._start(self.served(question.agent_id), question, asker, None)
 
     async def ask_within(self, parent: Job, folder: Path, question: Question, asker: Asker) -> Answer:
         """For a task that asks another of the project's agents. The edge is its permission."""
         async with self._opening:
-            if folder not in self._posts:
-                self._posts[folder] = await asyncio.to_thread(
+            if folder not in self._by_folder:
+                self._by_folder[folder] = await asyncio.to_thread(
                     ServedAgent, self._branch, folder, self._capped, self.tasks
                 )
-        return await self._attend(await self._start(self._posts[folder], question, asker, parent), None)
+        return await self._attend(await self._start(self._by_folder[folder], question, asker, parent), None)
 
     async def answer(self, question: Question, asker: Asker, hear: Callable[[str], None] | None = None) -> Answer:
         """For an asker in this process. Giving up the wait cancels the task."""
@@ -200,13 +201,13 @@ class Dispatcher:
             await self._logged(self._file)
         return recorded
 
-    def post(self, agent_id: str) -> ServedAgent:
+    def served(self, agent_id: str) -> ServedAgent:
         if agent_id not in self.agents:
             raise Refused("not_found", "No agent of that name is served here. A new one needs a restart.")
         return self.agents[agent_id]
 
-    async def _start(self, post: ServedAgent, question: Question, asker: Asker, parent: Job | None) -> str:
-        commit, release = await post.current()
+    async def _start(self, served: ServedAgent, question: Question, asker: Asker, parent: Job | None) -> str:
+        commit, release = await served.current()
         with self.tasks.store.transaction():
             if earlier := self.tasks.repeated(question, asker.grant_id, asker.is_retry):
                 return earlier
@@ -257,9 +258,9 @@ class Dispatcher:
                 running.work.cancel()
 
     async def _file(self) -> None:
-        await asyncio.to_thread(self._filer.file)
+        await asyncio.to_thread(self._archive.file)
 
     async def _refresh(self) -> None:
-        for post in list(self._posts.values()):
-            await post.tidy()
-            await asyncio.to_thread(post.release.refresh)
+        for served in list(self._by_folder.values()):
+            await served.tidy()
+            await asyncio.to_thread(served.release.refresh)

@@ -14,13 +14,11 @@ from nightforge.files import MEGABYTE, digest
 from nightforge.models import Message
 from nightforge.results import Interval
 from nightforge.validation import explain
+from nightforge.verse import MAX_DEPTH
 
-MAX_DEPTH, MAX_REQUEST, MAX_TURNS = 3, MEGABYTE, 2000
+MAX_REQUEST, MAX_TURNS = MEGABYTE, 2000
 REPLY_TOKENS = 4096
 """For a spec without `max_tokens`."""
-BY_CAPABILITY = "capability:"
-SIMULATED = "Done."
-"""What a tool with side effects answers under evaluation, where it is not run."""
 _EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 
 State = Literal["working", "waiting", "completed", "failed", "cancelled", "unknown", "expired"]

@@ -65,7 +65,7 @@ async def rate(project: Project, name: str, task: str, rating: int, comment: str
         return bool((await remote.post(f"/v1/tasks/{quote(task, safe='')}/rating", body)).get("recorded"))
 
 
-async def ask_peer(project: Project, question: Question, caller: MeteredClient, money_left: float) -> Answer:
+async def ask_peer(project: Project, question: Question, client: MeteredClient, money_left: float) -> Answer:
     """One metered call. The peer is offered half of what is left, so that others can be asked at the same time."""
     peer, budget = await asyncio.to_thread(Peers(project).trusted, question.agent_id), max(0.0, money_left) / 2
     question = question.model_copy(update={"budget_usd": budget, "key": uuid.uuid4().hex})
@@ -79,7 +79,7 @@ async def ask_peer(project: Project, question: Question, caller: MeteredClient, 
                 raise CallFailed(str(error), maybe_billed=remote.has_task) from None
             return answer, Charge(budget if answer.cost_usd is None else max(0.0, answer.cost_usd), {})
 
-        return await caller.call(
+        return await client.call(
             Service(f"the peer {peer.name}", peer.url), "agent", lambda: budget, attempt, lambda: remote.owed
         )
 

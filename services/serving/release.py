@@ -10,9 +10,9 @@ from nightforge.adapters.client import ClientPool
 from nightforge.errors import BadInput, NightforgeError, Refused
 from nightforge.files import shown
 from nightforge.scoring.agent import LoadedAgent
+from nightforge.scoring.callees import Callees
 from nightforge.scoring.runner import Runner
 from nightforge.services.memory.episodes import Episodes
-from nightforge.services.serving.callees import Callees
 from nightforge.services.serving.storage.branch import Branch
 from nightforge.services.serving.storage.tasks import Tasks
 from nightforge.settings import CallSettings
@@ -27,32 +27,32 @@ class Release:
     """One spec, ready to answer. Making one blocks, so that no request has to."""
 
     def __init__(self, spec: Spec, capped: bool, tasks: Tasks) -> None:
-        self.spec, self.setup = spec, LoadedAgent(spec.path.parent, CALLS, spec)
-        self.setup.dearest_run = tasks.dearest(spec.agent_id) if self.setup.adapter else None
-        self.runner, self.users = Runner(self.setup), 0
-        self.lines = ClientPool(self.setup.environment, CALLS, self.setup.quirks)
-        models = self.setup.models_for(())
+        self.spec, self.agent = spec, LoadedAgent(spec.path.parent, CALLS, spec)
+        self.agent.dearest_run = tasks.dearest(spec.agent_id) if self.agent.adapter else None
+        self.runner, self.users = Runner(self.agent), 0
+        self.pool = ClientPool(self.agent.environment, CALLS, self.agent.quirks)
+        models = self.agent.models_for(())
         if models and not spec.pinned_model:
-            models.update(self.setup.agent(spec, name) for name in spec.models_by_task.values())
+            models.update(self.agent.agent_target(spec, name) for name in spec.models_by_task.values())
         if capped:
-            self.setup.require_prices(models, "and commit that")
+            self.agent.require_prices(models, "and commit that")
         for target in models:
-            target.check(self.setup.environment)
-            self.lines.model(target, "agent")
-        self.lines.exits.push_async_callback(self.runner.close)
-        self._episodes_seen = Episodes(self.setup.project).stamp()
-        for warning in self.setup.warnings:
+            target.check(self.agent.environment)
+            self.pool.model(target, "agent")
+        self.pool.exits.push_async_callback(self.runner.close)
+        self._episodes_seen = Episodes(self.agent.project).stamp()
+        for warning in self.agent.warnings:
             log.warning(warning)
 
     def refresh(self) -> None:
         """Notice new episodes, and a peer that has joined since."""
-        if (stamp := Episodes(self.setup.project).stamp()) != self._episodes_seen:
-            self.setup.recall.refresh()
+        if (stamp := Episodes(self.agent.project).stamp()) != self._episodes_seen:
+            self.agent.memory.refresh()
             self._episodes_seen = stamp
-        if self.setup.callees.missing:
-            callees = Callees(self.setup.project, self.spec, self.setup.takes_tools)
-            if callees.missing != self.setup.callees.missing:
-                self.setup.callees = callees
+        if self.agent.callees.missing:
+            callees = Callees(self.agent.project, self.spec, self.agent.takes_tools)
+            if callees.missing != self.agent.callees.missing:
+                self.agent.callees = callees
 
 
 class ServedAgent:
@@ -81,14 +81,14 @@ class ServedAgent:
     async def tidy(self) -> None:
         for release in [release for release in self._retired if not release.users]:
             self._retired.remove(release)
-            await release.lines.close()
+            await release.pool.close()
 
     async def close(self) -> None:
         self._retired.append(self.release)
         await self.tidy()
 
     def _latest(self) -> tuple[str | None, Release]:
-        verse = self.release.setup.callees.verse
+        verse = self.release.agent.callees.verse
         self.is_removed = self._branch.lacks(self.folder)
         if self.is_removed:
             log.warning("%s was removed from the branch, and is no longer served.", self.agent_id)

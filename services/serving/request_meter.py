@@ -28,20 +28,20 @@ class RequestMeter(Meter):
     ) -> None:
         super().__init__(budget, parent=parent)
         self._tasks, self._task_id, self._grant_id = tasks, task_id, grant_id
-        self._purses: list[RequestMeter] = [self, *(parent._purses if parent else [])]
+        self._meters: list[RequestMeter] = [self, *(parent._meters if parent else [])]
         self._threshold, self._approved, self._asking = threshold, approved, asyncio.Lock()
         self.usage, self.has_called = Usage(), False
 
     def to_spend(self) -> float:
         """What is left of the request's budgets and the grant, and below any threshold that is still closed."""
-        unasked = [purse._threshold - purse.spent for purse in self._purses if purse._threshold is not None]
+        unasked = [meter._threshold - meter.spent for meter in self._meters if meter._threshold is not None]
         return min([self.money_left, self._tasks.left(self._grant_id), *unasked])
 
     async def reserve(self, worst: float) -> None:
         if worst and worst > self.money_left:
             raise self._refusal(worst, self.money_left, "The request's budget")
-        for purse in self._purses:
-            await purse._clear(worst)
+        for meter in self._meters:
+            await meter._clear(worst)
         try:
             await super().reserve(worst)
         except Stop:

@@ -14,15 +14,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from nightforge.adapters.client import MeteredClient
+from nightforge.agent import SIMULATED
 from nightforge.cases import Case
 from nightforge.environment import scrub, without_keys
 from nightforge.errors import AgentFailed, NightforgeError, Refused, Stop, Unfinished
 from nightforge.models import Stream, ToolCall
 from nightforge.results import Run
+from nightforge.scoring.callees import Callee
 from nightforge.services.memory.episode import MOST_DECISIONS
 from nightforge.services.serving.archive import receipt_facts
-from nightforge.services.serving.callees import Callee
-from nightforge.services.serving.messages import REPLY_TOKENS, SIMULATED, Answer, Question
+from nightforge.services.serving.messages import REPLY_TOKENS, Answer, Question
 from nightforge.services.serving.peering import ask_peer
 from nightforge.services.serving.release import Release
 from nightforge.services.serving.request_meter import RequestMeter
@@ -58,34 +59,34 @@ class Asker:
 class Job:
     def __init__(
         self,
-        desk: Dispatcher,
+        dispatcher: Dispatcher,
         question: Question,
         asker: Asker,
         commit: str | None,
         release: Release,
         parent: Job | None,
     ) -> None:
-        self._desk, self._question, self._asker, self._release = desk, question, asker, release
+        self._dispatcher, self._question, self._asker, self._release = dispatcher, question, asker, release
         self.id, self.evaluation, self.depth = uuid.uuid4().hex, question.evaluation, question.depth
         self.text, self._asked = Stream(), list[dict[str, Any]]()
         self._outcome: dict[str, Any] = {"state": "cancelled", "code": "cancelled", "error": "The task was cancelled."}
         self.stream = self.text if asker.streams else None
-        config, thinking = release.spec.config, release.setup.agent(release.spec).options.thinking_budget
+        config, thinking = release.spec.config, release.agent.agent_target(release.spec).options.thinking_budget
         limit = release.spec.model_config.max_tokens or REPLY_TOKENS + thinking
         self._spec = release.spec.for_request(question.effort, min(limit, question.max_tokens or limit))
         budget = min(config.request_budget_usd, math.inf if question.budget_usd is None else question.budget_usd)
-        above = parent._purse if parent else None
-        self._purse: RequestMeter = RequestMeter(
-            desk.tasks, self.id, asker.grant_id, budget, above, config.approval_above_usd, self._approved
+        above = parent._meter if parent else None
+        self._meter: RequestMeter = RequestMeter(
+            dispatcher.tasks, self.id, asker.grant_id, budget, above, config.approval_above_usd, self._approved
         )
-        self.caller = MeteredClient(self._purse, self._purse, release.lines)
-        record = desk.record and not question.evaluation
+        self.client = MeteredClient(self._meter, self._meter, release.pool)
+        record = dispatcher.record and not question.evaluation
         self.row = question.model_dump(include={"agent_id", "key", "context_id", "parent", "depth"}) | {
             "id": self.id,
             "grant_id": asker.grant_id,
             "caller": asker.grant.name if asker.grant else "owner",
             "request": question.digest,
-            "folder": release.setup.folder.relative_to(desk.project.root).as_posix(),
+            "folder": release.agent.folder.relative_to(dispatcher.project.root).as_posix(),
             "commit": commit,
             "model": self._spec.model,
             "started_at": time.time(),
@@ -101,7 +102,7 @@ class Job:
         outcome: dict[str, Any]
         try:
             await self._release.runner.run(self._spec, self._case(), run, self)
-            text = without_keys(run.output or "") if self._release.setup.adapter else run.output or ""
+            text = without_keys(run.output or "") if self._release.agent.adapter else run.output or ""
             calls = [one_line(scrub(f"{call.name} {json.dumps(call.arguments)}"), 1000) for call in run.tool_calls]
             outcome = {"state": "completed", "text": text, "truncated": bool(run.metadata.get("truncated"))}
             outcome["decisions"] = json.dumps(calls[:MOST_DECISIONS]) if self.row["record"] else None
@@ -131,18 +132,20 @@ class Job:
         """Store the end. It comes apart from `run`, since a task can be cancelled before it has begun."""
         self._release.users -= 1
         self.text.close()
-        usage = self._purse.usage
-        values = self._outcome | {"cost_usd": self._purse.cost_usd, "asked": json.dumps(self._asked)}
+        usage = self._meter.usage
+        values = self._outcome | {"cost_usd": self._meter.cost_usd, "asked": json.dumps(self._asked)}
         values |= {"ended_at": time.time(), "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-        if values.get("code") == "over_budget" and not self._purse.has_called:
+        if values.get("code") == "over_budget" and not self._meter.has_called:
             values["key"] = None  # nothing ran, so the same key may ask again with more
-        self._desk.tasks.update(self.id, **values, seal=seal(self._desk.key, receipt_facts(self.row | values)))
+        self._dispatcher.tasks.update(
+            self.id, **values, seal=seal(self._dispatcher.key, receipt_facts(self.row | values))
+        )
 
     async def objection(self, call: ToolCall) -> str | None:
         if self.evaluation:
             return SIMULATED
         if await self._approved(f"call {call.name} with {json.dumps(call.arguments, ensure_ascii=False)}"):
-            self._desk.tasks.store.sync()
+            self._dispatcher.tasks.store.sync()
             return None
         return "Error: a person did not approve this, so it was not done."
 
@@ -153,9 +156,9 @@ class Job:
             question = Question.of(callee.name, [("user", prompt)], **terms)
             if callee.folder:
                 asker = replace(self._asker, streams=False, is_retry=False)
-                answer = await self._desk.ask_within(self, callee.folder, question, asker)
+                answer = await self._dispatcher.ask_within(self, callee.folder, question, asker)
             else:
-                answer = await ask_peer(self._desk.project, question, self.caller, self._purse.to_spend())
+                answer = await ask_peer(self._dispatcher.project, question, self.client, self._meter.to_spend())
         except NightforgeError as error:
             log.warning("%s could not ask %s: %s", self._spec.agent_id, callee.name, scrub(str(error)))
             if self.evaluation:
@@ -168,11 +171,11 @@ class Job:
 
     def _link(self, name: str, answer: Answer) -> None:
         self._asked.append({"agent": name, "task": answer.id, "link": answer.seal and fingerprint(answer.seal)})
-        self._desk.tasks.update(self.id, asked=json.dumps(self._asked))
+        self._dispatcher.tasks.update(self.id, asked=json.dumps(self._asked))
 
     def _case(self) -> Case:
         question = self._question
-        earlier = self._desk.tasks.conversation(question, self._asker.grant_id) if question.context_id else []
+        earlier = self._dispatcher.tasks.conversation(question, self._asker.grant_id) if question.context_id else []
         return Case(self.id, self.id, question.prompt, "", False, (), (*earlier, *question.conversation[:-1]))
 
     async def _approved(self, what: str) -> bool:
@@ -180,7 +183,7 @@ class Job:
             return False
         if self._asker.approver:
             return await self._asker.approver(f"{self._spec.agent_id} wants to {what}")
-        tasks = self._desk.tasks
+        tasks = self._dispatcher.tasks
         id_, allowed = tasks.request_approval(self.id, what), None
         log.warning("%s wants to %s. To let it: nightforge tasks allow %s", self._spec.agent_id, one_line(what), id_)
         try:

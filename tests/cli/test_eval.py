@@ -6,7 +6,7 @@ import pytest
 from loopback import Cut, Raw
 from workspace import SPEC, cases, says
 
-from nightforge.adapters import client as caller
+from nightforge.adapters import client
 
 OPENAI = (
     SPEC.format(name="bot", front="", more="")
@@ -17,7 +17,7 @@ OPENAI = (
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(caller, "FIRST_DELAY", 0.01)
+    monkeypatch.setattr(client, "FIRST_DELAY", 0.01)
 
 
 def verdicts(done):

@@ -1,8 +1,8 @@
 import pytest
 
-from nightforge.adapters import client as caller
+from nightforge.adapters import client
 
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(caller, "FIRST_DELAY", 0.01)
+    monkeypatch.setattr(client, "FIRST_DELAY", 0.01)

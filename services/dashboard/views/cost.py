@@ -53,7 +53,7 @@ class Costs(BaseModel):
 
 def costs(place: Place) -> Costs:
     reader, agent_id = place.reader, place.agent_id
-    with reader.together():
+    with reader.batch():
         roles = reader.select(f"SELECT role, {_BILL} FROM calls WHERE agent_id = ? GROUP BY ALL ORDER BY 1", agent_id)
         paid = reader.select(f"SELECT night_id, {_BILL} FROM calls WHERE agent_id = ? GROUP BY ALL", agent_id)
         steps = reader.select(

@@ -46,7 +46,7 @@ class Fleet(BaseModel):
 
 def fleet(site: Site) -> Fleet:
     project, (places, problems) = site.project, site.agents()
-    with site.reader.together():
+    with site.reader.batch():
         nights = night_lines(site.reader, None, TREND_NIGHTS)
         standings = {agent_id: standing(site.reader, place.spec) for agent_id, place in places.items()}
         bills = site.reader.select(

@@ -75,7 +75,7 @@ class Output(BaseModel):
 
 def health(place: Place) -> Health:
     hidden = hidden_in(place.folder).as_parameter
-    with place.reader.together():
+    with place.reader.batch():
         cells = place.reader.select(
             f"""{_MARKS} SELECT md5(statement) AS id, statement, place, count(*) FILTER (passed) AS passed,
                                 count(passed) AS graded, count(*) - count(passed) AS errored FROM marks GROUP BY ALL""",
@@ -99,7 +99,7 @@ def outputs(place: Place, row: str, column: str) -> list[Output]:
     chosen = f"""{_MARKS} SELECT key, assertion_id FROM marks WHERE md5(statement) = $4 AND place = $5
                  ORDER BY passed, verdict DESC LIMIT {MOST_OUTPUTS}"""
     hidden = hidden_in(place.folder).as_parameter
-    with place.reader.together():
+    with place.reader.batch():
         wanted = place.reader.select(chosen, place.agent_id, place.spec.digest, hidden, row, column)
         found = _verdicts(place, [(mark["key"], mark["assertion_id"]) for mark in wanted])
     labels = {label.item: label.passed for label in read_labels(labels_path(place.folder))}
@@ -127,7 +127,7 @@ def _verdicts(place: Place, wanted: list[tuple[str, str]]) -> list[Output]:
         return []
     hidden = hidden_in(place.folder)
     among = f"IN ({', '.join('?' * len(keys))}) AND agent_id = ? ORDER BY rowid"
-    with place.reader.together():
+    with place.reader.batch():
         made = f"SELECT key AS run, case_id, prompt, output, error FROM runs WHERE NOT held_out AND key {among}"
         runs = {
             row["run"]: row for row in place.reader.select(made, *keys, place.agent_id) if row["prompt"] not in hidden

@@ -68,7 +68,7 @@ def night_lines(reader: Reader, agent_id: str | None, most: int) -> list[NightLi
 def timeline(place: Place) -> Timeline:
     query = f"""SELECT {", ".join(f'"{name}"' for name in Step.model_fields)} FROM iterations WHERE agent_id = ?
                 ORDER BY iteration DESC LIMIT {MOST_STEPS}"""
-    with place.reader.together():
+    with place.reader.batch():
         steps, nights = place.reader.select(query, place.agent_id), night_lines(place.reader, place.agent_id, 365)
         now = standing(place.reader, place.spec)
     return Timeline(

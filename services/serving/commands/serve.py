@@ -51,11 +51,11 @@ def serve(
     if acp and len(folders) > 1:
         raise BadInput("--acp serves one agent. Give --agent once.")
     with redirect_stdout(sys.stderr):  # the agent's tools may print as they load
-        desk = Dispatcher(folders, capped=not acp, record=record, concurrency=concurrency, keep_hours=keep_hours)
+        dispatcher = Dispatcher(folders, capped=not acp, record=record, concurrency=concurrency, keep_hours=keep_hours)
     if acp:
         from nightforge.services.serving.protocols.acp import serve_editor
 
-        return asyncio.run(serve_editor(desk))
+        return asyncio.run(serve_editor(dispatcher))
     from nightforge.services.serving.protocols.server import create_server
     from nightforge.services.serving.remote.address import checked_url
     from nightforge.services.serving.storage.grants import Grants
@@ -63,10 +63,12 @@ def serve(
 
     listener = Listener(host, port)
     url = checked_url(url, secret=False) if url else listener.url
-    server = create_server(desk, listener, url)
-    cards = (f"A2A: {url}/agents/{name} at commit {post.commit or 'none':.7}" for name, post in desk.agents.items())
+    server = create_server(dispatcher, listener, url)
+    cards = (
+        f"A2A: {url}/agents/{name} at commit {served.commit or 'none':.7}" for name, served in dispatcher.agents.items()
+    )
     show(f"OpenAI API: {url}/v1", *cards)
-    if not any(grant.standing == "active" for grant in Grants(desk.project, desk.tasks.store).listed()):
+    if not any(grant.standing == "active" for grant in Grants(dispatcher.project, dispatcher.tasks.store).listed()):
         tell("Callers need a grant. Make one: nightforge grant add NAME")
     if not listener.is_local:
         tell("It speaks plain HTTP. Put it behind a proxy that speaks HTTPS, and give that address as --url.")
@@ -99,10 +101,11 @@ def ask(
     import asyncio
 
     from nightforge.services.serving.asking import Asking
-    from nightforge.services.serving.callees import directory
-    from nightforge.services.serving.messages import BY_CAPABILITY, MAX_REQUEST, Answer, Question
+    from nightforge.services.serving.directory import directory
+    from nightforge.services.serving.messages import MAX_REQUEST, Answer, Question
     from nightforge.services.serving.peering import reach
     from nightforge.stores.project import Project, locate
+    from nightforge.verse import BY_CAPABILITY
 
     if (url and agent) or (token_file and not url):
         raise BadInput("Give either --agent, or --url and perhaps --token-file.")

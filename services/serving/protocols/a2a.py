@@ -30,9 +30,9 @@ CARD_SECONDS, PAGE, LARGEST_PAGE = 2.0, 50, 100
 
 
 class A2A:
-    def __init__(self, door: Authenticator, url: str) -> None:
-        self._door, self._desk, self._url = door, door.desk, url
-        self._dispatcher = JsonRpcDispatcher(_Handler(door), _Contexts(), enable_v0_3_compat=True)
+    def __init__(self, authenticator: Authenticator, url: str) -> None:
+        self._authenticator, self._dispatcher, self._url = authenticator, authenticator.dispatcher, url
+        self._rpc = JsonRpcDispatcher(_Handler(authenticator), _Contexts(), enable_v0_3_compat=True)
         self._cards: dict[str, tuple[object, dict[str, Any]]] = {}
         self.routes = [
             Route(CARD, self._card),
@@ -42,17 +42,19 @@ class A2A:
 
     async def _card(self, request: Request) -> Response:
         """At the root, that of the first agent."""
-        self._door.count_public(request)
-        agent_id = request.path_params.get("agent") or next(iter(self._desk.agents))
-        commit, _ = await self._desk.post(agent_id).current()
+        self._authenticator.count_public(request)
+        agent_id = request.path_params.get("agent") or next(iter(self._dispatcher.agents))
+        commit, _ = await self._dispatcher.served(agent_id).current()
         if self._cards.get(agent_id, [None])[0] != (version := (commit, time.monotonic() // CARD_SECONDS)):
-            card = signed_card(await self._desk.listing(agent_id), f"{self._url}/agents/{agent_id}", self._desk.key)
+            card = signed_card(
+                await self._dispatcher.listing(agent_id), f"{self._url}/agents/{agent_id}", self._dispatcher.key
+            )
             self._cards[agent_id] = version, card
         return JSONResponse(self._cards[agent_id][1])
 
     async def _call(self, request: Request) -> Response:
         """A2A has no errors for access and limits, so those refusals are HTTP's."""
-        request.state.grant = grant = self._door.grant(request)
+        request.state.grant = grant = self._authenticator.grant(request)
         if request.path_params["agent"] not in grant.agents:
             grant.require("ask", request.path_params["agent"])
         unread = [{"type": "http.request", "body": await read_body(request)}]
@@ -60,7 +62,7 @@ class A2A:
         async def receive() -> Any:
             return unread.pop() if unread else await request.receive()
 
-        response = await self._dispatcher.handle_requests(Request(request.scope, receive))
+        response = await self._rpc.handle_requests(Request(request.scope, receive))
         return refusal(refused) if (refused := getattr(request.state, "refused", None)) else response
 
 
@@ -72,39 +74,41 @@ class _Contexts(DefaultServerCallContextBuilder):
 
 
 class _Handler(RequestHandler):
-    def __init__(self, door: Authenticator) -> None:
-        self._door, self._desk = door, door.desk
+    def __init__(self, authenticator: Authenticator) -> None:
+        self._authenticator, self._dispatcher = authenticator, authenticator.dispatcher
 
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
         with _translated(context):
             id_ = await self._submit(params, context, streams=False)
             return wire.to_task(
-                self._desk.get(id_) if params.configuration.return_immediately else await self._desk.ended(id_)
+                self._dispatcher.get(id_)
+                if params.configuration.return_immediately
+                else await self._dispatcher.ended(id_)
             )
 
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Any]:
         with _translated(context):
-            async for event in self._events(self._desk.get(await self._submit(params, context, streams=True))):
+            async for event in self._events(self._dispatcher.get(await self._submit(params, context, streams=True))):
                 yield event
 
     async def on_subscribe_to_task(
         self, params: types.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Any]:
         with _translated(context):
-            if not (answer := self._desk.get(params.id, _asker(context))).is_open:
+            if not (answer := self._dispatcher.get(params.id, _asker(context))).is_open:
                 raise errors.UnsupportedOperationError("The task has ended.")
             async for event in self._events(answer):
                 yield event
 
     async def on_get_task(self, params: types.GetTaskRequest, context: ServerCallContext) -> types.Task:
         with _translated(context):
-            return wire.to_task(self._desk.get(params.id, _asker(context)))
+            return wire.to_task(self._dispatcher.get(params.id, _asker(context)))
 
     async def on_cancel_task(self, params: types.CancelTaskRequest, context: ServerCallContext) -> types.Task:
         with _translated(context, conflict=errors.TaskNotCancelableError):
-            return wire.to_task(await self._desk.cancel(params.id, _asker(context)))
+            return wire.to_task(await self._dispatcher.cancel(params.id, _asker(context)))
 
     async def on_list_tasks(
         self, params: types.ListTasksRequest, context: ServerCallContext
@@ -117,7 +121,7 @@ class _Handler(RequestHandler):
         wanted |= {"state": [n for n, state in wire.STATES.items() if state == params.status]} if params.status else {}
         with _translated(context):
             since = params.status_timestamp_after.seconds
-            answers, total = await self._desk.page(_asker(context), size, int(token), since, **wanted)
+            answers, total = await self._dispatcher.page(_asker(context), size, int(token), since, **wanted)
         following = str(int(token) + size) if int(token) + size < total else ""
         tasks = [wire.to_task(answer, params.include_artifacts) for answer in answers]
         return types.ListTasksResponse(tasks=tasks, next_page_token=following, page_size=size, total_size=total)
@@ -133,21 +137,21 @@ class _Handler(RequestHandler):
 
     async def _submit(self, params: types.SendMessageRequest, context: ServerCallContext, streams: bool) -> str:
         request, message = context.state["request"], params.message
-        self._door.count_task(request.state.grant)
+        self._authenticator.count_task(request.state.grant)
         if message.task_id:
             raise errors.UnsupportedOperationError("A task takes one message. Go on with its contextId alone.")
         context_id = message.context_id or digest(message.message_id)
         question = wire.from_message(message, request.path_params["agent"], context_id)
-        return await self._desk.submit(question, Asker(request.state.grant, streams))
+        return await self._dispatcher.submit(question, Asker(request.state.grant, streams))
 
     async def _events(self, begun: Answer) -> AsyncGenerator[Any]:
         yield wire.to_task(begun)
         if begun.is_open:
             ids, more = {"task_id": begun.id, "context_id": begun.context_id or begun.id}, False
-            async for piece in self._desk.pieces(begun.id):
+            async for piece in self._dispatcher.pieces(begun.id):
                 yield types.TaskArtifactUpdateEvent(**ids, artifact=wire.artifact(piece), append=more)  # type: ignore[arg-type]
                 more = True
-            answer = await self._desk.ended(begun.id)
+            answer = await self._dispatcher.ended(begun.id)
             yield types.TaskStatusUpdateEvent(**ids, status=wire.status_of(answer), metadata=wire.metadata_of(answer))
 
 

@@ -21,8 +21,8 @@ INTERNAL_ERROR = -32603
 
 
 class EditorAgent:
-    def __init__(self, desk: Dispatcher) -> None:
-        (self._agent_id,), self._desk = desk.agents, desk
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        (self._agent_id,), self._dispatcher = dispatcher.agents, dispatcher
         self._tasks: dict[str, str | None] = {}
         """Each session's latest."""
 
@@ -50,11 +50,11 @@ class EditorAgent:
         try:
             question = Question.of(self._agent_id, [("user", _text(block)) for block in prompt], context_id=session_id)
             asker = Asker(streams=True, approver=partial(self._approved, session_id))
-            self._tasks[session_id] = id_ = await self._desk.submit(question, asker)
-            async for piece in self._desk.pieces(id_):
+            self._tasks[session_id] = id_ = await self._dispatcher.submit(question, asker)
+            async for piece in self._dispatcher.pieces(id_):
                 chunk = schema.AgentMessageChunk(content=schema.TextContentBlock(text=piece))
                 await self._client.session_update(session_id=session_id, update=chunk)
-            answer = await self._desk.ended(id_)
+            answer = await self._dispatcher.ended(id_)
             if answer.state != "cancelled" and (fault := answer.fault):
                 raise fault
         except NightforgeError as error:
@@ -63,8 +63,8 @@ class EditorAgent:
         return acp.PromptResponse(stop_reason=ending, field_meta={"nightforge": {"task": id_, "commit": answer.commit}})
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        if (id_ := self._tasks.get(session_id)) and self._desk.get(id_).is_open:
-            await self._desk.cancel(id_, Asker())
+        if (id_ := self._tasks.get(session_id)) and self._dispatcher.get(id_).is_open:
+            await self._dispatcher.cancel(id_, Asker())
 
     async def _approved(self, session_id: str, what: str) -> bool:
         options = [
@@ -86,7 +86,7 @@ def _text(block: Any) -> str:
     raise acp.RequestError.invalid_params({"prompt": "The agent takes text only."})
 
 
-async def serve_editor(desk: Dispatcher) -> None:
-    agent: Any = EditorAgent(desk)
-    async with desk:
+async def serve_editor(dispatcher: Dispatcher) -> None:
+    agent: Any = EditorAgent(dispatcher)
+    async with dispatcher:
         await acp.run_agent(agent)

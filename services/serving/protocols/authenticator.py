@@ -22,8 +22,12 @@ READ_RATE, PUBLIC_RATE = 12_000, 1200
 
 
 class Authenticator:
-    def __init__(self, desk: Dispatcher) -> None:
-        self.desk, self.grants, self._rates = desk, Grants(desk.project, desk.tasks.store), Rates()
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher, self.grants, self._rates = (
+            dispatcher,
+            Grants(dispatcher.project, dispatcher.tasks.store),
+            Rates(),
+        )
 
     def grant(self, request: Request) -> Grant:
         grant = self.grants.check(bearer(request))

@@ -43,8 +43,8 @@ class _Rating(BaseModel):
 
 
 class Chat:
-    def __init__(self, door: Authenticator) -> None:
-        self._door, self._desk = door, door.desk
+    def __init__(self, authenticator: Authenticator) -> None:
+        self._authenticator, self._dispatcher = authenticator, authenticator.dispatcher
         self.routes = [
             Route("/v1/chat/completions", self._complete, methods=["POST"]),
             Route("/v1/models", self._models),
@@ -55,23 +55,23 @@ class Chat:
         ]
 
     async def _complete(self, request: Request) -> Response:
-        self._door.count_task(grant := self._door.grant(request))
+        self._authenticator.count_task(grant := self._authenticator.grant(request))
         chat = await read_as(_Chat, request)
         if chat.tools or (chat.response_format or {}).get("type", "text") != "text":
             raise Refused("invalid", "The agent's spec sets its tools and format. Leave out tools and response_format.")
         question = Question.of(
-            await self._desk.route(chat.model or grant.agents[0], grant.agents),
+            await self._dispatcher.route(chat.model or grant.agents[0], grant.agents),
             [(turn.role, turn.text) for turn in chat.messages],
             effort=chat.reasoning_effort,
             max_tokens=chat.max_tokens if chat.max_completion_tokens is None else chat.max_completion_tokens,
             key=request.headers.get("idempotency-key"),
         )
         is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
-        id_ = await self._desk.submit(question, Asker(grant, bool(chat.stream), is_retry))
-        pieces = self._desk.pieces(id_)
+        id_ = await self._dispatcher.submit(question, Asker(grant, bool(chat.stream), is_retry))
+        pieces = self._dispatcher.pieces(id_)
         if chat.stream and (first := await self._while_connected(request, id_, anext(pieces, None))):
-            return self._stream(self._desk.get(id_), first, pieces, chat)
-        answer = await self._while_connected(request, id_, self._desk.ended(id_))
+            return self._stream(self._dispatcher.get(id_), first, pieces, chat)
+        answer = await self._while_connected(request, id_, self._dispatcher.ended(id_))
         headers = _headers(answer)
         if answer.state != "completed":
             status = _STATUSES.get(answer.code or "", 502)
@@ -91,7 +91,7 @@ class Chat:
         try:
             await asyncio.wait([result, gone], return_when=asyncio.FIRST_COMPLETED)
             if gone.done():
-                self._desk.tasks.update(id_, abandoned=True)
+                self._dispatcher.tasks.update(id_, abandoned=True)
                 raise ClientDisconnect
             return result.result()
         finally:
@@ -107,7 +107,7 @@ class Chat:
             yield chunk({"role": "assistant", "content": first})
             async for piece in rest:
                 yield chunk({"content": piece})
-            if (answer := await self._desk.ended(begun.id)).state != "completed":
+            if (answer := await self._dispatcher.ended(begun.id)).state != "completed":
                 yield _event(_failure(answer))
                 return
             counted = _event(_envelope(answer, "chat.completion.chunk", []) | _usage(answer))
@@ -118,26 +118,28 @@ class Chat:
         return StreamingResponse(events(), headers=_headers(begun) | unbuffered, media_type="text/event-stream")
 
     async def _models(self, request: Request) -> Response:
-        names = await self._desk.serving(self._door.grant(request).agents)
+        names = await self._dispatcher.serving(self._authenticator.grant(request).agents)
         return JSONResponse({"object": "list", "data": [_MODEL | {"id": name} for name in names]})
 
     async def _model(self, request: Request) -> Response:
-        if (name := request.path_params["name"]) not in await self._desk.serving(self._door.grant(request).agents):
+        if (name := request.path_params["name"]) not in await self._dispatcher.serving(
+            self._authenticator.grant(request).agents
+        ):
             raise Refused("not_found", "This grant has no agent of that name here.")
         return JSONResponse(_MODEL | {"id": name})
 
     async def _task(self, request: Request) -> Response:
-        answer = self._desk.get(request.path_params["id"], Asker(self._door.grant(request)))
+        answer = self._dispatcher.get(request.path_params["id"], Asker(self._authenticator.grant(request)))
         return JSONResponse(answer.model_dump(mode="json"))
 
     async def _cancel(self, request: Request) -> Response:
-        answer = await self._desk.cancel(request.path_params["id"], Asker(self._door.grant(request)))
+        answer = await self._dispatcher.cancel(request.path_params["id"], Asker(self._authenticator.grant(request)))
         return JSONResponse(answer.model_dump(mode="json"))
 
     async def _rate(self, request: Request) -> Response:
-        self._door.count_task(grant := self._door.grant(request))
+        self._authenticator.count_task(grant := self._authenticator.grant(request))
         given = await read_as(_Rating, request)
-        recorded = await self._desk.rate(request.path_params["id"], given.rating, given.comment, Asker(grant))
+        recorded = await self._dispatcher.rate(request.path_params["id"], given.rating, given.comment, Asker(grant))
         return JSONResponse({"recorded": recorded})
 
 

@@ -16,11 +16,12 @@ from pydantic import Field
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, NightforgeError
 from nightforge.money.meter import Meter
+from nightforge.scoring.callees import Callee
 from nightforge.scoring.evaluation import Evaluator
 from nightforge.services.launcher import Launcher, NightRequest
 from nightforge.services.memory.api import Memory
 from nightforge.services.serving.asking import Asking
-from nightforge.services.serving.callees import Callee, directory
+from nightforge.services.serving.directory import directory
 from nightforge.services.site import Place, Site
 from nightforge.services.standing import listing
 from nightforge.settings import EvalSettings

@@ -21,23 +21,27 @@ from nightforge.services.serving.protocols.chat import Chat
 from nightforge.services.web import Listener, bearer
 
 
-def create_server(desk: Dispatcher, listener: Listener, url: str) -> uvicorn.Server:
-    door = Authenticator(desk)
+def create_server(dispatcher: Dispatcher, listener: Listener, url: str) -> uvicorn.Server:
+    authenticator = Authenticator(dispatcher)
     logging.getLogger("a2a").setLevel(logging.CRITICAL)  # it logs each caller's mistake with a traceback
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        async with desk:
+        async with dispatcher:
             yield
 
     async def redeem(request: Request) -> Response:
-        door.count_public(request)
-        grant = door.grants.redeem(bearer(request) or "")
-        return JSONResponse({"token": door.grants.token(grant)} | grant.model_dump(mode="json"))
+        authenticator.count_public(request)
+        grant = authenticator.grants.redeem(bearer(request) or "")
+        return JSONResponse({"token": authenticator.grants.token(grant)} | grant.model_dump(mode="json"))
 
-    routes = [*Chat(door).routes, *A2A(door, url).routes, Route("/invitations/redeem", redeem, methods=["POST"])]
+    routes = [
+        *Chat(authenticator).routes,
+        *A2A(authenticator, url).routes,
+        Route("/invitations/redeem", redeem, methods=["POST"]),
+    ]
     handlers = dict.fromkeys((NightforgeError, HTTPException, ClientDisconnect), _explain)
-    return listener.server(Starlette(routes=routes, lifespan=lifespan, exception_handlers=handlers), desk.drain)
+    return listener.server(Starlette(routes=routes, lifespan=lifespan, exception_handlers=handlers), dispatcher.drain)
 
 
 async def _explain(_: Request, error: Exception) -> Response:

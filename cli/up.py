@@ -1,0 +1,38 @@
+"""The command `up`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from nightforge.cli.console import flows, show
+from nightforge.errors import BadInput
+from nightforge.services.dashboard import commands as dashboard
+
+app = typer.Typer()
+
+
+@app.command()
+def up(
+    port: dashboard.Port = 4200,
+    host: dashboard.Host = "127.0.0.1",
+    dashboard_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Default: 4300, or a free one if that is taken.")
+    ] = None,
+    user_rate: dashboard.UserRate = dashboard.USER_RATE,
+    org_rate: dashboard.OrgRate = dashboard.ORGANISATION_RATE,
+) -> None:
+    """Start the local Prefect server and the dashboard, and run this project's schedules."""
+    flows()
+    from nightforge.deployments.up import up as serve
+    from nightforge.services.web import Listener
+    from nightforge.stores.project import Project
+
+    try:
+        listener = Listener(host, (port and dashboard.PORT) if dashboard_port is None else dashboard_port)
+    except BadInput:
+        if dashboard_port is not None:
+            raise
+        listener = Listener(host, 0)
+    serve(Project.of("."), port, host, show, dashboard.serving(listener, user_rate, org_rate))

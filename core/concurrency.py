@@ -1,0 +1,18 @@
+"""Awaiting several things at once."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def gather_all(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Like `asyncio.gather`, but every call in flight finishes, and is recorded, before a failure is raised."""
+    results = await asyncio.gather(*work, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return [result for result in results if not isinstance(result, BaseException)]

@@ -1,0 +1,27 @@
+"""An agent without references, episodes or callees is scored and improved without loading any service."""
+
+import subprocess
+import sys
+
+import pytest
+from workspace import cases
+
+WATCH = """
+import atexit, sys
+unused = ("nightforge.services", "lancedb", "a2a", "mcp")
+atexit.register(lambda: print("imported:", [name for name in sys.modules if name.startswith(unused)]))
+"""
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "from nightforge.cli import main; sys.argv[1:] = ['eval']; main()",
+        "from nightforge.cli import main; sys.argv[1:] = ['run', '--max-iterations', '1']; main()",
+        "from nightforge import flows; flows.evaluate_agent('agents/bot'); flows.improve_fleet('.', max_iterations=1)",
+    ],
+)
+def test_no_service_is_imported(project, prefect, program):
+    project.write(cases(4, 0))
+    done = subprocess.run([sys.executable, "-c", WATCH + program], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "imported: []"), done.stderr
