@@ -14,7 +14,10 @@ from nightforge.spec.document import Spec
 from nightforge.suite import Suite
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+FILE = re.compile(r"^`(\S+)`\n```\w+\n(.*?)^```", re.M | re.S)
+GUIDES = [page for page in PAGES if page.parent.name == "guides" and FILE.search(page.read_text())]
+"""Those that bring their own files, each a block under its name. The other pages share the README's agent."""
 HEAD = """\
 # Commands
 
@@ -66,10 +69,22 @@ def test_the_command_reference_is_current():
     assert page.read_text() == reference()
 
 
-@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("benchmarks/**/README.md")], ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("benchmarks/**/README.md")], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
+
+
+def test_the_readme_links_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)}" not in PAGES[0].read_text()] == []
 
 
 def test_example_files_load(tmp_path):
@@ -80,13 +95,29 @@ def test_example_files_load(tmp_path):
         assert Suite.load(tmp_path).training
 
 
-def test_example_commands_and_python_run(project, prefect):
-    shutil.rmtree(project.root / "agents")
-    project.commit()
-    lines = [line for text in blocks("sh") for line in text.splitlines() if line.startswith("nightforge ")]
+def run_examples(project, pages):
+    lines = [line for text in blocks("sh", pages) for line in text.splitlines() if line.startswith("nightforge ")]
     for line in lines:
         done = project.cli(*shlex.split(line, comments=True)[1:])
         assert done.code == 0, f"{line}: {done.err}"
-    for text in blocks("python"):
+    for text in blocks("python", pages):
         exec(text, {})
+    return lines
+
+
+def test_example_commands_and_python_run(project, prefect):
+    shutil.rmtree(project.root / "agents")
+    project.commit()
+    lines = run_examples(project, [page for page in PAGES if page not in GUIDES])
     assert len(lines) > 5 and project.sql("SELECT count(*) FROM nights")[0][0] >= 3
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_a_guide_runs_from_its_own_files(project, prefect, page):
+    shutil.rmtree(project.root / "agents")
+    for name, text in FILE.findall(page.read_text()):
+        (project.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (project.root / name).write_text(text)
+    project.commit()
+    run_examples(project, [page])
+    assert project.sql("SELECT status FROM nights") == [("finished",)]

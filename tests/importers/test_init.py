@@ -24,9 +24,7 @@ def test_the_manual_runs(project, save):
     for line in lines:
         done = project.cli(*shlex.split(line)[1:])
         assert done.code == 0 and "assertion:" not in done.out, f"{line}: {done.out}{done.err}"
-    assert len(lines) == 7 and re.fullmatch(r"Which country is (Oslo|Lima) in\?", project.models.prompts()[-1])
-    tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
-    assert [name for name in re.findall(r"`(test_\w+)`", PAGE) if f"def {name}(" not in tests] == []
+    assert len(lines) == 4 and re.fullmatch(r"Which country is (Oslo|Lima) in\?", project.models.prompts()[-1])
 
 
 @pytest.mark.parametrize("name", ["prompt.txt", "CLAUDE.md", "skills/s/SKILL.md"])
