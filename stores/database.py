@@ -22,7 +22,6 @@ from pydantic_core import from_json, to_json
 
 from nightforge.errors import BadInput, Busy, Unfinished
 from nightforge.files import damaged, shown
-from nightforge.stores.loose_files import import_loose_files
 from nightforge.stores.migrations import MIGRATIONS
 from nightforge.stores.project import Project
 from nightforge.stores.working import Row as Row
@@ -47,9 +46,7 @@ class Database:
 
     @cached_property
     def working(self) -> WorkingState:
-        working = WorkingState(self.project)
-        import_loose_files(self.path, working)
-        return working
+        return WorkingState(self.project)
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:

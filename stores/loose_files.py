@@ -5,70 +5,65 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import duckdb
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from pydantic_core import from_json
 
 from nightforge.files import damaged
-from nightforge.stores.project import Project
-from nightforge.stores.working import Row, WorkingState
+from nightforge.stores.history import History
+from nightforge.stores.working import Row
 
 
-def import_loose_files(history: Path, working: WorkingState) -> None:
-    """Move each file's content into the store, then delete the file. A crash between the two does no harm."""
-    home = history.parent
-    patterns = ("journal/*.jsonl", "git/landing.json", "nights/*.started", "nights/*.json", "nights/*.next")
-    for path in (path for pattern in patterns for path in sorted(home.glob(pattern))):
-        with FileLock(home / "upgrade.lock"), suppress(FileNotFoundError):
+def import_loose_files(history: History, name: str) -> None:
+    """Take in the project's files, and those of the agent or fleet with this name, whose lock the caller holds.
+
+    Each is deleted once its content is stored, and a crash between the two does no harm.
+    """
+    home = history.path.parent
+    own = (home / "nights" / f"{name}.{kind}" for kind in ("started", "json", "next"))
+    for path in filter(Path.exists, (*sorted(home.glob("journal/*.jsonl")), home / "git/landing.json", *own)):
+        # A journal's lock is held for as long as a process of that release still writes to it.
+        writing = FileLock(path.with_name(f"{path.name.partition('.')[0]}.lock"), timeout=0)
+        with history.project.lock("git"), suppress(FileNotFoundError, Timeout), writing:
             try:
-                _import(path, history, working)
-            except (ValueError, KeyError) as error:
+                _import(path, history)
+            except (ValueError, KeyError, TypeError) as error:
                 raise damaged(path, error) from None
-            working.sync()
+            history.working.sync()
             path.unlink()
 
 
-def _import(path: Path, history: Path, working: WorkingState) -> None:
+def _import(path: Path, history: History) -> None:
+    working, content = history.working, path.read_bytes()
     if path.suffix == ".jsonl":
-        if not working.get(f"imported/{path.name}") and not _was_absorbed(history, path.name):
-            working.put(f"imported/{path.name}", True, _journal_rows(path))
+        absorbed = history.select("FROM absorbed_journals WHERE name = ?", path.name)
+        if not absorbed and not working.get(f"imported/{path.name}"):
+            working.put(f"imported/{path.name}", True, _journal_rows(content))
     elif path.suffix == ".started":
-        working.put(f"fleet/{path.stem}", path.read_text("utf-8").split())
+        working.put(f"fleet/{path.stem}", content.decode().split())
     elif path.parent.name == "git":
-        working.put("checkout", from_json(path.read_bytes()))
+        working.put("checkout", from_json(content))
     else:
-        _import_night(path.stem, from_json(path.read_bytes()), Project(history.parents[1]), working)
+        _import_night(path.stem, from_json(content), path.suffix == ".next", history)
 
 
-def _was_absorbed(history: Path, name: str) -> bool:
-    if not history.exists():
-        return False
-    with Project(history.parents[1]).lock("history"), duckdb.connect(history) as connection:
-        return bool(connection.execute("SELECT 1 FROM absorbed_journals WHERE name = ?", [name]).fetchall())
-
-
-def _journal_rows(path: Path) -> Iterator[tuple[str, Row]]:
-    for line in path.read_bytes().splitlines():
+def _journal_rows(content: bytes) -> Iterator[tuple[str, Row]]:
+    for line in content.splitlines():
         with suppress(ValueError):  # a line that a crash tore
             table, row = from_json(line)
             yield table, row
 
 
-def _import_night(agent_id: str, old: dict[str, Any], project: Project, working: WorkingState) -> None:
-    """That release committed each edit at once, so the night goes on from its last commit, with a new baseline."""
+def _import_night(agent_id: str, old: Row, half_saved: bool, history: History) -> None:
+    """That release committed each edit at once, so the night goes on from its last commit, and scores it anew."""
     from nightforge.stores.repo import Repo
 
     place = old["destination"]
-    if old["landing"] and not Repo(project).reaches(place["ref"], old["landing"]):
+    if half_saved and old["landing"] and not Repo(history.project).reaches(place["ref"], old["landing"]):
         return
-    new: dict[str, Any] = old | {
-        "agent_id": agent_id,
-        "base": place["base"],
-        "gate": None,
-        "commits": [],
-        "landing": None,
-    }
-    new |= {"start": old["current"], "landed_unaudited": [] if old["undone"] else old["commits"]}
-    working.put(f"night/{agent_id}", new, [("iterations", old["step"])] if old["step"] else [])
+    if old["undone"]:
+        history.set_fate(old["commits"], "reverted")
+    new = {"agent_id": agent_id, "base": place["base"], "start": old["current"], "gate": None, "landing": None}
+    new |= {"commits": [], "landed_unaudited": [] if old["undone"] else old["commits"]}
+    rows = [("iterations", old["step"])] if half_saved and old["step"] else []
+    history.working.put(f"night/{agent_id}", old | new, rows)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from nightforge.results import Audit, Iteration, Point, now
 from nightforge.spec.edit import Edit
 from nightforge.stores.history import History
+from nightforge.stores.loose_files import import_loose_files
 from nightforge.stores.project import Project
 from nightforge.stores.receipts import Chain, Receipt
 
@@ -109,6 +110,7 @@ class NightStore:
 def recover(project: Project, agent_id: str) -> History:
     """The history, after finishing what a crash left half done. The caller holds the agent's lock."""
     history = History(project)
+    import_loose_files(history, agent_id)
     if history.working.get("checkout") or history.working.get(f"night/{agent_id}"):
         store = NightStore(history, agent_id)
         with store.repo.writing():

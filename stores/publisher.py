@@ -82,7 +82,8 @@ class Publisher:
                 tip = commits[kept[-1]] if kept else parent
                 if log_message and (here or kept) and (log := self._logged(state, tip, fate)):
                     tip = repo.build([tip], log, log_message)
-                landing = Landing(ref=ref if tip != parent else tip, tip=tip, commits=commits, fate=None, why_aside=why)
+                holder = ref if tip != parent or repo.reaches(ref, tip) else tip
+                landing = Landing(ref=holder, tip=tip, commits=commits, fate=None, why_aside=why)
                 if fate and state.commits:
                     commits, side = self._copy(state.commits, tip, None), self._free(unproven_ref(self._agent_id), tip)
                     landing = Landing(ref=side, tip=commits[state.tip], commits=commits, fate=fate)

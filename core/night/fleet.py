@@ -14,6 +14,7 @@ from nightforge.night.night import RESUME_WITHIN
 from nightforge.results import NightResult, now
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History, Spend
+from nightforge.stores.loose_files import import_loose_files
 from nightforge.stores.project import Project, agent_folders
 from nightforge.stores.repo import Repo
 from nightforge.verse import Verse
@@ -52,6 +53,7 @@ class Fleet:
 
     def begin(self, flow_run_id: str) -> tuple[datetime, list[str]]:
         """When this fleet's night started, which is earlier if this resumes it, and the run that was cut short."""
+        import_loose_files(self.history, self._name)
         written, *dead = self.history.working.get(f"fleet/{self._name}") or [now().isoformat()]
         start = now() if now() - (start := datetime.fromisoformat(written)) > RESUME_WITHIN else start
         self.history.working.put(f"fleet/{self._name}", [start, flow_run_id])

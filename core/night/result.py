@@ -37,7 +37,7 @@ def night_result(night: Night, unproven: str | None) -> NightResult:
         commits=landed,
         withheld=withheld,
         score_before=state.score_before,
-        score_after=(night.gate.score() if state.gate else points[-1].score) if landed else state.score_before,
+        score_after=(night.gate.score() if state.commits else points[-1].score) if landed else state.score_before,
         held_out=state.audit,
         calls=night.meter.calls,
         cost_usd=night.meter.cost_usd,
