@@ -153,6 +153,10 @@ class Iteration(BaseModel):
     explored: bool = False
     aims: list[str] = []
     """The wording and code checks of the assertions that the edit mended or, if it was rejected, was meant to."""
+    mended: list[str] = []
+    """The wording of the assertions that passed more often with the edit."""
+    broke: list[str] = []
+    """The wording of those that passed less often."""
     offered: bool = False
     """Whether other agents get it as a hint."""
 

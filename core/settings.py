@@ -8,11 +8,12 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, field, fields
 from datetime import datetime, timedelta
+from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 from zoneinfo import ZoneInfo
 
 from nightforge.errors import BadInput
-from nightforge.spec.config import EFFORTS
+from nightforge.spec.config import EFFORTS, Config, Feedback
 
 F = TypeVar("F", bound=Callable[..., Any])
 DEFAULT_BUDGET = 15.0
@@ -45,7 +46,9 @@ class CallSettings:
             if least is not None and value is not None and not (least <= value <= most and math.isfinite(value)):
                 bounds = f"{least} or more" if most == math.inf else f"from {least} to {most}"
                 raise BadInput(f"{flag} must be {bounds}, got {value}")
-            choices = get_args(hint) if get_origin(hint := hints[setting.name]) is Literal else ()
+            hint = hints[setting.name]
+            kinds = get_args(hint) if NoneType in get_args(hint) and value is not None else (hint,)
+            choices = tuple(choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind))
             choices = EFFORTS if value is not None and setting.name.endswith("_effort") else choices
             if choices and value not in choices:
                 raise BadInput(f"{flag} must be one of {', '.join(choices)}, got {value!r}")
@@ -100,8 +103,8 @@ class NightSettings(CallSettings):
         "auto", "Ask for a whole edit at once, or in small steps. auto takes steps for local models."
     )
     proposer_command: str | None = option(None, "A command that reads a briefing and prints one edit.")
-    feedback: Literal["blind", "outputs", "traces"] = option(
-        "blind", "What the proposer sees beyond pass rates: failing training outputs, or those and the reasons."
+    feedback: Literal["blind", "outputs", "traces"] | None = option(
+        None, "What the proposer sees of training runs: blind, outputs or traces. Default: the spec's, else blind."
     )
     no_hints: bool = option(False, "Take no hints from the edits that helped the project's other agents.")
     review: bool = option(False, "Commit to the branch nightforge/<agent_id>, for approve or reject.")
@@ -112,6 +115,10 @@ class NightSettings(CallSettings):
         if self.proposer and self.proposer_command:
             raise BadInput("Give --proposer or --proposer-command, not both.")
         self.deadline(datetime.now().timestamp())
+
+    def feedback_for(self, config: Config) -> Feedback:
+        """The command's choice, else the front matter's, else blind."""
+        return self.feedback or config.feedback or "blind"
 
     def proposes_in_steps(self, provider: str) -> bool:
         """Whether a proposer from this provider is asked in small steps, rather than for a whole edit."""

@@ -30,9 +30,11 @@ class NightRequest(BaseModel):
 
 
 def last_options(place: Place) -> dict[str, object]:
-    """Those of the agent's last night, without the ones that belong to that night alone."""
+    """Those of the agent's last night, without the ones that belong to that night alone or that the spec sets."""
     query = "SELECT settings FROM nights WHERE agent_id = ? ORDER BY started_at DESC LIMIT 1"
     last: dict[str, object] = next((row["settings"] for row in place.reader.select(query, place.agent_id)), {})
+    if place.spec.config.feedback:
+        last.pop("feedback", None)
     return {f.name: last.get(f.name, f.default) for f in fields(NightSettings) if f.name not in ("seed", "until")}
 
 

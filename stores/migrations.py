@@ -55,4 +55,8 @@ MIGRATIONS = (
     """,
     "ALTER TABLE episodes ADD COLUMN caller VARCHAR",
     "CREATE TABLE taken_rows (store VARCHAR PRIMARY KEY, last BIGINT)",
+    """
+    ALTER TABLE iterations ADD COLUMN mended JSON DEFAULT '[]';
+    ALTER TABLE iterations ADD COLUMN broke JSON DEFAULT '[]';
+    """,
 )

@@ -58,7 +58,7 @@ class EditSource:
     def briefing(self, spec: Spec, gate: Gate, latest: Iterable[CaseRun], rejections: int) -> Briefing:
         """What the proposer may know, apart from hints and retrieval, which have to be looked up."""
         failing, holding, not_run = self.briefer.groups(gate.counts(), gate.pass_rates())
-        feedback = self._settings.feedback
+        feedback = self._settings.feedback_for(self._agent.spec.config)
         return Briefing(
             spec=spec_view(spec),
             editable=editable_sections(spec, self._agent.retrieves),

@@ -12,6 +12,8 @@ PROVIDERS = {"anthropic-sdk": "anthropic", "openai-sdk": "openai", "azure-openai
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 SENT_SETTINGS = ("temperature", "max_tokens", "reasoning_effort", "thinking", "response_format")
 """The keys of MODEL_CONFIG that Nightforge can send to a model."""
+Feedback = Literal["blind", "outputs", "traces"]
+"""How much of the training runs a proposer is shown."""
 
 
 def _listed(value: object) -> object:
@@ -154,6 +156,7 @@ class Config(Endpoint):
     context_tokens: ContextTokens = ContextTokens()
     keep_outputs_days: float | None = Field(None, gt=0, le=100_000)
     share_edits: bool = True
+    feedback: Feedback | None = None
     lineage: tuple[str, ...] = ()
     description: str | None = None
     capabilities: Names = ()

@@ -72,6 +72,13 @@ def test_richer_feedback_shows_training_runs_within_a_budget(project, models, fe
     assert ("not met" in briefing) == (feedback == "traces")
 
 
+@pytest.mark.parametrize(("options", "shown"), [([], True), (["--feedback", "blind"], False)])
+def test_front_matter_gives_the_default_feedback(project, models, options, shown):
+    project.write(front="feedback: traces\n")
+    project.night(options=options)
+    assert ("Open question" in json.dumps(models.requests["proposer"])) == shown
+
+
 def test_bad_proposals_cost_no_runs_and_change_nothing(project, models):
     before, nice = project.spec.read_text(), rule("Be nice.")
     copy = rule("On question number 3 about a parcel that is late, say alpha.")
