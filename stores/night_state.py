@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field
 
@@ -12,6 +14,9 @@ from nightforge.stores.history import History
 from nightforge.stores.loose_files import import_loose_files
 from nightforge.stores.project import Project
 from nightforge.stores.receipts import Chain, Receipt
+
+if TYPE_CHECKING:
+    from nightforge.stores.repo import Repo
 
 SpecText = tuple[str, str | None]
 """AGENT.md and its `source` file."""
@@ -76,10 +81,14 @@ class NightStore:
     """One agent's unfinished night in the working state. The caller holds the agent's lock."""
 
     def __init__(self, history: History, agent_id: str) -> None:
+        self.history, self.chain = history, Chain(history.project, agent_id)
+        self._key, self.ref = f"night/{agent_id}", f"refs/nightforge/nights/{agent_id}"
+
+    @cached_property
+    def repo(self) -> Repo:
         from nightforge.stores.repo import Repo  # most readers of the history never need git
 
-        self.history, self.chain, self.repo = history, Chain(history.project, agent_id), Repo(history.project)
-        self._key, self.ref = f"night/{agent_id}", f"refs/nightforge/nights/{agent_id}"
+        return Repo(self.history.project)
 
     def load(self) -> NightState | None:
         return NightState.model_validate(saved) if (saved := self.history.working.get(self._key)) else None

@@ -58,7 +58,7 @@ class Publisher:
         """The next signed receipt, about `spec` and the `new` one that its commit holds. It is not yet stored."""
 
         def fingerprints(spec: Spec) -> dict[str, str]:
-            return {self._repo.name(path): fingerprint(text) for path, text in spec.files.items()}
+            return {self._name(path): fingerprint(text) for path, text in spec.files.items()}
 
         about = {"night_id": state.night_id, "spec": fingerprints(spec), "suite": state.suite}
         return self.store.chain.draft((kind, {**facts, **about} | ({"committed": fingerprints(new)} if new else {})))[0]
@@ -106,6 +106,9 @@ class Publisher:
             if not self._repo.tip(ref) or self._repo.ask("diff", "--quiet", ref, tip, "--") is None:
                 self._move_aside(ref, tip)
         return ref
+
+    def _name(self, path: Path) -> str:
+        return self._repo.name(path)
 
     @property
     def _for_review(self) -> bool:

@@ -147,6 +147,8 @@ class EditSource:
 
     def _proposer(self, client: MeteredClient, seed: int) -> Proposer:
         settings = self._settings
+        if self._agent.own_proposer:
+            return self._agent.own_proposer(client)
         if settings.proposer_command:
             return CommandProposer(settings.proposer_command, client, settings.timeout)
         if adapter := self._agent.proposing_adapter(settings.proposer):

@@ -51,9 +51,11 @@ def load_agent(folder: Path, settings: NightSettings) -> tuple[LoadedAgent, Publ
 class Night:
     """A new night, or the one that was cut short. Making it saves nothing."""
 
-    def __init__(self, folder: Path, settings: NightSettings, meter: Meter) -> None:
+    def __init__(
+        self, folder: Path, settings: NightSettings, meter: Meter, loaded: tuple[LoadedAgent, Publisher] | None = None
+    ) -> None:
         self.settings, self.meter = settings, meter
-        self.agent, self.publisher = load_agent(folder, settings)
+        self.agent, self.publisher = loaded or load_agent(folder, settings)
         self.agent_id, self.history = self.agent.spec.agent_id, self.publisher.store.history
         self.earlier = self.history.nights(self.agent_id)
         saved = self.publisher.store.load()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -33,16 +33,20 @@ from nightforge.stores.project import Project, find_agent
 from nightforge.suite import Suite
 
 if TYPE_CHECKING:
+    from nightforge.adapters.client import MeteredClient
+    from nightforge.proposer.briefing import Proposer
     from nightforge.services.memory.recall import MemoryRecall
 
 
 class LoadedAgent:
     """An agent's spec, suite, adapter and models, read from its folder and checked."""
 
+    own_proposer: Callable[[MeteredClient], Proposer] | None = None
+    """Makes a proposer that is given in Python, in place of the one that the settings name."""
+
     def __init__(self, agent: str | Path | None, settings: CallSettings, spec: Spec | None = None) -> None:
         """A spec that is served stands in for the one in the working tree."""
         self.folder, self.settings = find_agent(agent), settings
-        self.project = Project.around(self.folder)
         self.environment = Environment.load(self.project.root)
         self.spec = spec or Spec.load(self.folder)
         if settings.dask and not find_spec("prefect_dask"):
@@ -64,6 +68,10 @@ class LoadedAgent:
             frameworks = "anthropic-sdk, openai-sdk or azure-openai"
             keys = "python_tools, mcp_servers and side_effects"
             raise BadInput(f"{shown(self.spec.path)}: {keys} need the framework {frameworks}.")
+
+    @cached_property
+    def project(self) -> Project:
+        return Project.around(self.folder)
 
     @cached_property
     def suite(self) -> Suite:
@@ -172,6 +180,9 @@ class LoadedAgent:
             raise BadInput(f"--proposer {name} cannot propose. Name a model or a coding agent.")
         return adapter
 
+    def proposes_by_model(self, settings: NightSettings) -> bool:
+        return not (self.own_proposer or settings.proposer_command or self.proposing_adapter(settings.proposer))
+
     def listed_models(self) -> list[str]:
         """The models that the agent may move to, cheapest first."""
         names = [] if self.spec.pinned_model else self.spec.listed_models
@@ -189,7 +200,7 @@ class LoadedAgent:
         targets = self.models_for((*self.suite.training, *self.suite.held_out))
         if not self.adapter or self.adapter.calls_the_model:
             targets.update(self.agent_target(self.spec, name) for name in self.listed_models())
-        if not settings.proposer_command and not self.proposing_adapter(settings.proposer):
+        if self.proposes_by_model(settings):
             targets.add(self.helper_target(settings.proposer))
         elif settings.proposer_effort:
             raise BadInput("--proposer-effort is for a model, and this proposer is a program. Leave it out.")

@@ -103,8 +103,7 @@ class Preflight:
     async def _check_proposer(self) -> None:
         """A command or a coding agent is not run: it may cost dollars, or change files."""
         agent, settings = self._agent, self._settings
-        is_model = not settings.proposer_command and not agent.proposing_adapter(settings.proposer)
-        if is_model and takes_edits(agent.spec.config.framework):
+        if agent.proposes_by_model(settings) and takes_edits(agent.spec.config.framework):
             target = agent.helper_target(settings.proposer)
             remedy = "Mend that, or choose another model with --proposer."
             if settings.proposes_in_steps(target.provider):
