@@ -21,12 +21,18 @@ def now() -> datetime:
 
 
 class Verdict(BaseModel):
-    """Whether one run passed one assertion, and why."""
+    """What one run scored on one assertion, and why."""
 
     id: str
-    passed: bool | None
-    """None when an outage kept it from being graded."""
+    score: float | None
+    """From 0 to 1, or None when an outage kept it from being graded."""
     reason: str = ""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool | None:
+        """True only for full credit."""
+        return None if self.score is None else self.score == 1
 
 
 class Run(BaseModel):
@@ -53,15 +59,20 @@ class Run(BaseModel):
     similarities: dict[str, float] = Field(default_factory=dict, exclude=True)
 
     @property
+    def scores(self) -> tuple[float, ...] | None:
+        """Each assertion's score from 0 to 1, or None when any is missing."""
+        scores = tuple(verdict.score for verdict in self.assertions if verdict.score is not None)
+        return scores if scores and len(scores) == len(self.assertions) else None
+
+    @property
     def passed(self) -> tuple[bool, ...] | None:
-        """Each assertion's verdict, or None when any is missing."""
-        verdicts = tuple(verdict.passed for verdict in self.assertions if verdict.passed is not None)
-        return verdicts if verdicts and len(verdicts) == len(self.assertions) else None
+        """Whether each assertion got full credit, or None when any score is missing."""
+        return tuple(score == 1 for score in self.scores) if self.scores else None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def status(self) -> Literal["graded", "failed", "ungraded"]:
-        return "failed" if self.failure else "ungraded" if self.passed is None else "graded"
+        return "failed" if self.failure else "ungraded" if self.scores is None else "graded"
 
     @property
     def problem(self) -> str | None:

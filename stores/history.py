@@ -111,10 +111,10 @@ class History(Database):
         return {row["key"]: Spend(row["calls"], row["cost"], row["unpriced"]) for row in rows}
 
     def shares_then_and_now(self, night: NightRecord) -> list[tuple[float, float]]:
-        """For each case, the share of assertions that a night's first spec passed on earlier nights, and on it."""
+        """For each case, the mean score of a night's first spec on earlier nights, and on that night."""
         rows = self.select(
-            """SELECT avg(passed::INT) FILTER (runs.night_id != $1) AS earlier,
-                      avg(passed::INT) FILTER (runs.night_id = $1) AS tonight
+            """SELECT avg(coalesce(score, passed::INT)) FILTER (runs.night_id != $1) AS earlier,
+                      avg(coalesce(score, passed::INT)) FILTER (runs.night_id = $1) AS tonight
                FROM runs JOIN verdicts ON run_key = key JOIN nights ON nights.id = runs.night_id
                WHERE runs.agent_id = $2 AND spec = $3 AND suite = $4
                GROUP BY case_id HAVING earlier IS NOT NULL AND tonight IS NOT NULL""",
@@ -141,7 +141,7 @@ class History(Database):
         )
 
     def judgements(self, keys: Collection[str]) -> dict[str, Row]:
-        return self._latest("SELECT key, passed, reason FROM judgements WHERE key", keys)
+        return self._latest("SELECT key, coalesce(score, passed::INT) AS score, reason FROM judgements WHERE key", keys)
 
     def _latest(self, query: str, keys: Collection[str]) -> dict[str, Row]:
         rows = self.select(f"{query} {AMONG} ORDER BY made_at", json.dumps(list(keys))) if keys else []

@@ -59,4 +59,5 @@ MIGRATIONS = (
     ALTER TABLE iterations ADD COLUMN mended JSON DEFAULT '[]';
     ALTER TABLE iterations ADD COLUMN broke JSON DEFAULT '[]';
     """,
+    "ALTER TABLE verdicts ADD COLUMN score DOUBLE; ALTER TABLE judgements ADD COLUMN score DOUBLE",
 )

@@ -21,7 +21,7 @@ class Observation:
     """One run of one case."""
 
     case: str
-    passed: tuple[bool, ...] | None  # in the order of the case's checks; None if the run errored
+    passed: tuple[float, ...] | None  # in the order of the case's checks; None if the run errored
     output: str  # a hash of the output text
 
 

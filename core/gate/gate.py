@@ -92,7 +92,7 @@ class Gate:
         """For each check that the current spec was graded on: how often it passed, and of how many runs."""
         current, cases = self._state.current, self._state.layout.cases
         return {
-            check.id: (passes, runs)
+            check.id: (int(passes), runs)
             for case, runs in current.runs.items()
             for check, passes in zip(cases[case], current.passes[case], strict=True)
         }

@@ -33,7 +33,7 @@ class RunRecord:
     """The runs of one spec, by case."""
 
     runs: dict[str, int] = field(default_factory=dict)
-    passes: dict[str, list[int]] = field(default_factory=dict)
+    passes: dict[str, list[float]] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)  # the latest
     errors: dict[str, int] = field(default_factory=dict)  # in a row, up to now
     errored: int = 0  # in all
@@ -49,7 +49,7 @@ class RunRecord:
         if repeated:
             repeats.made += 1
             repeats.differed += run.output != self.outputs[run.case]
-        before = self.passes.get(run.case, [0] * len(run.passed))
+        before = self.passes.get(run.case, [0.0] * len(run.passed))
         self.passes[run.case] = [count + passed for count, passed in zip(before, run.passed, strict=True)]
         self.runs[run.case] = self.count(run.case) + 1
         self.outputs[run.case] = run.output

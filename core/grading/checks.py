@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-Test = Callable[[str], bool]
+Test = Callable[[str], bool | tuple[float, str]]
+"""Gives a verdict, or a score from 0 to 1 with feedback."""
 REGEX_SECONDS = 2.0
 _MISSING = object()
 
@@ -25,7 +26,16 @@ def describe(kind: str, value: Any, negate: bool) -> str:
 def passes(check: str, output: str) -> bool:
     """Whether an output passes a check as `describe` writes it. Python checks belong to their suite, and pass."""
     kind, _, value = check.removeprefix("not ").partition(" ")
-    return kind not in _BUILDERS or _BUILDERS[kind](json.loads(value or "null"))(output) != check.startswith("not ")
+    if kind not in _BUILDERS:
+        return True
+    score, _ = grade(build(kind, json.loads(value or "null")), output)
+    return score == (0 if check.startswith("not ") else 1)
+
+
+def grade(test: Test, output: str) -> tuple[float, str]:
+    """An output's score from 0 to 1, and the test's feedback if it gives any."""
+    result = test(output)
+    return result if isinstance(result, tuple) else (float(result), "")
 
 
 def as_text(value: Any) -> str:

@@ -72,7 +72,7 @@ class Metric:
             raise ValueError(f"returned {short_repr(result)}. It must return {FORMS}")
         if self.threshold is not None:
             number = float(number >= self.threshold and passed is not False)
-        elif passed is not None:
+        elif passed is not None and number in (0, 1):
             number = float(passed)
         return number, "" if feedback is None else str(feedback)
 

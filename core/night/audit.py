@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from nightforge.cases import Case
@@ -11,7 +11,7 @@ from nightforge.errors import Unfinished
 from nightforge.gate.intervals import cases_needed, gain_interval, score_interval
 from nightforge.night.night import Night
 from nightforge.results import Audit
-from nightforge.scoring.evaluation import Work, paired_shares
+from nightforge.scoring.evaluation import Work, paired_scores, paired_shares
 from nightforge.scoring.harness import CaseRun
 
 Pairs = list[tuple[CaseRun, CaseRun]]
@@ -65,10 +65,11 @@ def _in_order(cases: Sequence[Case], seed: int) -> list[Case]:
 
 
 def _broken_guards(pairs: Pairs) -> set[str]:
-    """The guards that the last spec passed less often than the first."""
-    change = Counter[str]()
+    """The guards on which the last spec scored less than the first."""
+    change = defaultdict[str, float](float)
     for old, new in (pair for pair in pairs if not pair[0].stopped and not pair[1].stopped):
         for assertion, was, now in zip(old.case.assertions, old.run.assertions, new.run.assertions, strict=True):
-            if assertion.guard and (was.passed, now.passed) != (None, None):
-                change[assertion.statement] += (now.passed is True) - (was.passed is not False)
-    return {statement for statement, moved in change.items() if moved < 0}
+            if assertion.guard and (was.score, now.score) != (None, None):
+                before, after = paired_scores(was, now)
+                change[assertion.statement] += after - before
+    return {statement for statement, moved in change.items() if moved < -1e-9}

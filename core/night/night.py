@@ -152,7 +152,7 @@ class Night:
                 self.latest.pop(one.case.key, None)
                 self.latest[one.case.key] = one
         made = [one for one in runs if not one.stopped]
-        return [Observation(one.case.key, one.run.passed, digest(one.run.output, one.run.passed)) for one in made]
+        return [Observation(one.case.key, one.run.scores, digest(one.run.output, one.run.scores)) for one in made]
 
     def conclude(self, attempt: Attempt, decision: Decision, flow_run_id: str | None) -> Iteration:
         """Count a decided iteration, make a kept edit's spec the current one, and return the iteration's record."""

@@ -35,15 +35,18 @@ def evidence_fields(attempt: Attempt, spec: Spec, latest: Mapping[str, CaseRun],
 
 
 def verdict_marks(runs: Sequence[CaseRun]) -> list[str]:
-    """Each run as its case and verdicts, such as `7:110-`."""
-    marks = {True: "1", False: "0", None: "-"}
-    return [f"{one.case.id}:{''.join(marks[v.passed] for v in one.run.assertions)}" for one in runs if not one.stopped]
+    """Each run as its case and verdicts, such as `7:110-`. Partial credit stands in brackets: `7:1(0.25)0`."""
+    return [f"{one.case.id}:{''.join(_mark(v.score) for v in one.run.assertions)}" for one in runs if not one.stopped]
+
+
+def _mark(score: float | None) -> str:
+    return "-" if score is None else f"{score:.0f}" if score in (0, 1) else f"({score:.6g})"
 
 
 def _samples(runs: Sequence[CaseRun], latest: Mapping[str, CaseRun]) -> Iterator[Sample]:
-    """Cases on which the candidate passed more than the current spec did."""
+    """Cases on which the candidate scored more than the current spec did."""
     for new in {one.case.key: one for one in runs}.values():
-        if (old := latest.get(new.case.key)) and sum(new.run.passed or ()) > sum(old.run.passed or ()):
+        if (old := latest.get(new.case.key)) and sum(new.run.scores or ()) > sum(old.run.scores or ()):
             texts = (new.case.prompt, old.run.output or old.run.error, new.run.output)
             prompt, before, after = (scrub(text or "")[:STORED_CHARACTERS] for text in texts)
             yield Sample(prompt=prompt, before=before, after=after)

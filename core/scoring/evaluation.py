@@ -12,7 +12,7 @@ from nightforge.errors import BadInput, Unfinished
 from nightforge.files import digest, shown
 from nightforge.gate.intervals import score_interval
 from nightforge.money.meter import Meter
-from nightforge.results import Evaluation, Interval, Run
+from nightforge.results import Evaluation, Interval, Run, Verdict
 from nightforge.scoring.agent import LoadedAgent
 from nightforge.scoring.harness import CaseRun, Harness
 from nightforge.settings import DEFAULT_BUDGET, EvalSettings
@@ -77,30 +77,32 @@ def scored(case_runs: Sequence[CaseRun]) -> tuple[float | None, Interval | None]
     return 100 * sum(passed for passed, _ in weights) / sum(graded for _, graded in weights), score_interval([*weights])
 
 
-def paired_shares(before: Sequence[CaseRun], after: Sequence[CaseRun]) -> list[tuple[float, float, float]]:
-    """For each case: the share passed before and after, and its weight. The jobs are paired by their places.
+def paired_scores(before: Verdict, after: Verdict) -> tuple[float, float]:
+    """A score that only one side has is filled in against the change: as 1 before, or as 0 after."""
+    return 1.0 if before.score is None else before.score, after.score or 0.0
 
-    A verdict that only one side has is filled in against the change: as a pass before, or as a fail after.
-    """
+
+def paired_shares(before: Sequence[CaseRun], after: Sequence[CaseRun]) -> list[tuple[float, float, float]]:
+    """For each case: its mean score before and after, and its weight. The runs are paired by their places."""
     sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     for old, new in zip(before, after, strict=True):
         verdicts = zip(old.case.assertions, old.run.assertions, new.run.assertions, strict=True)
         for assertion, was, now in () if old.stopped or new.stopped else verdicts:
-            if was.passed is not None or now.passed is not None:
-                for place, share in enumerate((was.passed is not False, now.passed is True, 1)):
+            if was.score is not None or now.score is not None:
+                for place, share in enumerate((*paired_scores(was, now), 1)):
                     sums[old.case.key][place] += assertion.weight * share
     weights = {case_run.case.key: case_run.case.weight for case_run in before}
     return [(was / total, now / total, weights[key]) for key, (was, now, total) in sums.items()]
 
 
 def case_weights(case_runs: Sequence[CaseRun]) -> dict[str, tuple[float, float]]:
-    """Each case's passed and graded weight, summed over its repeats."""
+    """Each case's earned and graded weight, summed over its repeats."""
     weights: dict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
     for case_run in case_runs:
         for assertion, verdict in zip(case_run.case.assertions, case_run.run.assertions, strict=True):
-            if verdict.passed is not None:
+            if verdict.score is not None:
                 passed, graded = weights[case_run.case.key]
-                weights[case_run.case.key] = passed + assertion.weight * verdict.passed, graded + assertion.weight
+                weights[case_run.case.key] = passed + assertion.weight * verdict.score, graded + assertion.weight
     return dict(weights)
 
 

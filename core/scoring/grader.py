@@ -18,6 +18,7 @@ from nightforge.cases import Assertion, Case
 from nightforge.environment import scrub
 from nightforge.errors import AgentFailed, BadInput, CallFailed, Stop, Unfinished, is_outage
 from nightforge.files import shown as shown_path
+from nightforge.grading import checks
 from nightforge.grading.counts import Count
 from nightforge.grading.judge import LONGEST_OUTPUT, Unreadable, judge, material, verdict_key
 from nightforge.grading.metrics import Metric, cannot_run
@@ -56,8 +57,8 @@ class Grader:
     async def grade(self, case: Case, run: Run) -> str | None:
         """Fill in the run's verdicts. Returns the reason if a call to the judge was not allowed."""
         if run.output is None:
-            passed = False if run.failure else None
-            run.assertions = [Verdict(id=a.id, passed=passed, reason=run.error or "") for a in case.assertions]
+            score = 0.0 if run.failure else None
+            run.assertions = [Verdict(id=a.id, score=score, reason=run.error or "") for a in case.assertions]
             return None
         for like in {a.probe.like for a in case.assertions if a.probe and a.probe.like}:
             model = self._agent.suite.embedding_model or embeddings.DEFAULT_MODEL
@@ -74,18 +75,19 @@ class Grader:
 
     async def _verdict(self, case: Case, run: Run, assertion: Assertion, shown: Shown, problem: str) -> Verdict:
         """An output that a check cannot read fails it, even if the check is negated."""
+        score: float | None
         try:
             if assertion.judged:
-                holds, reason = self._vote(assertion, shown) or (None, problem)
+                score, reason = self._vote(assertion, shown) or (None, problem)
             elif assertion.metric:
-                holds, reason = await self._measured(assertion, assertion.metric, case, run)
+                score, reason = await self._measured(assertion, assertion.metric, case, run)
             else:
-                holds, reason = (
+                score, reason = (
                     assertion.probe.decide(run) if assertion.probe else _checked(assertion, run.output or "")
                 )
         except AgentFailed as error:
-            holds, reason = assertion.negate, str(error)
-        return Verdict(id=assertion.id, passed=None if holds is None else holds != assertion.negate, reason=reason)
+            return Verdict(id=assertion.id, score=0.0, reason=str(error))
+        return Verdict(id=assertion.id, score=None if score is None else _credit(assertion, score), reason=reason)
 
     def _vote(self, assertion: Assertion, shown: Shown) -> tuple[bool, str] | None:
         """A panel's verdict is that of more than half its members."""
@@ -93,12 +95,12 @@ class Grader:
             raise AgentFailed(f"the output is longer than the {LONGEST_OUTPUT:,} characters that a judge is sent")
         keys = [verdict_key(target.identity, shown, assertion.text) for target in self._agent.judges(assertion)]
         for side in (True, False):
-            votes = [row for key in keys if (row := self._judged.get(key)) and row["passed"] == side]
+            votes = [row for key in keys if (row := self._judged.get(key)) and row["score"] == side]
             if 2 * len(votes) > len(keys):
                 return side, votes[0]["reason"] + f" ({len(votes)} of {len(keys)} judges)" * (len(keys) > 1)
         return None
 
-    async def _measured(self, assertion: Assertion, metric: Metric, case: Case, run: Run) -> tuple[bool | None, str]:
+    async def _measured(self, assertion: Assertion, metric: Metric, case: Case, run: Run) -> tuple[float | None, str]:
         """Sync metrics take turns, since they need not be safe on several threads."""
         where = f"{shown_path(self._agent.suite.path)}, case {case.id}, assertion {assertion.id}: the check"
         where += f" `{one_line(metric.source, 120)}`"
@@ -116,9 +118,7 @@ class Grader:
             score, feedback = metric.read(result)
         except ValueError as error:
             raise self._client.halt(BadInput(scrub(f"{where} {error}."))) from None
-        if 0 < score < 1:
-            raise AgentFailed(scrub(feedback) or f"scored {score:.2f}")
-        return score == 1, scrub(feedback) or _met(assertion, score == 1)
+        return score, scrub(feedback) or _met(assertion, score)
 
     def _questions(self, case: Case, shown: Shown) -> Iterator[tuple[Target, str, str]]:
         """Each judge, statement and cache key that an output needs."""
@@ -142,7 +142,13 @@ class Grader:
                 raise
             self._unreadable = 0
             for key, (passed, reason) in zip(statements, verdicts, strict=True):
-                self._judged[key] = {"key": key, "passed": passed, "reason": scrub(reason), "made_at": now()}
+                self._judged[key] = {
+                    "key": key,
+                    "passed": passed,
+                    "score": float(passed),
+                    "reason": scrub(reason),
+                    "made_at": now(),
+                }
                 self._writer.add("judgements", self._judged[key])
 
 
@@ -167,18 +173,23 @@ def _arguments(case: Case, run: Run) -> dict[str, Any]:
     }
 
 
-def _checked(assertion: Assertion, output: str) -> tuple[bool, str]:
+def _checked(assertion: Assertion, output: str) -> tuple[float, str]:
     assert assertion.test
     try:
-        holds = assertion.test(output)
+        score, feedback = checks.grade(assertion.test, output)
     except (TimeoutError, RecursionError) as error:
         raise AgentFailed(f"the check could not get through the output: {error}") from None
     except Exception as error:  # such as a schema's $ref that leads nowhere
         raise BadInput(one_line(f"Assertion {assertion.id} cannot run: {error}. Mend it.")) from None
     if isinstance(assertion.test, Count):
-        return holds, count(assertion.test.of(output), assertion.test.unit)
-    return holds, _met(assertion, holds)
+        return score, count(assertion.test.of(output), assertion.test.unit)
+    return score, scrub(feedback) or _met(assertion, score)
 
 
-def _met(assertion: Assertion, holds: bool) -> str:
-    return f"{'met' if holds != assertion.negate else 'not met'}: {assertion.check[:200]}"
+def _credit(assertion: Assertion, score: float) -> float:
+    return 1.0 - score if assertion.negate else float(score)
+
+
+def _met(assertion: Assertion, score: float) -> str:
+    credit = _credit(assertion, score)
+    return {1.0: "met", 0.0: "not met"}.get(credit, f"scored {credit:.2f}") + f": {assertion.check[:200]}"

@@ -138,7 +138,7 @@ class Harness:
             stopped = await self.grader.grade(one.case, run) or one.stopped
             self._graded[one.key] = replace(one, run=_masked(run), stopped=stopped)
             rows = (
-                {"run_key": one.key, "assertion_id": v.id, "passed": v.passed, "reason": v.reason}
+                {"run_key": one.key, "assertion_id": v.id, "passed": v.passed, "score": v.score, "reason": v.reason}
                 | {"statement": assertion.statement, "judged": assertion.judged}
                 for assertion, v in zip(one.case.assertions, run.assertions, strict=True)
             )
