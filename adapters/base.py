@@ -21,7 +21,7 @@ from nightforge.user_code import import_user_module
 
 @dataclass(frozen=True)
 class Host:
-    """An adapter's surroundings."""
+    """What an adapter is given when it is made: the spec, the project's root and the keys."""
 
     spec: Spec
     """As it was read. Its settings never change during a night; the text under test is in each task."""

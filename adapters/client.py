@@ -45,18 +45,24 @@ class Service:
 
 @dataclass(frozen=True)
 class Charge:
+    """What one attempt cost, and its token counts for the ledger."""
+
     cost_usd: float | None
     details: dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Answer:
+class Completion:
+    """A model's reply, with its cost and duration."""
+
     reply: Reply
     cost_usd: float | None
     seconds: float
 
 
 class Ledger(Protocol):
+    """Where each call and its cost are recorded."""
+
     def add(self, table: str, *rows: dict[str, Any]) -> None: ...
 
     async def sync(self) -> None:
@@ -89,6 +95,8 @@ class ClientPool:
 
 
 class MeteredClient:
+    """Makes calls within a budget: reserves each one's worst case, records it, and retries."""
+
     def __init__(self, meter: Meter, ledger: Ledger, pool: ClientPool) -> None:
         self.meter, self.ledger, self.pool = meter, ledger, pool
         self.dearest_reservation = 0.0
@@ -107,21 +115,21 @@ class MeteredClient:
 
         return ask
 
-    async def complete(self, target: Target, role: str, request: Request) -> Answer:
+    async def complete(self, target: Target, role: str, request: Request) -> Completion:
         """Raises AgentFailed, with its cost, when the model was reached and gave no answer."""
         request = replace(request, max_tokens=target.max_tokens or request.max_tokens)
         if target.sdk == "local":
             schema = request.schema or target.options.reply_schema
             request = replace(request, max_tokens=request.max_tokens or PLAIN_LIMITS[0], schema=schema)
         if request.max_tokens:
-            answer = await self._complete(target, role, request)
+            completion = await self._complete(target, role, request)
         else:
             async with self.pool.limits.after_first_call(target, role):
-                answer = await self._complete(target, role, request)
-        require_answer(answer.reply, answer.cost_usd)
-        return answer
+                completion = await self._complete(target, role, request)
+        require_answer(completion.reply, completion.cost_usd)
+        return completion
 
-    async def _complete(self, target: Target, role: str, request: Request) -> Answer:
+    async def _complete(self, target: Target, role: str, request: Request) -> Completion:
         """Each attempt fits what is known of the model by then. A reply cut off at our own limit gets more room."""
         limits, quirks, tariff = self.pool.limits, self.pool.quirks, target.tariff
         fitted, sent, worst = target, request, None
@@ -140,7 +148,7 @@ class MeteredClient:
         def gets_more_room() -> bool:
             return not request.max_tokens and limits.outgrow(target, role, sent.max_tokens or 0)
 
-        async def attempt() -> tuple[Answer, Charge]:
+        async def attempt() -> tuple[Completion, Charge]:
             start = time.monotonic()
             try:
                 with quirks.learning(fitted, sent):
@@ -155,26 +163,26 @@ class MeteredClient:
                 raise
             limits.observe(target, sent, reply)
             cost = tariff(reply.usage) if tariff and reply.usage else worst
-            return Answer(reply, cost, time.monotonic() - start), Charge(
+            return Completion(reply, cost, time.monotonic() - start), Charge(
                 cost, reply.usage.billed if reply.usage else {}
             )
 
         while True:
             try:
-                answer = await self.call(
+                completion = await self.call(
                     Service(str(target), target.service), role, prepare, attempt, headroom=headroom
                 )
             except LimitSpent:
                 if gets_more_room():
                     continue
                 raise
-            if request.max_tokens or not answer.reply.truncated:
-                return answer
+            if request.max_tokens or not completion.reply.truncated:
+                return completion
             if not gets_more_room():
                 place = "in MODEL_CONFIG" if role == "agent" else "for it under `models`"
-                why = answer.reply.failure or "the reply was too long"
+                why = completion.reply.failure or "the reply was too long"
                 failure = f"{why}: {target} was cut off at {sent.max_tokens} tokens. Set max_tokens {place}."
-                return replace(answer, reply=replace(answer.reply, failure=failure))
+                return replace(completion, reply=replace(completion.reply, failure=failure))
 
     async def call(
         self,

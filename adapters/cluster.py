@@ -68,6 +68,8 @@ def _claim(name: str) -> bool:
 
 
 class Cluster:
+    """A connection to a Dask cluster that makes model calls."""
+
     def __init__(self, address: str, timeout: float) -> None:
         self._timeout = timeout
         self._settings = get_settings_context()

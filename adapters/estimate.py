@@ -17,7 +17,7 @@ MARGIN = 2.0
 class Estimate:
     """Under a cap, calls go one at a time until one has shown a cost. Each then reserves twice the dearest so far.
 
-    A server must go on after one odd call. With `most`, the margin ends there, and a call without a cost pays it.
+    For a served agent, `most` bounds the reservation, and a call that reports no cost is charged what it reserved.
     A call whose worst case is known reserves that, until a server passes it by reasoning beyond its token limit.
     """
 

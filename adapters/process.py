@@ -19,7 +19,9 @@ MAX_OUTPUT = 10 * MEGABYTE
 
 
 @dataclass(frozen=True)
-class Finished:
+class ProcessResult:
+    """A finished command's exit status and output."""
+
     status: int
     stdout: str
     stderr: str
@@ -35,7 +37,7 @@ async def run_process(
     timeout: float,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-) -> Finished:
+) -> ProcessResult:
     """A string goes to the shell as the owner wrote it. Text from cases and models travels on stdin alone."""
     argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
     # Files rather than pipes: a child left in the background would hold a pipe open.
@@ -56,4 +58,6 @@ async def run_process(
             raise AgentFailed(f"the command printed more than {MAX_OUTPUT // MEGABYTE} MB")
         out.seek(0)
         err.seek(0)
-        return Finished(await process.wait(), out.read().decode(errors="replace"), err.read().decode(errors="replace"))
+        return ProcessResult(
+            await process.wait(), out.read().decode(errors="replace"), err.read().decode(errors="replace")
+        )

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from nightforge.adapters.client import Charge, MeteredClient, Service
 from nightforge.adapters.estimate import Estimate
-from nightforge.adapters.process import Finished, run_process
+from nightforge.adapters.process import ProcessResult, run_process
 from nightforge.errors import BadInput, CallFailed
 from nightforge.models import Reply
 from nightforge.proposer.briefing import Briefing
@@ -23,12 +23,14 @@ class _Bill(BaseModel):
 
 
 class CommandProposer:
+    """A proposer that is the user's own program."""
+
     def __init__(self, command: str, client: MeteredClient, timeout: float) -> None:
         self._command, self._timeout = command, timeout
         self._client, self._estimate = client, Estimate(_SERVICE, "proposer", first=0.0)
 
     async def __call__(self, briefing: Briefing) -> Edit:
-        async def attempt() -> tuple[Finished, Charge]:
+        async def attempt() -> tuple[ProcessResult, Charge]:
             finished = await run_process(self._command, briefing.model_dump_json(), self._timeout)
             if finished.status in _NOT_RUNNABLE:
                 raise BadInput(f"The proposer command {finished.complaint}. Check --proposer-command.")

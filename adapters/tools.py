@@ -43,6 +43,8 @@ class _Settings(Strict):
 
 
 class Toolbox:
+    """Lists and calls the tools that a spec names."""
+
     def __init__(self, host: Host) -> None:
         self._host, self._settings, self._where = host, host.spec.settings(_Settings), shown(host.spec.path)
         self.max_rounds = self._settings.max_tool_rounds

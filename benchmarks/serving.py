@@ -26,7 +26,7 @@ from bench import NIGHTFORGE, Scratch, Shape, scratch
 
 import nightforge
 from nightforge.services.serving.messages import Question
-from nightforge.services.serving.remote.client import Remote
+from nightforge.services.serving.remote.client import RemoteAgent
 
 Call = Callable[[str], Awaitable[object]]
 
@@ -127,7 +127,7 @@ async def others(project: Scratch) -> None:
         await editor.prompt(session_id=session.session_id, prompt=[acp.schema.TextContentBlock(text=text)])
 
     async def ask_peer(text: str) -> None:
-        async with Remote(address, token) as remote:
+        async with RemoteAgent(address, token) as remote:
             await remote.ask(Question.of("a0", [("user", text)]))
 
     async with interfaces(project) as (calls, server):

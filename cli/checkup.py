@@ -29,6 +29,8 @@ from nightforge.text import count, dollars
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of `doctor`'s output."""
+
     status: Literal["ok", "note", "fault"]
     subject: str
     detail: str

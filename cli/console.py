@@ -22,6 +22,8 @@ from nightforge.text import printable
 F = TypeVar("F", bound=Callable[..., Any])
 _results: list[TextIO] = [sys.stdout]
 Agent = Annotated[str | None, typer.Option("--agent", help="A folder or an agent id. Default: the only agent.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
+Host = Annotated[str, typer.Option(help="0.0.0.0 opens it to other machines, as a container needs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
@@ -83,7 +85,7 @@ def progress(first_status: str, name_agents: bool = False) -> Iterator[None]:
     console, statuses = Console(stderr=True, highlight=False, soft_wrap=True), dict[str, str]()
     spinner = console.status(first_status)
 
-    class Display(logging.Handler):
+    class _Display(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             agent_id = getattr(record, "agent_id", "")
             line = printable(f"{agent_id}: {record.getMessage()}" if name_agents and agent_id else record.getMessage())
@@ -93,7 +95,7 @@ def progress(first_status: str, name_agents: bool = False) -> Iterator[None]:
                 statuses[agent_id] = line
                 spinner.update(Text("\n".join(statuses.values())))
 
-    logger, display = logging.getLogger("nightforge.progress"), Display()
+    logger, display = logging.getLogger("nightforge.progress"), _Display()
     logger.setLevel(logging.DEBUG)
     logger.addHandler(display)
     if console.is_terminal:

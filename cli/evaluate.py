@@ -1,4 +1,4 @@
-"""test, eval, compare, judge"""
+"""The commands `test`, `eval`, `compare` and `judge`."""
 
 from __future__ import annotations
 

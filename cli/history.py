@@ -1,4 +1,4 @@
-"""history, diff, report, revert, approve, reject"""
+"""The commands `history`, `diff`, `report`, `revert`, `approve` and `reject`."""
 
 from __future__ import annotations
 

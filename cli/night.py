@@ -1,4 +1,4 @@
-"""run, orchestrate"""
+"""The commands `run` and `orchestrate`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""verify, export, prune"""
+"""The commands `verify`, `export` and `prune`."""
 
 from __future__ import annotations
 

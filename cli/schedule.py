@@ -14,7 +14,7 @@ from nightforge.errors import BadInput
 from nightforge.settings import FleetSettings, NightSettings
 
 if TYPE_CHECKING:
-    from nightforge.deployments.schedules import Plan, Scheduled, Schedules
+    from nightforge.deployments.schedules import Scheduled, SchedulePlan, Schedules
 
 app, schedule = typer.Typer(), typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(schedule, name="schedule", help="Add, list, pause, remove and trigger nightly runs.")
@@ -44,8 +44,8 @@ def add(
 
     project = Project.of(plan.folder)
     plans = plan.over(list(dict.fromkeys(work_pool or [default_pool(project)])))
-    with _book(plan.folder) as book:
-        added = [book.add(part, pool) for pool, part in plans.items()]
+    with _schedules(plan.folder) as store:
+        added = [store.add(part, pool) for pool, part in plans.items()]
     answer(as_json, added, *map(_line, added))
     if not work_pool and not project.is_locked("up"):
         tell("It runs only while this is running: nightforge up")
@@ -54,40 +54,40 @@ def add(
 @schedule.command("list")
 def list_(as_json: Json = False) -> None:
     """List this project's schedules."""
-    with _book() as book:
-        listed = book.listed()
+    with _schedules() as store:
+        listed = store.listed()
     answer(as_json, listed, *list(map(_line, listed)) or ["No schedules. Add one: nightforge schedule add"])
 
 
 @schedule.command()
 def pause(name: Name) -> None:
     """Start no more nights until it is resumed."""
-    with _book() as book:
-        book.pause(name, True)
+    with _schedules() as store:
+        store.pause(name, True)
     show(f"Paused {name}.")
 
 
 @schedule.command()
 def resume(name: Name) -> None:
     """Undo a pause."""
-    with _book() as book:
-        book.pause(name, False)
+    with _schedules() as store:
+        store.pause(name, False)
     show(f"Resumed {name}.")
 
 
 @schedule.command()
 def remove(name: Name) -> None:
     """Remove a schedule. Its history stays."""
-    with _book() as book:
-        book.remove(name)
+    with _schedules() as store:
+        store.remove(name)
     show(f"Removed {name}.")
 
 
 @schedule.command()
 def trigger(name: Name, as_json: Json = False) -> None:
     """Start one of its nights now."""
-    with _book(temporary=False) as book:
-        run_id = book.trigger(name)
+    with _schedules(temporary=False) as store:
+        run_id = store.trigger(name)
     answer(as_json, {"flow_run_id": run_id}, f"Queued a night of {name}, as flow run {run_id}.")
 
 
@@ -118,10 +118,10 @@ def _plan(
     name: str | None,
     options: dict[str, Any],
     check: bool = True,
-) -> Plan:
+) -> SchedulePlan:
     """What would fail at night fails now, while somebody is looking."""
     flows()
-    from nightforge.deployments.schedules import Plan
+    from nightforge.deployments.schedules import SchedulePlan
     from nightforge.night.fleet import Fleet
     from nightforge.scoring.agent import LoadedAgent
     from nightforge.stores.repo import Repo
@@ -130,7 +130,7 @@ def _plan(
     if agents_root and agent:
         raise BadInput("Give --agent or --agents-root, not both.")
     if agents_root:
-        return Plan(name or "fleet", Fleet(agents_root, settings.only).root, settings, cron)
+        return SchedulePlan(name or "fleet", Fleet(agents_root, settings.only).root, settings, cron)
     own = {setting.name for setting in fields(NightSettings)}
     for setting in fields(FleetSettings):
         if setting.name not in own and options[setting.name] != setting.default:
@@ -140,10 +140,10 @@ def _plan(
     Repo(loaded.project)
     if check:
         loaded.check_night(night)
-    return Plan(name or loaded.spec.agent_id, loaded.folder, night, cron)
+    return SchedulePlan(name or loaded.spec.agent_id, loaded.folder, night, cron)
 
 
-def _book(place: str | Path = ".", temporary: bool = True) -> AbstractContextManager[Schedules]:
+def _schedules(place: str | Path = ".", temporary: bool = True) -> AbstractContextManager[Schedules]:
     flows()
     from nightforge.deployments.schedules import schedules
     from nightforge.stores.project import Project

@@ -1,4 +1,4 @@
-"""demo, init, fork"""
+"""The commands `demo`, `init` and `fork`."""
 
 from __future__ import annotations
 

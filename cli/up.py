@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from nightforge.cli.console import flows, show
+from nightforge.cli.console import Host, Port, flows, show
 from nightforge.errors import BadInput
 from nightforge.services.dashboard import commands as dashboard
 
@@ -15,8 +15,8 @@ app = typer.Typer()
 
 @app.command()
 def up(
-    port: dashboard.Port = 4200,
-    host: dashboard.Host = "127.0.0.1",
+    port: Port = 4200,
+    host: Host = "127.0.0.1",
     dashboard_port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Default: 4300, or a free one if that is taken.")
     ] = None,

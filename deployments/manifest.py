@@ -7,7 +7,7 @@ from io import StringIO
 
 from ruamel.yaml import YAML
 
-from nightforge.deployments.schedules import Plan
+from nightforge.deployments.schedules import SchedulePlan
 from nightforge.stores.project import Project
 
 HEAD = """\
@@ -17,7 +17,7 @@ HEAD = """\
 HERE = "{{ $PWD }}"
 
 
-def render(project: Project, plans: Iterable[Plan], pool: str) -> str:
+def render(project: Project, plans: Iterable[SchedulePlan], pool: str) -> str:
     """It names no path of this machine: the folder is filled in when it is deployed."""
     deployments = [
         {

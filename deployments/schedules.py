@@ -28,14 +28,14 @@ from nightforge.flows.connection import connected
 from nightforge.night.fleet import Fleet
 from nightforge.settings import FleetSettings, NightSettings
 from nightforge.stores.project import Project
-from nightforge.stores.timetable import Slot, next_run, save_slots
+from nightforge.stores.timetable import TimetableEntry, next_run, save_timetable
 
 PAGE = 200
 OWN_SERVER = "use the server of `nightforge up`: unset PREFECT_API_URL, in your Prefect profile too."
 
 
 @dataclass(frozen=True)
-class Plan:
+class SchedulePlan:
     """What to run, and when."""
 
     name: str
@@ -70,7 +70,7 @@ class Plan:
     def timezone(self) -> str:
         return self.settings.timezone or get_localzone_name() or "UTC"
 
-    def over(self, pools: Sequence[str]) -> dict[str, Plan]:
+    def over(self, pools: Sequence[str]) -> dict[str, SchedulePlan]:
         """A plan for each pool. A fleet is split, and its caps with it, so that the parts together keep to them."""
         settings = self.settings
         if len(pools) == 1:
@@ -95,6 +95,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class Scheduled:
+    """A schedule as `schedule list` shows it."""
+
     name: str
     deployment: str
     """As `run_deployment` takes it."""
@@ -115,9 +117,9 @@ def default_pool(project: Project) -> str:
 def schedules(project: Project, temporary: bool = True) -> Iterator[Schedules]:
     """A temporary server shares its database with `nightforge up`, so schedules can be kept while that is stopped."""
     with connected(project, temporary), get_client(sync_client=True) as client:
-        book = Schedules(project, client)
+        store = Schedules(project, client)
         try:
-            yield book
+            yield store
         except ObjectUnsupported:
             raise BadInput(
                 "This Prefect Cloud plan has no process work pools, which schedules need to run on your machine. "
@@ -128,14 +130,16 @@ def schedules(project: Project, temporary: bool = True) -> Iterator[Schedules]:
                 "This Prefect Cloud plan allows no more deployments. Remove a schedule or another deployment, "
                 f"or {OWN_SERVER}"
             ) from None
-        book.copy_timetable()
+        store.copy_timetable()
 
 
 class Schedules:
+    """Adds, lists and changes a project's schedules on a Prefect server."""
+
     def __init__(self, project: Project, client: SyncPrefectClient) -> None:
         self._project, self._client = project, client
 
-    def add(self, plan: Plan, work_pool: str) -> Scheduled:
+    def add(self, plan: SchedulePlan, work_pool: str) -> Scheduled:
         """Add a schedule, or replace this project's of the same name.
 
         It gets no Prefect concurrency limit, whose lease a crash can hold: the agent's own lock keeps nights apart.
@@ -163,8 +167,8 @@ class Schedules:
         return sorted((self._describe(d) for d in self._all() if self._is_ours(d)), key=lambda entry: entry.name)
 
     def copy_timetable(self) -> None:
-        slots = [
-            Slot(
+        timetable = [
+            TimetableEntry(
                 cron=entry.cron,
                 timezone=entry.timezone or "UTC",
                 folder=entry.parameters.get("agent") or entry.parameters.get("agents_root") or ".",
@@ -175,7 +179,7 @@ class Schedules:
             for entry in self.listed()
             if entry.cron and not entry.paused
         ]
-        save_slots(self._project, slots)
+        save_timetable(self._project, timetable)
 
     def pause(self, name: str, paused: bool) -> None:
         (self._client.pause_deployment if paused else self._client.resume_deployment)(self._id(name))

@@ -34,11 +34,11 @@ def up(project: Project, port: int, host: str, tell: Tell, beside: AbstractConte
         _server(project, port, host, tell) as server,
         beside,
         suppress(KeyboardInterrupt),
-        schedules(project) as book,
+        schedules(project) as store,
     ):
-        pool = book.ensure_pool(default_pool(project))
-        tell(f"Running {count(len(book.listed()), 'schedule')}. Add one: nightforge schedule add. Ctrl-C stops.")
-        asyncio.run(_work(pool, server, book))
+        pool = store.ensure_pool(default_pool(project))
+        tell(f"Running {count(len(store.listed()), 'schedule')}. Add one: nightforge schedule add. Ctrl-C stops.")
+        asyncio.run(_work(pool, server, store))
 
 
 @contextmanager
@@ -62,14 +62,14 @@ def _server(project: Project, port: int, host: str, tell: Tell) -> Iterator[Serv
         server.stop()
 
 
-async def _work(pool: str, server: Server | None, book: Schedules) -> None:
+async def _work(pool: str, server: Server | None, store: Schedules) -> None:
     worker = asyncio.create_task(ProcessWorker(pool, create_pool_if_not_found=False).start(printer=lambda *_: None))
     copied = 0.0
     while (await asyncio.wait([worker], timeout=1))[1]:
         if time.monotonic() - copied > COPY_SECONDS:
             copied = time.monotonic()
             with suppress(Exception):  # a server that is away for a moment must not stop the schedules
-                await asyncio.to_thread(book.copy_timetable)
+                await asyncio.to_thread(store.copy_timetable)
         if server and not server.running:
             raise Unfinished("The Prefect server ended. Run nightforge up again.")
     raise Unfinished(f"The worker ended: {worker.exception()!r}. Run nightforge up again.")

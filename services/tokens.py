@@ -19,7 +19,7 @@ _SEAL = "seal"
 
 
 class Signer:
-    """A token made for one audience is refused by any other."""
+    """Signs and reads the JWTs of one audience, and refuses those of any other."""
 
     def __init__(self, project: Project, audience: str, noun: str = "token") -> None:
         self._key, self._audience, self._noun = signing_key(project), audience, noun
@@ -38,7 +38,7 @@ class Signer:
 
 
 def seal(key: Ed25519PrivateKey, facts: dict[str, Any]) -> str:
-    """Facts as a compact JWS, which holds for good and opens nothing."""
+    """Facts as a compact JWS, which never expires and grants no access."""
     return jwt.encode(facts | {"aud": _SEAL}, key, "EdDSA")
 
 

@@ -19,6 +19,8 @@ from nightforge.errors import BadInput, Refused
 
 
 class Listener:
+    """A bound socket and its URL, on which a server can be run."""
+
     def __init__(self, host: str, port: int) -> None:
         """Port 0 takes a free one."""
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -37,17 +39,19 @@ class Listener:
     def server(self, app: ASGIApp, before_stop: Callable[[], Awaitable[None]] | None = None) -> uvicorn.Server:
         """It keeps no access log, since some addresses hold a secret."""
 
-        class Server(uvicorn.Server):
+        class _Server(uvicorn.Server):
             async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
                 if before_stop:
                     await before_stop()
                 await super().shutdown(sockets)
 
         options = {"access_log": False, "server_header": False, "timeout_graceful_shutdown": 5, "ws": "none"}
-        return Server(uvicorn.Config(app, log_level="error", **options))  # type: ignore[arg-type]
+        return _Server(uvicorn.Config(app, log_level="error", **options))  # type: ignore[arg-type]
 
 
-class Rates:
+class RateLimiter:
+    """Refuses requests beyond a limit per minute."""
+
     def __init__(self) -> None:
         self._limiter = MovingWindowRateLimiter(MemoryStorage())
 

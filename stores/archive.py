@@ -1,4 +1,4 @@
-"""Taking the history out, and thinning it."""
+"""Exporting and pruning the history."""
 
 from __future__ import annotations
 

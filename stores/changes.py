@@ -11,7 +11,7 @@ from nightforge.errors import BadInput
 from nightforge.spec import layout
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History
-from nightforge.stores.messages import Accepted, message, standing_edits
+from nightforge.stores.messages import AcceptedCommit, message, standing_edits
 from nightforge.stores.night_state import recover
 from nightforge.stores.project import locate
 from nightforge.stores.publisher import review_ref, short, unproven_ref
@@ -41,7 +41,7 @@ def last_change(folder: Path, history: History, iteration: int | None = None) ->
     return commits, repo.run("diff", *options, "--", *(n for n in touched if n and not n.endswith("evals/eval-log.md")))
 
 
-def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[Accepted, str]:
+def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[AcceptedCommit, str]:
     """Undo one accepted edit, by default the last, in a new commit. Later edits stay."""
     with _changing(folder) as (spec, repo, history):
         edits = [edit for edit in standing_edits(repo, spec.agent_id) if iteration in (None, edit.iteration)]

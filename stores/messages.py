@@ -13,7 +13,9 @@ from nightforge.text import count, dollars, one_line, printable
 
 
 @dataclass(frozen=True)
-class Accepted:
+class AcceptedCommit:
+    """The commit of a kept edit, as its trailers describe it."""
+
     commit: str
     iteration: int
     night_id: str
@@ -39,7 +41,7 @@ def accepted_message(step: Iteration, edit: Edit) -> str:
     return message(step.agent_id, edit.summary, body, **trailers, cost=dollars(step.cost_usd))
 
 
-def standing_edits(repo: Repo, agent_id: str, commits: str = "HEAD") -> list[Accepted]:
+def standing_edits(repo: Repo, agent_id: str, commits: str = "HEAD") -> list[AcceptedCommit]:
     """The accepted edits that no later commit reverts, newest first."""
     fields = [
         f"%(trailers:key=Nightforge-{key},valueonly,separator=%x20)"
@@ -50,7 +52,7 @@ def standing_edits(repo: Repo, agent_id: str, commits: str = "HEAD") -> list[Acc
     )
     rows = [row for line in (log or "").splitlines() if (row := line.split("\t"))[1] == agent_id]
     reverted = {number for row in rows for number in row[4].split()}
-    return [Accepted(row[0], int(row[2]), row[3]) for row in rows if row[2].isdigit() and row[2] not in reverted]
+    return [AcceptedCommit(row[0], int(row[2]), row[3]) for row in rows if row[2].isdigit() and row[2] not in reverted]
 
 
 def _paragraph(label: str, text: str) -> str:

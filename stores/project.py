@@ -19,6 +19,8 @@ _NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__"}
 
 @dataclass(frozen=True)
 class Project:
+    """A repository's root, with the folders and locks under its `.nightforge/`."""
+
     root: Path
 
     @classmethod

@@ -31,6 +31,8 @@ _BOUND = {"iteration", "night_id", "decision", "reason", "score", "gain", "odds"
 
 @dataclass(frozen=True)
 class Head:
+    """A receipt's number, hash and key, which git keeps to show where a chain ended."""
+
     number: int
     hash: str
     key: str
@@ -45,6 +47,8 @@ class Head:
 
 
 class Receipt(BaseModel):
+    """A signed record of one decision or served task."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
 
     format: int
@@ -72,7 +76,7 @@ class Receipt(BaseModel):
 
 
 class Chain:
-    """An agent's decisions, or with `name` another record of its. One writer at a time: the caller sees to that."""
+    """An agent's file of receipts, `decisions` or `served`. The caller lets in one writer at a time."""
 
     def __init__(self, project: Project, agent_id: str, name: str = "decisions") -> None:
         self._project, self.agent_id = project, agent_id
@@ -105,7 +109,7 @@ class Chain:
         """Safe to repeat."""
         self.write(receipts)
         if self._last() == receipts[-1].head:
-            self.drop_anchor()
+            self.update_anchor()
 
     def write(self, receipts: Sequence[Receipt]) -> None:
         """Those that the file lacks. Half a line, as a full disk leaves it, is written over."""
@@ -118,7 +122,7 @@ class Chain:
                 file.flush()
                 os.fsync(file.fileno())
 
-    def drop_anchor(self) -> None:
+    def update_anchor(self) -> None:
         """Point git's ref at the file's end. It never moves back, which would hide a cut."""
         head, old = self._last(), self.anchor()
         if (repo := self.repo) and head and not (old and old.key == head.key and old.number >= head.number):

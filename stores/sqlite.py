@@ -19,7 +19,7 @@ class Sqlite:
 
     def __init__(self, project: Project, name: str, migrations: Sequence[str], lazy: bool = False) -> None:
         """A released migration never changes: append a new one. A `lazy` file reaches the disk only on `sync`."""
-        self.path, self._turn = project.state() / f"{name}.sqlite", threading.RLock()
+        self.path, self._lock = project.state() / f"{name}.sqlite", threading.RLock()
         with project.lock(name), self._explained():
             self.path.touch(0o600)
             self._connection = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
@@ -34,13 +34,13 @@ class Sqlite:
                 self._connection.executescript(f"BEGIN; {migration}; PRAGMA user_version = {number}; COMMIT")
 
     def run(self, statement: str, *parameters: Any) -> list[dict[str, Any]]:
-        with self._turn, self._explained():
+        with self._lock, self._explained():
             return list(map(dict, self._connection.execute(statement, parameters)))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Takes the write lock at once, so that what is read in it still holds when it ends."""
-        with self._turn, self._explained(), self._connection:
+        with self._lock, self._explained(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield
 
@@ -53,7 +53,7 @@ class Sqlite:
             os.fsync(log.fileno())
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self._connection.close()
 
     @contextmanager

@@ -14,7 +14,9 @@ from nightforge.files import write_atomically
 from nightforge.stores.project import Project
 
 
-class Slot(BaseModel):
+class TimetableEntry(BaseModel):
+    """When one schedule fires, and for which agents."""
+
     cron: str
     timezone: str
     folder: str
@@ -28,18 +30,18 @@ class Slot(BaseModel):
         return folder.is_relative_to(place) and agent_id in (self.only or [agent_id]) if self.fleet else folder == place
 
 
-_SLOTS = TypeAdapter(list[Slot])
+_ENTRIES = TypeAdapter(list[TimetableEntry])
 
 
 def next_run(cron: str, timezone: str | None) -> datetime:
     return next(CronSim(cron, datetime.now(ZoneInfo(timezone or "UTC"))))
 
 
-def save_slots(project: Project, slots: Sequence[Slot]) -> None:
+def save_timetable(project: Project, timetable: Sequence[TimetableEntry]) -> None:
     with project.lock("timetable"):
-        write_atomically(project.state() / "timetable.json", _SLOTS.dump_json(list(slots)))
+        write_atomically(project.state() / "timetable.json", _ENTRIES.dump_json(list(timetable)))
 
 
-def read_slots(project: Project) -> list[Slot]:
+def read_timetable(project: Project) -> list[TimetableEntry]:
     path = project.root / ".nightforge" / "timetable.json"
-    return _SLOTS.validate_json(path.read_bytes()) if path.exists() else []
+    return _ENTRIES.validate_json(path.read_bytes()) if path.exists() else []

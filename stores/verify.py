@@ -23,6 +23,8 @@ Status = Literal["intact", "tampered", "cannot tell"]
 
 
 class Verification(BaseModel):
+    """The result of checking one agent's receipts."""
+
     agent_id: str
     status: Status
     detail: str

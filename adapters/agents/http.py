@@ -28,6 +28,8 @@ class _Settings(Strict):
 
 
 class HttpAgent(Adapter):
+    """Posts each task to the agent's endpoint as JSON."""
+
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self._settings = host.spec.settings(_Settings)

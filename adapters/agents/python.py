@@ -21,6 +21,8 @@ class _Settings(Strict):
 
 
 class PythonAgent(Adapter):
+    """Calls the owner's function with the arguments that it names."""
+
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         reference = host.spec.settings(_Settings).python_function

@@ -24,6 +24,8 @@ class _Settings(Strict):
 
 
 class SubprocessAgent(Adapter):
+    """Starts the owner's program once for each run."""
+
     works_in_folder = True
 
     def __init__(self, host: Host) -> None:

@@ -28,7 +28,7 @@ PERMITTED = {"read": _READS, "edit": _READS | {"edit", "delete", "move"}}
 """The kinds of tool call that each scope allows. `full` allows all."""
 
 
-class Settings(session.Settings):
+class _Settings(session.CodingSettings):
     acp_command: tuple[str, ...] = Field(min_length=1)
 
     @field_validator("acp_command", mode="before")
@@ -38,12 +38,14 @@ class Settings(session.Settings):
 
 
 class AcpAgent(Adapter):
+    """Starts an ACP agent for each run, and sends it one prompt."""
+
     model_settings = ()
     works_in_folder = finds_references = can_propose = True
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self._settings = host.spec.settings(Settings)
+        self._settings = host.spec.settings(_Settings)
         require("acp", "acp")
         self._argv = [self._located(word) for word in self._settings.acp_command]
 
@@ -75,14 +77,14 @@ class AcpAgent(Adapter):
         import acp
         from acp.schema import TextContentBlock
 
-        listener: Any = Listener(self._settings.scope(task))
+        client: Any = SessionClient(self._settings.scope(task))
         texts = session.instructions(task, session.finds_source(task)), session.prompt(task)
-        async with acp.connect_to_agent(listener, process.stdin, process.stdout) as agent:
+        async with acp.connect_to_agent(client, process.stdin, process.stdout) as agent:
             await agent.initialize(acp.PROTOCOL_VERSION)
             opened = await agent.new_session(str(task.folder))
             ended = await agent.prompt(opened.session_id, [TextContentBlock(text=text) for text in texts if text])
-        calls, metadata = tuple(listener.calls.values()), {"stop_reason": ended.stop_reason}
-        return Output(listener.text, calls, listener.cost_usd, listener.usage, metadata)
+        calls, metadata = tuple(client.calls.values()), {"stop_reason": ended.stop_reason}
+        return Output(client.text, calls, client.cost_usd, client.usage, metadata)
 
     def _located(self, word: str) -> str:
         """The command runs in another folder, so a file beside the agent or in the project's root is named in full."""
@@ -90,7 +92,7 @@ class AcpAgent(Adapter):
         return next((str(place / word) for place in places if (place / word).is_file()), word)
 
 
-class Listener:
+class SessionClient:
     """The client's side of one session. It offers neither files nor terminals: an agent uses its own."""
 
     def __init__(self, scope: session.Scope) -> None:

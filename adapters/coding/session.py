@@ -27,7 +27,9 @@ INHERITED = (
 )
 
 
-class Settings(Strict):
+class CodingSettings(Strict):
+    """The front matter keys that every coding agent takes."""
+
     tool_scope: Scope = "read"
     coding_env: tuple[str, ...] = ()
     """The names of more variables to pass on."""
@@ -39,7 +41,7 @@ class Settings(Strict):
 
 
 @contextmanager
-def own_home(host: Host, settings: Settings) -> Iterator[tuple[Path, dict[str, str]]]:
+def own_home(host: Host, settings: CodingSettings) -> Iterator[tuple[Path, dict[str, str]]]:
     """An empty home folder, and the environment that leads to it."""
     env = {name: os.environ[name] for name in INHERITED if name in os.environ}
     env |= {name: value for name in settings.coding_env if (value := host.environment.get(name))}

@@ -14,6 +14,8 @@ from nightforge.models import ToolCall, Usage
 
 @dataclass
 class Transcript:
+    """The answer, tool calls and cost found in a coding CLI's output."""
+
     text: str | None = None
     """None if the run never came to an answer."""
     calls: dict[str, ToolCall] = field(default_factory=dict)

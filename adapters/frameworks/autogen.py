@@ -39,7 +39,7 @@ MODEL_INFO = {
 }
 
 
-class Entry(Strict):
+class _ModelEntry(Strict):
     model: str
     api_type: Literal["openai", "azure", "anthropic"] | None = None
     api_key: str | None = Field(None, repr=False)
@@ -47,8 +47,8 @@ class Entry(Strict):
     api_version: str | None = None
 
 
-class Settings(Strict):
-    autogen_config_list: tuple[Entry, ...] = ()
+class _Settings(Strict):
+    autogen_config_list: tuple[_ModelEntry, ...] = ()
     autogen_tools: tuple[str, ...] = ()
 
 
@@ -59,7 +59,7 @@ class AutoGenAgent(Adapter):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self._settings = host.spec.settings(Settings)
+        self._settings = host.spec.settings(_Settings)
         require("autogen", "autogen_agentchat", "autogen_ext", "tiktoken")
         self._model(host.spec)
         self._sdks: dict[Target, Any] = {}

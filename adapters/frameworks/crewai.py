@@ -40,7 +40,7 @@ INSTALL = (
 )
 
 
-class Settings(Strict):
+class _Settings(Strict):
     crewai_python: str = sys.executable
     crewai_role: str = "Assistant"
     crewai_goal: str = "Answer the request."
@@ -56,7 +56,7 @@ class CrewAIAgent(Adapter):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self._settings = host.spec.settings(Settings)
+        self._settings = host.spec.settings(_Settings)
         served(host, host.target(host.spec), PROVIDERS)
         self._worker: Worker | None = None
         self._starting = asyncio.Lock()
@@ -109,7 +109,7 @@ class Worker:
         self._process: Process | None = None
         self._answers: dict[str, asyncio.Future[dict[str, Any] | None]] = {}
 
-    async def start(self, host: Host, settings: Settings) -> None:
+    async def start(self, host: Host, settings: _Settings) -> None:
         written, places = Path(settings.crewai_python).expanduser(), [host.folder, host.root]
         python = next((place / written for place in places if (place / written).is_file()), written)
         env = host.environment.everything() | QUIET | {"CREWAI_STORAGE_DIR": self._scratch.name}

@@ -21,6 +21,8 @@ COUNTS = ("prompt_tokens", "completion_tokens", "cached_prompt_tokens", "cache_c
 
 
 class Crew:
+    """Builds and runs a CrewAI agent for each job."""
+
     def __init__(self, places: list[str], tools: list[str]) -> None:
         gc.disable()  # what the import makes stays for good
         self._crewai = import_module("crewai")

@@ -17,7 +17,7 @@ from nightforge.errors import Transient
 from nightforge.spec.config import Strict
 
 
-class Settings(Strict):
+class _Settings(Strict):
     langgraph_module: str
     langgraph_build_fn: str = "build_graph"
 
@@ -33,9 +33,11 @@ class SpecView(dict[str, Any]):
 
 
 class LangGraphAgent(Adapter):
+    """Invokes the owner's graph once for each run."""
+
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self._settings = host.spec.settings(Settings)
+        self._settings = host.spec.settings(_Settings)
         require("langgraph", "langgraph")
         self._graph = lru_cache(maxsize=32)(self._build)
 

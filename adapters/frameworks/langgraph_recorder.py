@@ -17,6 +17,8 @@ from nightforge.money import prices
 
 
 class Recorder(BaseCallbackHandler):
+    """A LangChain callback that collects a run's costs and tool calls."""
+
     run_inline = True
 
     def __init__(self, host: Host) -> None:

@@ -37,6 +37,8 @@ def tree_span(model: PreTrainedModel) -> float:
 
 @dataclass(frozen=True)
 class Prefix:
+    """A prompt's cached attention states, for later prompts that start alike."""
+
     tokens: list[int]
     states: list[list[torch.Tensor]]
     """Each layer's keys and values."""

@@ -38,7 +38,7 @@ class Engine:
         self._end_tokens = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
 
     def serve(self, waiting: deque[Generation]) -> None:
-        """Answer jobs until none is left. Jobs that arrive meanwhile join the running batch."""
+        """Answer requests until none is left. Those that arrive meanwhile join the running batch."""
         ready: deque[BatchRow] = deque()
         with torch.inference_mode():
             while self._prepare(waiting, ready):
@@ -78,7 +78,7 @@ class Engine:
         return len(row.prompt) + row.max_tokens <= self._tree_span
 
     def _prepare(self, waiting: deque[Generation], ready: deque[BatchRow]) -> bool:
-        """See that a row is ready, if any job can give one."""
+        """See that a row is ready, if any request can give one."""
         while waiting and not ready:
             generation = waiting.popleft()
             try:

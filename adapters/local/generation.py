@@ -11,6 +11,8 @@ from nightforge.models import Reply, Request
 
 @dataclass(frozen=True)
 class Generation:
+    """A request to the local model, and the future of its reply."""
+
     request: Request
     future: Future[Reply] = field(default_factory=Future)
     """Never marked as running, so that the caller can cancel it at any time."""

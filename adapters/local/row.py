@@ -14,6 +14,8 @@ from nightforge.models import Reply, Usage
 
 @dataclass(eq=False)
 class BatchRow:
+    """One request in a batch: its prompt and the tokens written so far."""
+
     generation: Generation
     prompt: list[int]
     max_tokens: int

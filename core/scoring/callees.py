@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Callee:
+    """An agent that can be asked: one of this project's, or a peer."""
+
     name: str
     about: Listing
     folder: Path | None = None

@@ -13,11 +13,11 @@ from starlette.concurrency import run_in_threadpool
 
 from nightforge.errors import Refused
 from nightforge.files import digest
-from nightforge.services.dashboard.passes import Pass, Passes
+from nightforge.services.dashboard.credentials import Credential, Credentials
 from nightforge.services.dashboard.team import Member, Role, Team
 from nightforge.services.launcher import Launcher
-from nightforge.services.site import Place, Site
-from nightforge.services.web import Rates, bearer
+from nightforge.services.project_view import AgentView, ProjectView
+from nightforge.services.web import RateLimiter, bearer
 from nightforge.stores.project import Project
 from nightforge.text import one_line
 
@@ -26,75 +26,75 @@ SAME_SITE_HEADER = "x-nightforge"
 
 
 @dataclass
-class Hub:
-    """What all requests of one server share."""
+class DashboardState:
+    """What all requests to one dashboard share: the team, the rate limits and the open projects."""
 
     team: Team
     user_rate: int
     organisation_rate: int
     prefect_ui: str | None = None
     """Of a configured server."""
-    rates: Rates = field(default_factory=Rates)
+    rates: RateLimiter = field(default_factory=RateLimiter)
     launcher: Launcher = field(default_factory=Launcher)
     closing: threading.Event = field(default_factory=threading.Event)
-    sites: dict[Project, Site] = field(default_factory=dict)
+    project_views: dict[Project, ProjectView] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.passes = Passes(self.team)
+        self.credentials = Credentials(self.team)
         self.cookie = f"nightforge-{digest(str(self.team.home.root))[:8]}"
 
-    def site(self, organisation: str, name: str) -> Site:
+    def project_view(self, organisation: str, name: str) -> ProjectView:
         """Another organisation's project is one that does not exist."""
         if not (project := self.team.projects(organisation).get(name)) or not project.root.is_dir():
             raise Refused("not_found", "There is no such project.")
-        return self.sites.get(project) or self.sites.setdefault(project, Site(project))
+        return self.project_views.get(project) or self.project_views.setdefault(project, ProjectView(project))
 
-    def session(self, request: Request) -> Pass | None:
+    def session(self, request: Request) -> Credential | None:
         if token := bearer(request):
-            return self.passes.behind(token)
-        return self.passes.find(request.cookies.get(self.cookie, ""), "session")
+            return self.credentials.behind(token)
+        return self.credentials.find(request.cookies.get(self.cookie, ""), "session")
 
 
-def _hub(request: Request) -> Hub:
-    hub: Hub = request.app.state.hub
-    return hub
+def _state(request: Request) -> DashboardState:
+    state: DashboardState = request.app.state.dashboard
+    return state
 
 
-TheHub = Annotated[Hub, Depends(_hub)]
+State = Annotated[DashboardState, Depends(_state)]
 
 
-def stranger(request: Request, hub: TheHub) -> None:
-    """For the open routes."""
-    hub.rates.count(hub.user_rate, "address", request.client.host if request.client else "")
+def limit_by_address(request: Request, state: State) -> None:
+    """The rate limit of routes that need no sign-in."""
+    state.rates.count(state.user_rate, "address", request.client.host if request.client else "")
 
 
-def _signed_in(request: Request, hub: TheHub, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> Member:
+def _signed_in(request: Request, state: State, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> Member:
     try:
-        member = hub.passes.holder(hub.session(request))
+        member = state.credentials.holder(state.session(request))
     except Refused:
-        stranger(request, hub)
+        limit_by_address(request, state)
         raise
     request.state.member = member
-    hub.rates.count(hub.user_rate, "user", member.organisation, member.name)
-    hub.rates.count(hub.organisation_rate, "organisation", member.organisation)
+    state.rates.count(state.user_rate, "user", member.organisation, member.name)
+    state.rates.count(state.organisation_rate, "organisation", member.organisation)
     if request.method != "GET" and not bearer(request) and SAME_SITE_HEADER not in request.headers:
         raise Refused("forbidden", "A write needs a bearer token, or has to come from the dashboard's own pages.")
     return member
 
 
 async def _audited(
-    request: Request, hub: TheHub, member: Annotated[Member, Depends(_signed_in)]
+    request: Request, state: State, member: Annotated[Member, Depends(_signed_in)]
 ) -> AsyncIterator[Member]:
     """A write is logged before it is made, so that no crash hides it. One that then fails gets a second entry."""
     if request.method == "GET":
         yield member
         return
     entry = member.organisation, member.name, one_line(f"{request.method} {request.url.path}")
-    await run_in_threadpool(hub.team.record, *entry, one_line((await request.body()).decode(errors="replace")))
+    await run_in_threadpool(state.team.record, *entry, one_line((await request.body()).decode(errors="replace")))
     try:
         yield member
     except Exception as error:
-        await run_in_threadpool(hub.team.record, *entry, one_line(f"failed: {error}"))
+        await run_in_threadpool(state.team.record, *entry, one_line(f"failed: {error}"))
         raise
 
 
@@ -110,24 +110,24 @@ def _at_least(role: Role) -> Callable[[Member], Awaitable[Member]]:
     return check
 
 
-def _site(project: str, hub: TheHub, member: Viewer) -> Site:
-    return hub.site(member.organisation, project)
+def _project_view(project: str, state: State, member: Viewer) -> ProjectView:
+    return state.project_view(member.organisation, project)
 
 
-def place_in(site: Site, agent: str) -> Place:
-    if not (place := site.agents()[0].get(agent)):
+def find_view(project_view: ProjectView, agent: str) -> AgentView:
+    if not (view := project_view.agents()[0].get(agent)):
         raise Refused("not_found", "There is no such agent, or its AGENT.md cannot be read.")
-    return place
+    return view
 
 
 Editor = Annotated[Member, Depends(_at_least("editor"))]
 Admin = Annotated[Member, Depends(_at_least("admin"))]
 OrgAdmin = Annotated[Member, Depends(_at_least("org_admin"))]
-TheSite = Annotated[Site, Depends(_site)]
+TheProject = Annotated[ProjectView, Depends(_project_view)]
 
 
-def _place(agent: str, site: TheSite) -> Place:
-    return place_in(site, agent)
+def _view(agent: str, project_view: TheProject) -> AgentView:
+    return find_view(project_view, agent)
 
 
-ThePlace = Annotated[Place, Depends(_place)]
+TheAgent = Annotated[AgentView, Depends(_view)]

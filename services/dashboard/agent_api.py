@@ -16,7 +16,7 @@ from starlette.concurrency import run_in_threadpool
 
 from nightforge.errors import Refused
 from nightforge.grading.labels import Label
-from nightforge.services.dashboard.access import Admin, Editor, TheHub, ThePlace, TheSite, Viewer
+from nightforge.services.dashboard.access import Admin, Editor, State, TheAgent, TheProject, Viewer
 from nightforge.services.dashboard.team import HOME
 from nightforge.services.dashboard.views import cost, decisions, fleet, health, timeline
 from nightforge.services.launcher import NightRequest
@@ -31,140 +31,150 @@ router = APIRouter(prefix="/api/projects")
 Before = Annotated[int | None, Query(ge=0, lt=2**31)]
 
 
-class Marking(BaseModel):
+class VerdictLabel(BaseModel):
+    """A person's correction of one of the judge's verdicts."""
+
     run: str
     assertion_id: str
     passed: bool
     """What the verdict should have been."""
 
 
-class Review(BaseModel):
+class ReviewRequest(BaseModel):
+    """Names the waiting branch to approve or reject."""
+
     tip: str
     """The newest waiting commit, so that nothing is approved unseen."""
 
 
-class Reversal(BaseModel):
+class RevertRequest(BaseModel):
+    """Names the iteration whose edit to revert."""
+
     iteration: int
 
 
-class Retention(BaseModel):
+class PruneRequest(BaseModel):
+    """Says how old prompts and outputs must be to be erased."""
+
     older_than_days: float = Field(ge=0, le=100_000)
 
 
-class Changed(BaseModel):
+class ChangedCommits(BaseModel):
+    """The commits that an approval, rejection or revert concerned."""
+
     commits: list[str]
 
 
 @router.get("")
-def list_projects(hub: TheHub, member: Viewer) -> list[str]:
-    return list(hub.team.projects(member.organisation))
+def list_projects(state: State, member: Viewer) -> list[str]:
+    return list(state.team.projects(member.organisation))
 
 
 @router.get("/{project}")
-def read_fleet(site: TheSite) -> fleet.Fleet:
-    return fleet.fleet(site)
+def read_fleet(project_view: TheProject) -> fleet.FleetOverview:
+    return fleet.fleet(project_view)
 
 
 @router.get("/{project}/export/{table}.{form}", response_class=FileResponse)
-def export_table(site: TheSite, _: Admin, table: archive.Table, form: archive.Format) -> FileResponse:
-    scratch = tempfile.TemporaryDirectory(dir=site.project.state("exports"))
+def export_table(project_view: TheProject, _: Admin, table: archive.Table, form: archive.Format) -> FileResponse:
+    scratch = tempfile.TemporaryDirectory(dir=project_view.project.state("exports"))
     path = Path(scratch.name, f"{table}.{form}")
-    archive.export_table(History(site.project), table, form, path)
+    archive.export_table(History(project_view.project), table, form, path)
     return FileResponse(path, filename=path.name, background=BackgroundTask(scratch.cleanup))
 
 
 @router.post("/{project}/prune")
-def prune(site: TheSite, _: Admin, retention: Retention) -> dict[str, int]:
-    return {"runs": archive.prune(History(site.project), retention.older_than_days, None)}
+def prune(project_view: TheProject, _: Admin, retention: PruneRequest) -> dict[str, int]:
+    return {"runs": archive.prune(History(project_view.project), retention.older_than_days, None)}
 
 
 @router.get(f"{AGENT}/timeline")
-def read_timeline(place: ThePlace) -> timeline.Timeline:
-    return timeline.timeline(place)
+def read_timeline(view: TheAgent) -> timeline.Timeline:
+    return timeline.timeline(view)
 
 
 @router.get(f"{AGENT}/health")
-def read_health(place: ThePlace) -> health.Health:
-    return health.health(place)
+def read_health(view: TheAgent) -> health.Health:
+    return health.health(view)
 
 
 @router.get(f"{AGENT}/health/{{row}}/{{column}}")
-def read_outputs(place: ThePlace, row: str, column: str) -> list[health.Output]:
-    return health.outputs(place, row, column)
+def read_outputs(view: TheAgent, row: str, column: str) -> list[health.GradedOutput]:
+    return health.outputs(view, row, column)
 
 
 @router.post(f"{AGENT}/labels")
-def mark_verdict(place: ThePlace, _: Editor, marking: Marking) -> Label:
-    return health.label(place, marking.run, marking.assertion_id, marking.passed)
+def mark_verdict(view: TheAgent, _: Editor, marking: VerdictLabel) -> Label:
+    return health.label(view, marking.run, marking.assertion_id, marking.passed)
 
 
 @router.get(f"{AGENT}/decisions")
 def read_decisions(
-    place: ThePlace, decision: decisions.Decision | None = None, before: Before = None
+    view: TheAgent, decision: decisions.Decision | None = None, before: Before = None
 ) -> decisions.Decisions:
-    return decisions.decisions(place, decision, before)
+    return decisions.decisions(view, decision, before)
 
 
 @router.post(f"{AGENT}/approve")
-def approve(place: ThePlace, member: Editor, review: Review) -> Changed:
-    return Changed(commits=changes.approve(place.folder, _seen(place, review).unproven, member.name))
+def approve(view: TheAgent, member: Editor, review: ReviewRequest) -> ChangedCommits:
+    return ChangedCommits(commits=changes.approve(view.folder, _seen(view, review).unproven, member.name))
 
 
 @router.post(f"{AGENT}/reject")
-def reject(place: ThePlace, member: Editor, review: Review) -> Changed:
-    return Changed(commits=changes.reject(place.folder, _seen(place, review).unproven, member.name))
+def reject(view: TheAgent, member: Editor, review: ReviewRequest) -> ChangedCommits:
+    return ChangedCommits(commits=changes.reject(view.folder, _seen(view, review).unproven, member.name))
 
 
 @router.post(f"{AGENT}/revert")
-def revert(place: ThePlace, member: Editor, reversal: Reversal) -> Changed:
-    return Changed(commits=[changes.revert(place.folder, reversal.iteration, member.name)[1]])
+def revert(view: TheAgent, member: Editor, reversal: RevertRequest) -> ChangedCommits:
+    return ChangedCommits(commits=[changes.revert(view.folder, reversal.iteration, member.name)[1]])
 
 
 @router.get(f"{AGENT}/receipts")
-def verify_receipts(place: ThePlace) -> Verification:
-    return verify(place.reader, place.agent_id)
+def verify_receipts(view: TheAgent) -> Verification:
+    return verify(view.reader, view.agent_id)
 
 
 @router.get(f"{AGENT}/cost")
-def read_costs(place: ThePlace) -> cost.Costs:
-    return cost.costs(place)
+def read_costs(view: TheAgent) -> cost.Costs:
+    return cost.costs(view)
 
 
 @router.get(f"{AGENT}/live")
-def read_live(place: ThePlace, hub: TheHub) -> Live:
-    return hub.launcher.status(place)
+def read_live(view: TheAgent, state: State) -> Live:
+    return state.launcher.status(view)
 
 
 @router.get(f"{AGENT}/events", response_class=EventSourceResponse)
-async def follow_live(place: ThePlace, hub: TheHub, request: Request) -> AsyncIterator[Live]:
+async def follow_live(view: TheAgent, state: State, request: Request) -> AsyncIterator[Live]:
     """The same as server-sent events, one for each change. It ends with the session."""
 
     def look() -> Live:
-        hub.passes.holder(hub.session(request))
-        return hub.launcher.status(place)
+        state.credentials.holder(state.session(request))
+        return state.launcher.status(view)
 
     last = None
     with suppress(Refused):
-        while not hub.closing.is_set():
+        while not state.closing.is_set():
             if (status := await run_in_threadpool(look)) != last:
                 yield (last := status)
             await asyncio.sleep(LIVE_SECONDS)
 
 
 @router.post(f"{AGENT}/start", status_code=202)
-def start_night(place: ThePlace, member: Editor, hub: TheHub, night: NightRequest) -> Live:
+def start_night(view: TheAgent, member: Editor, state: State, night: NightRequest) -> Live:
     """With the last night's options, but for those given."""
-    hub.launcher.start(place, night, with_keys=member.organisation == HOME)
-    return hub.launcher.status(place)
+    state.launcher.start(view, night, with_keys=member.organisation == HOME)
+    return state.launcher.status(view)
 
 
 @router.post(f"{AGENT}/stop", status_code=202)
-def stop_night(place: ThePlace, _: Editor, hub: TheHub) -> Live:
-    hub.launcher.stop(place)
-    return hub.launcher.status(place)
+def stop_night(view: TheAgent, _: Editor, state: State) -> Live:
+    state.launcher.stop(view)
+    return state.launcher.status(view)
 
 
-def _seen(place: ThePlace, review: Review) -> decisions.Waiting:
-    if not (found := next((w for w in decisions.waiting(place) if w.commits[0] == review.tip), None)):
+def _seen(view: TheAgent, review: ReviewRequest) -> decisions.PendingReview:
+    if not (found := next((w for w in decisions.waiting(view) if w.commits[0] == review.tip), None)):
         raise Refused("conflict", "What waits for review has changed. Look at it again.")
     return found

@@ -53,7 +53,9 @@ def score_chart(timeline: Timeline) -> Figure:
         marks("Rejected", [s for s in steps if s.decision == "reject"], color="--soft", size=6),
         marks("Error", [s for s in steps if s.decision == "error"], color="--bad", symbol="x", size=7),
         marks("Committed", [s for s in steps if s.decision == "commit" and not s.fate], color="--accent", size=11),
-        marks("Later undone", [s for s in steps if s.fate], color="--bad", size=11),
+        marks("Not audited", [s for s in steps if s.fate == "unaudited"], color="--soft", size=11),
+        marks("Withheld", [s for s in steps if s.fate == "withheld"], color="--gold", size=11),
+        marks("Later undone", [s for s in steps if s.fate in ("reverted", "discarded")], color="--bad", size=11),
         marks("Exploring", [s for s in steps if s.explored], color="--violet", symbol="circle-open", size=15),
         _trace(
             "Held-out audit",

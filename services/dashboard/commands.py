@@ -1,4 +1,4 @@
-"""dashboard, team"""
+"""The commands `dashboard` and `team`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from nightforge.cli.console import Json, answer, flows, show, tell
+from nightforge.cli.console import Host, Json, Port, answer, flows, show, tell
 from nightforge.errors import BadInput
 
 if TYPE_CHECKING:
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 app, team = typer.Typer(), typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(team, name="team", help="Manage the dashboard's organisations, projects and members.")
 PORT, USER_RATE, ORGANISATION_RATE = 4300, 100, 500
-Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
-Host = Annotated[str, typer.Option(help="0.0.0.0 opens it to other machines, as a container needs.")]
 UserRate = Annotated[int, typer.Option(min=1, help="Most dashboard requests a minute from one user.")]
 OrgRate = Annotated[int, typer.Option(min=1, help="Most dashboard requests a minute from one organisation.")]
 Org = Annotated[str, typer.Option(help="The organisation. `local` is that of this project.")]
@@ -43,7 +41,7 @@ def dashboard(
 
 @contextmanager
 def serving(listener: Listener, user_rate: int, org_rate: int) -> Iterator[None]:
-    from nightforge.services.dashboard.access import Hub
+    from nightforge.services.dashboard.access import DashboardState
     from nightforge.services.dashboard.server import running
     from nightforge.services.dashboard.team import Team
     from nightforge.stores.project import Project
@@ -52,8 +50,8 @@ def serving(listener: Listener, user_rate: int, org_rate: int) -> Iterator[None]
     from prefect.settings import get_current_settings
 
     settings = get_current_settings()
-    hub = Hub(Team(Project.of(".")), user_rate, org_rate, settings.ui_url if settings.api.url else None)
-    with running(hub, listener) as link:
+    state = DashboardState(Team(Project.of(".")), user_rate, org_rate, settings.ui_url if settings.api.url else None)
+    with running(state, listener) as link:
         show(f"Dashboard: {link}")
         if not listener.is_local:
             tell("It speaks plain HTTP. Beyond a trusted network, put it behind a proxy that speaks HTTPS.")
@@ -76,8 +74,8 @@ def _team(org: str | None = None, action: str = "") -> Iterator[Team]:
 @team.command("list")
 def list_(as_json: Json = False) -> None:
     """List each organisation's projects and members."""
-    with _team() as book:
-        listed = [(org, book.projects(org), book.members(org)) for org in book.organisations()]
+    with _team() as store:
+        listed = [(org, store.projects(org), store.members(org)) for org in store.organisations()]
     lines = [
         line
         for org, projects, members in listed
@@ -97,15 +95,15 @@ def add_project(
     name: Annotated[str | None, typer.Option(help="Default: the folder's.")] = None,
 ) -> None:
     """Serve another repository to an organisation, which starts with its first project."""
-    with _team(org, f"add the project in {folder}") as book:
-        show(f"{org} has the project {book.add_project(org, folder, name)}.")
+    with _team(org, f"add the project in {folder}") as store:
+        show(f"{org} has the project {store.add_project(org, folder, name)}.")
 
 
 @team.command()
 def remove_project(name: Annotated[str, typer.Argument(help="As listed.")], org: Org = "local") -> None:
     """Stop serving a project. Its files stay."""
-    with _team(org, f"remove the project {name}") as book:
-        book.remove_project(org, name)
+    with _team(org, f"remove the project {name}") as store:
+        store.remove_project(org, name)
     show(f"Removed {name}.")
 
 
@@ -121,31 +119,31 @@ def invite(
     as_json: Json = False,
 ) -> None:
     """Add a member or change their role, and print a sign-in link that works once."""
-    from nightforge.services.dashboard.passes import Passes
-    from nightforge.services.serving.remote.address import checked_url
+    from nightforge.services.addresses import checked_url
+    from nightforge.services.dashboard.credentials import Credentials
 
     url = checked_url(url, secret=False)
-    with _team(org, f"invite {name}" + f" as {role}" * bool(role)) as book:
-        known = book.member(org, name)
-        book.set_member(org, name, role or (known.role if known else "viewer"))
-        link = f"{url}/sign-in/{Passes(book).issue('invitation', org, name)[1]}"
+    with _team(org, f"invite {name}" + f" as {role}" * bool(role)) as store:
+        known = store.member(org, name)
+        store.set_member(org, name, role or (known.role if known else "viewer"))
+        link = f"{url}/sign-in/{Credentials(store).issue('invitation', org, name)[1]}"
     answer(as_json, {"link": link}, link)
 
 
 @team.command()
 def remove(name: Name, org: Org = "local") -> None:
     """Remove a member, and end their sessions and tokens."""
-    with _team(org, f"remove {name}") as book:
-        book.set_member(org, name, None)
+    with _team(org, f"remove {name}") as store:
+        store.set_member(org, name, None)
     show(f"Removed {name}.")
 
 
 @team.command()
 def metrics_token(org: Org = "local") -> None:
     """Print a new token for /metrics."""
-    from nightforge.services.dashboard.passes import Passes
+    from nightforge.services.dashboard.credentials import Credentials
 
-    with _team(org, "make a metrics token") as book:
-        if org not in book.organisations():
+    with _team(org, "make a metrics token") as store:
+        if org not in store.organisations():
             raise BadInput(f"There is no organisation {org}. See: nightforge team list")
-        show(Passes(book).issue("metrics", org, "command line")[1])
+        show(Credentials(store).issue("metrics", org, "command line")[1])

@@ -5,7 +5,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from nightforge.errors import Refused
 from nightforge.services.dashboard import team_api
-from nightforge.services.dashboard.access import Admin, TheHub, ThePlace, TheSite, Viewer
+from nightforge.services.dashboard.access import Admin, State, TheAgent, TheProject, Viewer
 from nightforge.services.dashboard.agent_api import Before
 from nightforge.services.dashboard.rendering import render
 from nightforge.services.dashboard.views import cost, decisions, fleet, health, timeline
@@ -17,60 +17,60 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/")
-def first_project(hub: TheHub, member: Viewer) -> RedirectResponse:
-    if not (projects := hub.team.projects(member.organisation)):
+def first_project(state: State, member: Viewer) -> RedirectResponse:
+    if not (projects := state.team.projects(member.organisation)):
         raise Refused("not_found", "Your organisation has no project.")
     return RedirectResponse(f"/projects/{next(iter(projects))}", 303)
 
 
 @router.get("/projects/{project}")
-def fleet_page(request: Request, site: TheSite) -> HTMLResponse:
-    return render(request, "fleet", fleet=fleet.fleet(site))
+def fleet_page(request: Request, project_view: TheProject) -> HTMLResponse:
+    return render(request, "fleet", fleet=fleet.fleet(project_view))
 
 
 @router.get(AGENT)
-def timeline_page(request: Request, place: ThePlace) -> HTMLResponse:
-    return render(request, "timeline", timeline=timeline.timeline(place))
+def timeline_page(request: Request, view: TheAgent) -> HTMLResponse:
+    return render(request, "timeline", timeline=timeline.timeline(view))
 
 
 @router.get(f"{AGENT}/health")
-def health_page(request: Request, place: ThePlace) -> HTMLResponse:
-    return render(request, "health", health=health.health(place))
+def health_page(request: Request, view: TheAgent) -> HTMLResponse:
+    return render(request, "health", health=health.health(view))
 
 
 @router.get(f"{AGENT}/health/{{row}}/{{column}}")
-def outputs_page(request: Request, place: ThePlace, row: str, column: str) -> HTMLResponse:
-    return render(request, "outputs", outputs=health.outputs(place, row, column), column=column)
+def outputs_page(request: Request, view: TheAgent, row: str, column: str) -> HTMLResponse:
+    return render(request, "outputs", outputs=health.outputs(view, row, column), column=column)
 
 
 @router.get(f"{AGENT}/decisions")
 def decisions_page(
-    request: Request, place: ThePlace, hub: TheHub, decision: decisions.Decision | None = None, before: Before = None
+    request: Request, view: TheAgent, state: State, decision: decisions.Decision | None = None, before: Before = None
 ) -> HTMLResponse:
-    own = project_server(place.project)
-    prefect = hub.prefect_ui or (own.url if own else None)
+    own = project_server(view.project)
+    prefect = state.prefect_ui or (own.url if own else None)
     return render(
-        request, "decisions", found=decisions.decisions(place, decision, before), only=decision, prefect=prefect
+        request, "decisions", found=decisions.decisions(view, decision, before), only=decision, prefect=prefect
     )
 
 
 @router.get(f"{AGENT}/live")
-def live_page(request: Request, place: ThePlace) -> HTMLResponse:
-    return render(request, "live", options=last_options(place))
+def live_page(request: Request, view: TheAgent) -> HTMLResponse:
+    return render(request, "live", options=last_options(view))
 
 
 @router.get(f"{AGENT}/cost")
-def cost_page(request: Request, place: ThePlace) -> HTMLResponse:
-    return render(request, "cost", costs=cost.costs(place))
+def cost_page(request: Request, view: TheAgent) -> HTMLResponse:
+    return render(request, "cost", costs=cost.costs(view))
 
 
 @router.get(f"{AGENT}/share")
-def share_page(request: Request, hub: TheHub, place: ThePlace, admin: Admin, project: str) -> HTMLResponse:
-    return render(request, "share", shares=team_api.list_shares(hub, place, admin, project))
+def share_page(request: Request, state: State, view: TheAgent, admin: Admin, project: str) -> HTMLResponse:
+    return render(request, "share", shares=team_api.list_shares(state, view, admin, project))
 
 
 @router.get("/team")
-def team_page(request: Request, hub: TheHub, admin: Admin, before: Before = None) -> HTMLResponse:
+def team_page(request: Request, state: State, admin: Admin, before: Before = None) -> HTMLResponse:
     name = admin.organisation
-    members, tokens = hub.team.members(name), hub.passes.listed(name, "metrics")
-    return render(request, "team", entries=hub.team.audit(name, before), members=members, tokens=tokens)
+    members, tokens = state.team.members(name), state.credentials.listed(name, "metrics")
+    return render(request, "team", entries=state.team.audit(name, before), members=members, tokens=tokens)

@@ -6,16 +6,18 @@ from pydantic import BaseModel
 
 from nightforge.errors import Refused
 from nightforge.results import Sample
-from nightforge.services.dashboard.access import TheHub, place_in, stranger
-from nightforge.services.dashboard.passes import LIFETIMES
+from nightforge.services.dashboard.access import State, find_view, limit_by_address
+from nightforge.services.dashboard.credentials import LIFETIMES
 from nightforge.services.dashboard.rendering import render
 from nightforge.services.dashboard.views.decisions import decisions
 from nightforge.services.dashboard.views.timeline import Timeline, timeline
 
-router = APIRouter(dependencies=[Depends(stranger)])
+router = APIRouter(dependencies=[Depends(limit_by_address)])
 
 
 class SharedEdit(BaseModel):
+    """A kept edit, as a share link shows it."""
+
     iteration: int
     gain: float | None
     diagnosis: str
@@ -24,34 +26,41 @@ class SharedEdit(BaseModel):
     samples: list[Sample]
 
 
-class Shared(BaseModel):
+class SharedAgent(BaseModel):
+    """All that a share link shows of an agent."""
+
     timeline: Timeline
     edits: list[SharedEdit]
     """The latest that were kept, if the owner shares details."""
 
 
 @router.get("/sign-in/{secret}", include_in_schema=False)
-def open_link(request: Request, hub: TheHub, secret: str) -> Response:
+def open_link(request: Request, state: State, secret: str) -> Response:
     """An invitation waits for a click, since chat programs fetch the links that people paste."""
-    return render(request, "welcome") if hub.passes.find(secret, "invitation") else sign_in(request, hub, secret)
+    return (
+        render(request, "welcome") if state.credentials.find(secret, "invitation") else sign_in(request, state, secret)
+    )
 
 
 @router.post("/sign-in/{secret}", include_in_schema=False)
-def sign_in(request: Request, hub: TheHub, secret: str) -> Response:
-    member = hub.passes.redeem(secret)
-    hub.team.record(member.organisation, member.name, "sign in")
-    response, (_, session) = RedirectResponse("/", 303), hub.passes.issue("session", member.organisation, member.name)
-    response.set_cookie(hub.cookie, session, int(LIFETIMES["session"]), httponly=True, secure=request.url.is_secure)
+def sign_in(request: Request, state: State, secret: str) -> Response:
+    member = state.credentials.redeem(secret)
+    state.team.record(member.organisation, member.name, "sign in")
+    response, (_, session) = (
+        RedirectResponse("/", 303),
+        state.credentials.issue("session", member.organisation, member.name),
+    )
+    response.set_cookie(state.cookie, session, int(LIFETIMES["session"]), httponly=True, secure=request.url.is_secure)
     return response
 
 
 @router.get("/api/shared/{secret}")
-def read_shared(hub: TheHub, secret: str) -> Shared:
-    if not (share := hub.passes.find(secret, "share", "share_details")):
+def read_shared(state: State, secret: str) -> SharedAgent:
+    if not (share := state.credentials.find(secret, "share", "share_details")):
         raise Refused("not_found", "This link was revoked, or is mistyped.")
     project, _, agent = share.subject.partition("/")
-    place = place_in(hub.site(share.organisation, project), agent)
-    steps = decisions(place, "commit", None).steps if share.kind == "share_details" else []
+    view = find_view(state.project_view(share.organisation, project), agent)
+    steps = decisions(view, "commit", None).steps if share.kind == "share_details" else []
     edits = [
         SharedEdit(
             iteration=s.iteration, gain=s.gain, diagnosis=e.diagnosis, removed=e.find, added=e.text, samples=s.samples
@@ -59,10 +68,10 @@ def read_shared(hub: TheHub, secret: str) -> Shared:
         for s in steps
         if (e := s.edit) and not s.fate
     ]
-    return Shared(timeline=timeline(place), edits=edits)
+    return SharedAgent(timeline=timeline(view), edits=edits)
 
 
 @router.get("/shared/{secret}", include_in_schema=False)
-def shared_page(request: Request, hub: TheHub, secret: str) -> HTMLResponse:
-    shared = read_shared(hub, secret)
+def shared_page(request: Request, state: State, secret: str) -> HTMLResponse:
+    shared = read_shared(state, secret)
     return render(request, "shared", timeline=shared.timeline, edits=shared.edits)

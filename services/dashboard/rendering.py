@@ -47,7 +47,7 @@ def render(request: Request, template: str, status: int = 200, **values: object)
     )
     context = {
         "member": member,
-        "projects": list(request.app.state.hub.team.projects(member.organisation)) if member else [],
+        "projects": list(request.app.state.dashboard.team.projects(member.organisation)) if member else [],
         "project": project,
         "agent": agent,
         "home": f"/projects/{project}",

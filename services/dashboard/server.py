@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, NightforgeError, Refused
 from nightforge.services.dashboard import agent_api, metrics, pages, public, team_api
-from nightforge.services.dashboard.access import Hub, Viewer
+from nightforge.services.dashboard.access import DashboardState, Viewer
 from nightforge.services.dashboard.rendering import HERE, render
 from nightforge.services.dashboard.team import HOME, OWNER
 from nightforge.services.web import Listener, refusal_headers
@@ -38,10 +38,10 @@ HEADERS = {
 }
 
 
-def create_app(hub: Hub) -> FastAPI:
+def create_app(state: DashboardState) -> FastAPI:
     """FastAPI's own documentation pages are off: they load scripts from elsewhere."""
     app = FastAPI(title="Nightforge", version=version("nightforge"), openapi_url=None, max_body_size=MAX_BODY)
-    app.state.hub = hub
+    app.state.dashboard = state
     for router in ROUTERS:
         app.include_router(router)
 
@@ -65,19 +65,19 @@ def create_app(hub: Hub) -> FastAPI:
 
 
 @contextmanager
-def running(hub: Hub, listener: Listener) -> Iterator[str]:
+def running(state: DashboardState, listener: Listener) -> Iterator[str]:
     """Serve in a thread. Gives the owner's sign-in link, which ends with the server."""
-    server, (id_, secret) = listener.server(create_app(hub)), hub.passes.issue("link", HOME, OWNER)
+    server, (id_, secret) = listener.server(create_app(state)), state.credentials.issue("link", HOME, OWNER)
     thread = threading.Thread(target=server.run, args=([listener.socket],), daemon=True)
-    with closing(hub.team.store):
+    with closing(state.team.store):
         thread.start()
         try:
             yield f"{listener.url}/sign-in/{secret}"
         finally:
-            hub.closing.set()
+            state.closing.set()
             server.should_exit = True
             thread.join()
-            hub.passes.revoke(id_)
+            state.credentials.revoke(id_)
 
 
 @cache

@@ -35,6 +35,8 @@ MIGRATIONS = (
 
 
 class Member(BaseModel):
+    """A person's name and role in an organisation."""
+
     organisation: str
     name: str
     role: Role
@@ -44,6 +46,8 @@ class Member(BaseModel):
 
 
 class AuditEntry(BaseModel):
+    """One action of a member, as the audit log has it."""
+
     id: int
     at: datetime
     member: str
@@ -52,6 +56,8 @@ class AuditEntry(BaseModel):
 
 
 class Team:
+    """The dashboard's store of organisations, projects and members."""
+
     def __init__(self, home: Project) -> None:
         self.home, self.store = home, Sqlite(home, "team", MIGRATIONS)
         name = re.sub(r"[^\w.-]+", "-", home.root.name).strip("-.") or "project"

@@ -24,7 +24,9 @@ from nightforge.validation import explain
 USUAL_RESULTS, MOST_RESULTS = 5, 100
 
 
-class Found(BaseModel):
+class SearchResult(BaseModel):
+    """An episode or a reference passage that a search found."""
+
     text: str
     source: str
     """An episode's id, or a document's name."""
@@ -74,7 +76,7 @@ class Memory:
         self._episodes.put([rated])
         return rated
 
-    def search(self, text: str, k: int | None = None, *, references: bool = False) -> list[Found]:
+    def search(self, text: str, k: int | None = None, *, references: bool = False) -> list[SearchResult]:
         """The agent's episodes and those shared with it or, with `references`, the passages that it would be given."""
         if not text.strip() or not (k is None or 1 <= k <= MOST_RESULTS):
             raise BadInput(f"A search needs some text, and a k from 1 to {MOST_RESULTS}.")
@@ -82,9 +84,9 @@ class Memory:
             self.recall.check(self._spec)
             config = self._spec.retrieval.model_copy(update={"retrieval_k": k} if k else {})
             passages = self.recall.passages(config, text) if self.recall.retrieves else []
-            return [Found(text=p.text, source=p.source, similarity=cosine) for p, cosine in passages]
+            return [SearchResult(text=p.text, source=p.source, similarity=cosine) for p, cosine in passages]
         episodes = self.recall.similar(text, k or USUAL_RESULTS)
-        return [Found(text=e.task, source=e.id, similarity=cosine, episode=e) for e, cosine in episodes]
+        return [SearchResult(text=e.task, source=e.id, similarity=cosine, episode=e) for e, cosine in episodes]
 
     def forget(self, *ids: str) -> int:
         """Erase episodes from the history and from every index. Each goes by its id or its key."""

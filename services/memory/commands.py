@@ -1,4 +1,4 @@
-"""memory, suggest"""
+"""The commands `memory` and `suggest`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nightforge.settings import SuggestSettings
 from nightforge.text import count, dollars, one_line
 
 if TYPE_CHECKING:
-    from nightforge.services.memory.api import Found, Memory
+    from nightforge.services.memory.api import Memory, SearchResult
 
 app, memory = typer.Typer(), typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(memory, name="memory", help="Record production tasks, and search them and references/.")
@@ -156,7 +156,7 @@ def suggest(
     return None
 
 
-def _line(found: Found) -> str:
+def _line(found: SearchResult) -> str:
     episode = found.episode
     after = [episode.outcome, episode.rating and f"rated {episode.rating}"] if episode else []
     cosine = found.similarity is not None and f"{found.similarity:.2f}"

@@ -34,6 +34,8 @@ Rating = Annotated[int, Field(ge=1, le=5), BeforeValidator(_no_thumb)]
 
 
 class Episode(BaseModel):
+    """One production task, with its outcome and rating."""
+
     model_config = ConfigDict(extra="forbid")
 
     id: str = Field(default_factory=lambda: uuid.uuid4().hex[:16], pattern=r"^[0-9a-f]{16}$")

@@ -22,10 +22,12 @@ if TYPE_CHECKING:
 
 
 class EpisodeIndex:
+    """Searches an agent's episodes, after bringing the index up to date."""
+
     def __init__(self, project: Project, agent_id: str, embedder: Embedder | None, served: bool) -> None:
         """With `served`, it holds callers' requests too. That is an index of its own, once there are any."""
         self._project, self._agent_id, self._embedder, self._served = project, agent_id, embedder, served
-        self._episodes, self._turn = Episodes(project), threading.Lock()
+        self._episodes, self._lock = Episodes(project), threading.Lock()
         self._index: Index | None = None
         self._seen: bytes | None = None
         self._frozen: Path | None = None
@@ -40,11 +42,11 @@ class EpisodeIndex:
     def search(self, query: str, vector: Vectors | None, k: int) -> list[Hit]:
         if self._frozen:
             return self._opened(self._frozen).search(query, vector, k)
-        with self._turn, self._project.lock(f"episodes-{self._agent_id}"):
+        with self._lock, self._project.lock(f"episodes-{self._agent_id}"):
             return self._current().search(query, vector, k)
 
     def size(self) -> int:
-        with self._turn, self._project.lock(f"episodes-{self._agent_id}"):
+        with self._lock, self._project.lock(f"episodes-{self._agent_id}"):
             return len(self._current())
 
     def freeze(self, night_id: str) -> None:
@@ -87,7 +89,7 @@ class EpisodeIndex:
 
     def _catch_up(self, folder: Path, served: bool) -> bool:
         """Safe to repeat after a crash. False when the index and the record do not hold the same number."""
-        from nightforge.services.memory.index import Entry
+        from nightforge.services.memory.index import IndexEntry
 
         self._index, note = None, folder / "revision"
         index, done = self._opened(folder), int(note.read_bytes()) if note.exists() else 0
@@ -95,7 +97,7 @@ class EpisodeIndex:
         while done < last and (rows := self._episodes.changes_for(self._agent_id, served, done, last)):
             episodes = [episode_of(row) for row in rows if row["state"] == "kept"]
             index.remove([row["id"] for row in rows])
-            index.add([Entry(e.id, e.searched, e.model_dump_json()) for e in episodes], self._embedder)
+            index.add([IndexEntry(e.id, e.searched, e.model_dump_json()) for e in episodes], self._embedder)
             done = rows[-1]["revision"]
             write_atomically(note, str(done).encode())
         index.tidy()

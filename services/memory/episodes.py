@@ -17,7 +17,7 @@ _VISIBLE = "(agent_id = $1 OR shared) AND ($2 OR caller IS NULL)"
 
 
 class Episodes(Database):
-    """A row is `kept`, `retired` once an eval case was made from it, or `forgotten`, which empties it."""
+    """The table of episodes. Each is `kept`, `retired` into an eval case, or `forgotten`, which empties it."""
 
     def put(self, episodes: Sequence[Episode]) -> None:
         """An episode with a known id replaces the earlier one, unless that has been retired or forgotten."""

@@ -38,7 +38,9 @@ _UNSPACED = "([\u3040-\u9fff])"
 
 
 @dataclass(frozen=True)
-class Entry:
+class IndexEntry:
+    """One row of a search index."""
+
     id: str
     text: str
     """What is searched."""
@@ -47,12 +49,14 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Hit(Entry):
+class Hit(IndexEntry):
+    """A row that a search found, with its cosine to the query if there are vectors."""
+
     similarity: float | None
 
 
 class Index:
-    """A handle goes stale when another process writes, and writes must not overlap: the caller sees to both."""
+    """A search index in one folder. The caller keeps writes apart, and reopens it after another process's."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -63,7 +67,7 @@ class Index:
     def __len__(self) -> int:
         return int(self._table.count_rows()) if self._table is not None else 0
 
-    def add(self, entries: Sequence[Entry], embedder: Embedder | None) -> None:
+    def add(self, entries: Sequence[IndexEntry], embedder: Embedder | None) -> None:
         if not entries:
             return
         stored = [replace(entry, text=_parted(entry.text)) for entry in entries]

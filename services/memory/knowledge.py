@@ -27,6 +27,8 @@ BATCH = 4096
 
 
 class Knowledge:
+    """Builds and caches the search indexes of an agent's references."""
+
     def __init__(self, project: Project, agent_id: str, references: References, embedder: Embedder | None) -> None:
         self._project, self._agent_id, self._references, self._embedder = project, agent_id, references, embedder
         self._open: dict[str, Index] = {}
@@ -66,10 +68,10 @@ class Knowledge:
         return Index(folder)
 
     def _build(self, index: Index, last: Index | None, config: RetrievalConfig) -> None:
-        from nightforge.services.memory.index import Entry
+        from nightforge.services.memory.index import IndexEntry
 
         chunks = ((document.name, text) for document in self._references.documents for text in document.chunks(config))
-        entries = {(id_ := digest(name, text)): Entry(id_, text, name) for name, text in chunks}
+        entries = {(id_ := digest(name, text)): IndexEntry(id_, text, name) for name, text in chunks}
         taken = index.take_from(last, entries) if last else set()
         new = [entry for entry in entries.values() if entry.id not in taken]
         for start in range(0, len(new), BATCH):

@@ -27,6 +27,8 @@ _UNITS: dict[str, Callable[[str], list[str]]] = {
 
 @dataclass(frozen=True)
 class Document:
+    """One file in references/."""
+
     name: str
     path: Path
     data: bytes
@@ -57,7 +59,7 @@ class Document:
 
 
 class References:
-    """Read once, so that a night sees the same documents from start to end."""
+    """An agent's reference documents, read once so that a night sees the same ones throughout."""
 
     def __init__(self, agent_folder: Path) -> None:
         self.folder = agent_folder / "references"

@@ -52,7 +52,9 @@ class _Draft(BaseModel):
     cases: list[_DraftCase] = Field(min_length=1)
 
 
-class Drafted(BaseModel):
+class DraftResult(BaseModel):
+    """What `suggest` drafted, and what that cost."""
+
     agent_id: str
     episodes: int
     """Badly rated ones that had no draft yet."""
@@ -63,7 +65,7 @@ class Drafted(BaseModel):
     cost_usd: float | None
 
 
-async def draft_cases(agent: LoadedAgent, settings: SuggestSettings) -> Drafted:
+async def draft_cases(agent: LoadedAgent, settings: SuggestSettings) -> DraftResult:
     """One call for each of the largest clusters."""
     agent_id, recall, meter, problems = agent.spec.agent_id, agent.memory, Meter(settings.budget), list[str]()
     with _editing(agent.project, agent_id):
@@ -90,7 +92,7 @@ async def draft_cases(agent: LoadedAgent, settings: SuggestSettings) -> Drafted:
             finally:
                 await harness.close()
                 _keep(agent.folder, cases)
-    return Drafted(
+    return DraftResult(
         agent_id=agent_id,
         episodes=len(bad),
         drafted=len(cases),
@@ -105,13 +107,13 @@ def decide_cases(agent: str | Path | None, accept: Sequence[str], reject: Sequen
     """The episodes behind an accepted case are recalled no more: they would tell the agent the answer."""
     folder, project, agent_id = locate(agent)
     with _editing(project, agent_id):
-        book = Suggestions(folder)
-        rejected = [case for case in book.named(reject) if case.id not in accept]
-        accepted = [case for case in book.named(accept) if case not in rejected]
+        store = Suggestions(folder)
+        rejected = [case for case in store.named(reject) if case.id not in accept]
+        accepted = [case for case in store.named(accept) if case not in rejected]
         for case in rejected:
             case.rejected = True
         if accepted or rejected:
-            book.accept(accepted)
+            store.accept(accepted)
             Episodes(project).withdraw(agent_id, {id_ for case in accepted for id_ in case.episodes}, "retired")
     return {"accepted": [case.id for case in accepted], "rejected": [case.id for case in rejected]}
 
@@ -123,9 +125,9 @@ def _editing(project: Project, agent_id: str) -> AbstractContextManager[None]:
 def _keep(folder: Path, cases: Sequence[Suggestion]) -> None:
     """The file is read again, since the owner may have edited it during the calls."""
     if cases:
-        book = Suggestions(folder)
-        book.all += sorted(cases, key=lambda case: (-len(case.episodes), case.category))
-        book.save()
+        store = Suggestions(folder)
+        store.all += sorted(cases, key=lambda case: (-len(case.episodes), case.category))
+        store.save()
 
 
 async def _draft(ask: Ask, author: str, instructions: str, episodes: Sequence[Episode]) -> list[Suggestion]:

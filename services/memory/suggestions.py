@@ -34,6 +34,8 @@ class Suggestion(BaseModel):
 
 
 class Suggestions:
+    """An agent's file of drafted cases."""
+
     def __init__(self, agent_folder: Path) -> None:
         self.path, self._suite = agent_folder / "evals" / "suggested.json", agent_folder / "evals" / "evals.json"
         try:

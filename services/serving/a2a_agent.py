@@ -26,23 +26,25 @@ class _Settings(Strict):
 
 
 class A2AAgent(Adapter):
+    """Sends each run to a remote agent over A2A."""
+
     model_settings = ()
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         require_extra("The framework a2a")
-        from nightforge.services.serving.remote.client import Remote
+        from nightforge.services.serving.remote.client import RemoteAgent
 
         settings, where = host.spec.settings(_Settings), shown(host.spec.path)
         self._seconds, self._exits = settings.a2a_timeout_seconds, AsyncExitStack()
         if settings.a2a_peer and not settings.a2a_url:
             peer = Peers(Project(host.root)).trusted(settings.a2a_peer)
-            self._remote = Remote(peer.url, peer.token, peer.key, self._seconds)
+            self._remote = RemoteAgent(peer.url, peer.token, peer.key, self._seconds)
         elif settings.a2a_url and not settings.a2a_peer:
             token = host.environment.get(settings.a2a_token_env) if settings.a2a_token_env else None
             if settings.a2a_token_env and not token:
                 raise BadInput(f"{where}: a2a_token_env needs {settings.a2a_token_env}. Set it, or put it in .env.")
-            self._remote = Remote(settings.a2a_url, token, timeout=self._seconds)
+            self._remote = RemoteAgent(settings.a2a_url, token, timeout=self._seconds)
         else:
             raise BadInput(f"{where}: give either a2a_url or a2a_peer.")
         self._exits.push_async_exit(self._remote)

@@ -38,7 +38,7 @@ def load(agent: str | Path | None = None, *, record: bool = False, approve: Appr
 
 
 class Agent:
-    """Any number of threads and event loops may share one. It works on a thread of its own."""
+    """An agent served in this process, on a thread of its own. Any threads and event loops may share it."""
 
     def __init__(self, dispatcher: Dispatcher, approve: Approve | None) -> None:
         (self.agent_id,), self._dispatcher = dispatcher.agents, dispatcher

@@ -1,6 +1,6 @@
 """Moving ended tasks into the project's records, away from the requests: receipts, the bill and episodes.
 
-Each step can be repeated, so whoever files next finishes what a crash interrupted.
+Each step can be repeated, so the next process finishes what a crash interrupted.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import Any
 from nightforge.errors import BadInput
 from nightforge.services.memory.episode import LONGEST_TEXT, Episode, EvalPrompts
 from nightforge.services.memory.episodes import Episodes
-from nightforge.services.serving.storage.tasks import Tasks
+from nightforge.services.serving.storage.tasks import TaskStore
 from nightforge.stores.database import AMONG, Row, insert
 from nightforge.stores.project import Project
 from nightforge.stores.receipts import Chain, Receipt, fingerprint
@@ -35,7 +35,9 @@ def receipt_facts(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class TaskArchive:
-    def __init__(self, project: Project, tasks: Tasks) -> None:
+    """Turns ended tasks into receipts, billed calls and episodes."""
+
+    def __init__(self, project: Project, tasks: TaskStore) -> None:
         self._project, self._tasks, self._store, self._history = project, tasks, tasks.store, Episodes(project)
         self._unanchored: set[str] = set()
         self._chores_at = 0.0
@@ -60,7 +62,7 @@ class TaskArchive:
                 self._tasks.expire()
                 self._chores_at = time.monotonic() + CHORE_SECONDS * bool(self._unanchored)
                 while self._unanchored:
-                    Chain(self._project, self._unanchored.pop(), "served").drop_anchor()
+                    Chain(self._project, self._unanchored.pop(), "served").update_anchor()
 
     def _sign(self, rows: Sequence[Row]) -> None:
         """A task's `receipt` is null, then its draft, and empty once the chain has it."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from nightforge.errors import BadInput, NightforgeError
 from nightforge.scoring.callees import Callee
 from nightforge.services.serving.messages import Listing, best_for
-from nightforge.services.standing import listing
+from nightforge.services.spec_scores import audited_score
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History
 from nightforge.stores.project import Project, agent_folders
@@ -48,3 +48,14 @@ async def _current(project: Project, callee: Callee) -> Listing | None:
             return await asyncio.to_thread(lambda: listing(History(project), Branch(project).read(folder)[1]))
         return await renewed(project, callee.name)
     return None
+
+
+def listing(history: History, spec: Spec, commit: str | None = None) -> Listing:
+    """What the card of an agent with this spec says."""
+    return Listing(
+        agent_id=spec.agent_id,
+        description=spec.config.description or "",
+        capabilities=spec.config.capabilities,
+        commit=commit,
+        audited=audited_score(history, spec),
+    )

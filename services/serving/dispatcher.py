@@ -14,15 +14,15 @@ from typing import Any
 
 from nightforge.errors import BadInput, NightforgeError, Refused
 from nightforge.services.memory.episode import LONGEST_TEXT
+from nightforge.services.project_view import CachedHistory
 from nightforge.services.serving.archive import TaskArchive
+from nightforge.services.serving.directory import listing
 from nightforge.services.serving.messages import Answer, Listing, Question, best_for
-from nightforge.services.serving.release import ServedAgent
-from nightforge.services.serving.served_task import POLL_SECONDS, Asker, Job
+from nightforge.services.serving.served_agent import ServedAgent
+from nightforge.services.serving.served_task import POLL_SECONDS, Asker, ServedTask
 from nightforge.services.serving.storage.branch import Branch
 from nightforge.services.serving.storage.store import open_store
-from nightforge.services.serving.storage.tasks import Tasks
-from nightforge.services.site import Reader
-from nightforge.services.standing import listing
+from nightforge.services.serving.storage.tasks import TaskStore
 from nightforge.stores.keys import signing_key
 from nightforge.stores.project import Project
 from nightforge.text import count
@@ -35,12 +35,12 @@ LONGEST_COMMENT = LONGEST_TEXT // 10
 
 @dataclass(frozen=True)
 class _Running:
-    job: Job
+    task: ServedTask
     work: asyncio.Task[None]
 
 
 class Dispatcher:
-    """Use it with `async with`. When `capped`, every cost must be known, since grants have to hold."""
+    """Starts and tracks served tasks, within `async with`. If `capped`, an unknown cost is refused."""
 
     def __init__(
         self,
@@ -55,13 +55,13 @@ class Dispatcher:
         if any(Project.around(folder) != self.project for folder in others):
             raise BadInput("These agents are in different repositories. Serve each project by itself.")
         self._branch, self._capped = Branch(self.project), capped
-        self.tasks = Tasks(self.project, open_store(self.project))
+        self.tasks = TaskStore(self.project, open_store(self.project))
         self._by_folder = {folder: ServedAgent(self._branch, folder, capped, self.tasks) for folder in (first, *others)}
         self.agents = {served.agent_id: served for served in self._by_folder.values()}
         """Those that can be asked from outside. Their callees need not be among them."""
         if len(self.agents) < len(self._by_folder):
             raise BadInput("Two of the agents have the same agent_id. Change one of them.")
-        self.key, self._reader = signing_key(self.project), Reader(self.project)
+        self.key, self._reader = signing_key(self.project), CachedHistory(self.project)
         self._archive = TaskArchive(self.project, self.tasks)
         self._concurrency, self._stamp = concurrency, {"process": uuid.uuid4().hex, "keep": 3600 * keep_hours}
         self._alive = self.project.lock(f"desk-{self._stamp['process']}")
@@ -97,13 +97,13 @@ class Dispatcher:
         if late := list(self._running.values()):
             log.warning("Stopping cancels %s.", count(len(late), "running task"))
             for running in late:
-                running.job.cut_short()
+                running.task.cut_short()
                 running.work.cancel()
             await asyncio.wait([running.work for running in late])
 
     async def listing(self, agent_id: str) -> Listing:
-        commit, release = await self.served(agent_id).current()
-        return await asyncio.to_thread(listing, self._reader, release.spec, commit)
+        commit, version = await self.served(agent_id).current()
+        return await asyncio.to_thread(listing, self._reader, version.spec, commit)
 
     async def route(self, name: str, among: Iterable[str]) -> str:
         """The name itself or, for `capability:NAME`, the best of these agents."""
@@ -125,18 +125,18 @@ class Dispatcher:
             asker.grant.require("ask", question.agent_id)
         return await self._start(self.served(question.agent_id), question, asker, None)
 
-    async def ask_within(self, parent: Job, folder: Path, question: Question, asker: Asker) -> Answer:
-        """For a task that asks another of the project's agents. The edge is its permission."""
+    async def ask_within(self, parent: ServedTask, folder: Path, question: Question, asker: Asker) -> Answer:
+        """For a task that asks another of the project's agents. One listed in AGENT_VERSE.md needs no grant."""
         async with self._opening:
             if folder not in self._by_folder:
                 self._by_folder[folder] = await asyncio.to_thread(
                     ServedAgent, self._branch, folder, self._capped, self.tasks
                 )
-        return await self._attend(await self._start(self._by_folder[folder], question, asker, parent), None)
+        return await self._wait_for(await self._start(self._by_folder[folder], question, asker, parent), None)
 
     async def answer(self, question: Question, asker: Asker, hear: Callable[[str], None] | None = None) -> Answer:
         """For an asker in this process. Giving up the wait cancels the task."""
-        return await self._attend(await self.submit(question, asker), hear)
+        return await self._wait_for(await self.submit(question, asker), hear)
 
     async def ended(self, id_: str) -> Answer:
         """Waits, also for a task of another process. Giving up the wait leaves the task running."""
@@ -149,7 +149,7 @@ class Dispatcher:
     async def pieces(self, id_: str) -> AsyncIterator[str]:
         """The answer from its start, as it is written."""
         if running := self._running.get(id_):
-            async for piece in running.job.text:
+            async for piece in running.task.text:
                 yield piece
         elif text := (await self.ended(id_)).text:
             yield text
@@ -170,7 +170,7 @@ class Dispatcher:
 
         def read() -> tuple[list[Answer], int]:
             with closing(open_store(self.project)) as store:
-                return Tasks(self.project, store).page(
+                return TaskStore(self.project, store).page(
                     limit, offset, since, grant_id=[asker.grant_id], is_inner=[0], **among
                 )
 
@@ -206,8 +206,8 @@ class Dispatcher:
             raise Refused("not_found", "No agent of that name is served here. A new one needs a restart.")
         return self.agents[agent_id]
 
-    async def _start(self, served: ServedAgent, question: Question, asker: Asker, parent: Job | None) -> str:
-        commit, release = await served.current()
+    async def _start(self, served: ServedAgent, question: Question, asker: Asker, parent: ServedTask | None) -> str:
+        commit, version = await served.current()
         with self.tasks.store.transaction():
             if earlier := self.tasks.repeated(question, asker.grant_id, asker.is_retry):
                 return earlier
@@ -217,15 +217,15 @@ class Dispatcher:
                 raise Refused("busy", f"{self._concurrency} tasks are running, which is the limit. Try again.", 1)
             if not parent and asker.grant and self.tasks.is_spent(asker.grant.id):
                 raise Refused("over_budget", "The grant's budget is spent.")
-            job = Job(self, question, asker, commit, release, parent)
-            self.tasks.store.insert("tasks", **job.row, **self._stamp)
-        release.users += 1
-        self._running[job.id] = _Running(job, work := asyncio.create_task(job.run()))
-        self._callees.update([job.id] if parent else [])
-        work.add_done_callback(partial(self._forget, job))
-        return job.id
+            task = ServedTask(self, question, asker, commit, version, parent)
+            self.tasks.store.insert("tasks", **task.row, **self._stamp)
+        version.users += 1
+        self._running[task.id] = _Running(task, work := asyncio.create_task(task.run()))
+        self._callees.update([task.id] if parent else [])
+        work.add_done_callback(partial(self._forget, task))
+        return task.id
 
-    async def _attend(self, id_: str, hear: Callable[[str], None] | None) -> Answer:
+    async def _wait_for(self, id_: str, hear: Callable[[str], None] | None) -> Answer:
         try:
             if hear:
                 async for piece in self.pieces(id_):
@@ -236,10 +236,10 @@ class Dispatcher:
                 running.work.cancel()
                 await asyncio.wait([running.work])
 
-    def _forget(self, job: Job, _: object) -> None:
-        del self._running[job.id]
-        self._callees.discard(job.id)
-        job.leave()
+    def _forget(self, task: ServedTask, _: object) -> None:
+        del self._running[task.id]
+        self._callees.discard(task.id)
+        task.store_result()
 
     async def _every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
         closed = asyncio.ensure_future(self._closing.wait())
@@ -263,4 +263,4 @@ class Dispatcher:
     async def _refresh(self) -> None:
         for served in list(self._by_folder.values()):
             await served.tidy()
-            await asyncio.to_thread(served.release.refresh)
+            await asyncio.to_thread(served.version.refresh)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from nightforge.errors import NightforgeError, Refused, Unfinished
 from nightforge.files import MEGABYTE, digest
 from nightforge.models import Message
-from nightforge.results import Interval
+from nightforge.services.spec_scores import Audited
 from nightforge.validation import explain
 from nightforge.verse import MAX_DEPTH
 
@@ -42,8 +42,8 @@ class Turn(BaseModel):
         return "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
 
 
-class Terms(BaseModel):
-    """What goes with a request, from agent to agent too."""
+class RequestOptions(BaseModel):
+    """A request's limits and origin, which travel with it from agent to agent."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -57,7 +57,9 @@ class Terms(BaseModel):
     """The task that asks."""
 
 
-class Question(Terms):
+class Question(RequestOptions):
+    """A request to a served agent, in no protocol's format."""
+
     agent_id: str
     conversation: list[Message] = Field(max_length=MAX_TURNS)
     key: Label | None = None
@@ -125,17 +127,6 @@ class Answer(BaseModel):
             return None
         message = self.error or f"The task is {self.state}."
         return Refused(self.code, message) if self.code and self.code in Refused.STATUSES else Unfinished(message)
-
-
-class Audited(BaseModel):
-    """A spec's score on held-out cases."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    score: float
-    interval: Interval
-    cases: int
-    audited_at: datetime
 
 
 class Listing(BaseModel):

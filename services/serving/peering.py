@@ -18,14 +18,14 @@ from nightforge.services.serving.storage.peers import Peer, Peers
 from nightforge.stores.project import Project, agent_folders, id_of
 
 if TYPE_CHECKING:
-    from nightforge.services.serving.remote.client import Remote
+    from nightforge.services.serving.remote.client import RemoteAgent
 
 
-def reach(url: str, token: str | None = None, key: str | None = None) -> Remote:
+def reach(url: str, token: str | None = None, key: str | None = None) -> RemoteAgent:
     require_extra("Calling a peer")
-    from nightforge.services.serving.remote.client import Remote
+    from nightforge.services.serving.remote.client import RemoteAgent
 
-    return Remote(url, token, key)
+    return RemoteAgent(url, token, key)
 
 
 async def join(project: Project, text: str, prefix: str) -> list[Peer]:

@@ -1,4 +1,4 @@
-"""A task's money. Each call holds its worst case against the grant, on disk, before it is sent."""
+"""A served task's budget. Each call reserves its worst case from the grant, on disk, before it is sent."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from typing import Any
 from nightforge.errors import Refused, Stop
 from nightforge.models import Usage
 from nightforge.money.meter import POLL_SECONDS, Meter
-from nightforge.services.serving.storage.tasks import Tasks
+from nightforge.services.serving.storage.tasks import TaskStore
 from nightforge.text import dollars
 
 
 class RequestMeter(Meter):
-    """It is the task's ledger too."""
+    """A served task's meter and ledger, which charge its grant and ask for approval above a threshold."""
 
     def __init__(
         self,
-        tasks: Tasks,
+        tasks: TaskStore,
         task_id: str,
         grant_id: str,
         budget: float,
@@ -33,7 +33,7 @@ class RequestMeter(Meter):
         self.usage, self.has_called = Usage(), False
 
     def to_spend(self) -> float:
-        """What is left of the request's budgets and the grant, and below any threshold that is still closed."""
+        """What is left of the request's budgets and the grant, and below any threshold not yet approved."""
         unasked = [meter._threshold - meter.spent for meter in self._meters if meter._threshold is not None]
         return min([self.money_left, self._tasks.left(self._grant_id), *unasked])
 
@@ -41,7 +41,7 @@ class RequestMeter(Meter):
         if worst and worst > self.money_left:
             raise self._refusal(worst, self.money_left, "The request's budget")
         for meter in self._meters:
-            await meter._clear(worst)
+            await meter._await_approval(worst)
         try:
             await super().reserve(worst)
         except Stop:
@@ -67,8 +67,8 @@ class RequestMeter(Meter):
     async def sync(self) -> None:
         await self._tasks.sync()
 
-    async def _clear(self, worst: float) -> None:
-        """One approval opens the threshold for the rest of the task."""
+    async def _await_approval(self, worst: float) -> None:
+        """One approval lifts the threshold for the rest of the task."""
         async with self._asking:
             total = self.spent + self._reserved + worst
             if self._threshold is not None and total > self._threshold:

@@ -1,4 +1,4 @@
-"""One served task, from its first call to its sealed end."""
+"""One served task, from its first call to its signed result."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from nightforge.services.memory.episode import MOST_DECISIONS
 from nightforge.services.serving.archive import receipt_facts
 from nightforge.services.serving.messages import REPLY_TOKENS, Answer, Question
 from nightforge.services.serving.peering import ask_peer
-from nightforge.services.serving.release import Release
 from nightforge.services.serving.request_meter import RequestMeter
+from nightforge.services.serving.served_agent import ServedVersion
 from nightforge.services.serving.storage.grants import Grant
 from nightforge.services.serving.storage.tasks import OWNER
 from nightforge.services.tokens import seal
@@ -43,7 +43,7 @@ Approver = Callable[[str], Awaitable[bool]]
 
 @dataclass(frozen=True)
 class Asker:
-    """Without a grant it is the owner, who is told what went wrong."""
+    """Who made a request. Without a grant it is the owner, who is told what went wrong."""
 
     grant: Grant | None = None
     streams: bool = False
@@ -56,37 +56,39 @@ class Asker:
         return self.grant.id if self.grant else OWNER
 
 
-class Job:
+class ServedTask:
+    """Runs one request, with its own budget, approvals and callees."""
+
     def __init__(
         self,
         dispatcher: Dispatcher,
         question: Question,
         asker: Asker,
         commit: str | None,
-        release: Release,
-        parent: Job | None,
+        version: ServedVersion,
+        parent: ServedTask | None,
     ) -> None:
-        self._dispatcher, self._question, self._asker, self._release = dispatcher, question, asker, release
+        self._dispatcher, self._question, self._asker, self._version = dispatcher, question, asker, version
         self.id, self.evaluation, self.depth = uuid.uuid4().hex, question.evaluation, question.depth
         self.text, self._asked = Stream(), list[dict[str, Any]]()
         self._outcome: dict[str, Any] = {"state": "cancelled", "code": "cancelled", "error": "The task was cancelled."}
         self.stream = self.text if asker.streams else None
-        config, thinking = release.spec.config, release.agent.agent_target(release.spec).options.thinking_budget
-        limit = release.spec.model_config.max_tokens or REPLY_TOKENS + thinking
-        self._spec = release.spec.for_request(question.effort, min(limit, question.max_tokens or limit))
+        config, thinking = version.spec.config, version.agent.agent_target(version.spec).options.thinking_budget
+        limit = version.spec.model_config.max_tokens or REPLY_TOKENS + thinking
+        self._spec = version.spec.for_request(question.effort, min(limit, question.max_tokens or limit))
         budget = min(config.request_budget_usd, math.inf if question.budget_usd is None else question.budget_usd)
         above = parent._meter if parent else None
         self._meter: RequestMeter = RequestMeter(
             dispatcher.tasks, self.id, asker.grant_id, budget, above, config.approval_above_usd, self._approved
         )
-        self.client = MeteredClient(self._meter, self._meter, release.pool)
+        self.client = MeteredClient(self._meter, self._meter, version.pool)
         record = dispatcher.record and not question.evaluation
         self.row = question.model_dump(include={"agent_id", "key", "context_id", "parent", "depth"}) | {
             "id": self.id,
             "grant_id": asker.grant_id,
             "caller": asker.grant.name if asker.grant else "owner",
             "request": question.digest,
-            "folder": release.agent.folder.relative_to(dispatcher.project.root).as_posix(),
+            "folder": version.agent.folder.relative_to(dispatcher.project.root).as_posix(),
             "commit": commit,
             "model": self._spec.model,
             "started_at": time.time(),
@@ -101,8 +103,8 @@ class Job:
         run = Run(id=self.id)
         outcome: dict[str, Any]
         try:
-            await self._release.runner.run(self._spec, self._case(), run, self)
-            text = without_keys(run.output or "") if self._release.agent.adapter else run.output or ""
+            await self._version.runner.run(self._spec, self._case(), run, self)
+            text = without_keys(run.output or "") if self._version.agent.adapter else run.output or ""
             calls = [one_line(scrub(f"{call.name} {json.dumps(call.arguments)}"), 1000) for call in run.tool_calls]
             outcome = {"state": "completed", "text": text, "truncated": bool(run.metadata.get("truncated"))}
             outcome["decisions"] = json.dumps(calls[:MOST_DECISIONS]) if self.row["record"] else None
@@ -128,9 +130,9 @@ class Job:
         if self._outcome["state"] == "cancelled":
             self._outcome["error"] = "The task was cancelled, since its server stopped."
 
-    def leave(self) -> None:
+    def store_result(self) -> None:
         """Store the end. It comes apart from `run`, since a task can be cancelled before it has begun."""
-        self._release.users -= 1
+        self._version.users -= 1
         self.text.close()
         usage = self._meter.usage
         values = self._outcome | {"cost_usd": self._meter.cost_usd, "asked": json.dumps(self._asked)}

@@ -6,7 +6,7 @@ import pytest
 from loopback import obedient, rule
 from workspace import cases, says
 
-from nightforge.services.dashboard.access import Hub
+from nightforge.services.dashboard.access import DashboardState
 from nightforge.services.dashboard.server import running
 from nightforge.services.dashboard.team import Team
 from nightforge.services.web import Listener
@@ -17,7 +17,7 @@ MARKUP = "</script><img src=x onerror=window.hacked=1>"
 
 @dataclass
 class Board:
-    hub: Hub
+    state: DashboardState
     url: str
     link: str
     project: str
@@ -28,8 +28,8 @@ class Board:
         return f"/projects/{self.project}/agents/bot"
 
     def tokens(self, role, org="local"):
-        self.hub.team.set_member(org, f"a-{role}", role)
-        invitation = self.hub.passes.issue("invitation", org, f"a-{role}")[1]
+        self.state.team.set_member(org, f"a-{role}", role)
+        invitation = self.state.credentials.issue("invitation", org, f"a-{role}")[1]
         return httpx.post(f"{self.url}/api/auth/token", json={"token": invitation}).json()
 
     def client(self, role=None, org="local"):
@@ -39,9 +39,12 @@ class Board:
 
 @pytest.fixture
 def board(project):
-    hub, listener = Hub(Team(Project(project.root)), 10_000, 10_000, "http://prefect.test"), Listener("127.0.0.1", 0)
-    with running(hub, listener) as link:
-        yield Board(hub, listener.url, link, *hub.team.projects("local"))
+    state, listener = (
+        DashboardState(Team(Project(project.root)), 10_000, 10_000, "http://prefect.test"),
+        Listener("127.0.0.1", 0),
+    )
+    with running(state, listener) as link:
+        yield Board(state, listener.url, link, *state.team.projects("local"))
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from workspace import eventually
 
 from nightforge.errors import Unfinished
-from nightforge.services.dashboard import passes
+from nightforge.services.dashboard import credentials
 from nightforge.services.dashboard.server import ROUTERS
 
 ROLES = ["viewer", "editor", "admin", "org_admin"]
@@ -39,13 +39,17 @@ def test_every_route_as_a_stranger_each_role_and_another_organisation(project, b
     subprocess.run(["git", "init", "-q", theirs], check=True)
     assert project.cli("team", "add-project", theirs, "--org", "rival").code == 0
     assert project.cli("team", "add-project", project.root, "--org", "rival").code == 2
-    clients, rival, stranger = {r: board.client(r) for r in ROLES}, board.client("org_admin", "rival"), board.client()
+    clients, rival, limit_by_address = (
+        {r: board.client(r) for r in ROLES},
+        board.client("org_admin", "rival"),
+        board.client(),
+    )
     head, walked = project.git("rev-parse", "HEAD"), 0
     for method, path in routes(board):
         if f"{path}?".startswith(OPEN):
-            assert status(stranger, method, path) in (401, 404, 422), path
+            assert status(limit_by_address, method, path) in (401, 404, 422), path
             continue
-        assert status(stranger, method, path) == 401, path
+        assert status(limit_by_address, method, path) == 401, path
         if "/projects/" in path:
             assert status(rival, method, path) in (403, 404), path
         if path.endswith("sign-out"):
@@ -65,8 +69,8 @@ def test_every_route_as_a_stranger_each_role_and_another_organisation(project, b
     assert {entry["member"] for entry in rival.get("/api/audit").json()} == {"a-org_admin", "command line"}
     assert [member["organisation"] for member in rival.get("/api/members").json()] == ["rival"]
     metrics = {"Authorization": f"Bearer {rival.post('/api/metrics-tokens').json()['secret']}"}
-    assert "bot" not in stranger.get("/metrics", headers=metrics).raise_for_status().text
-    assert stranger.get("/api/projects", headers=metrics).status_code == 401
+    assert "bot" not in limit_by_address.get("/metrics", headers=metrics).raise_for_status().text
+    assert limit_by_address.get("/api/projects", headers=metrics).status_code == 401
 
 
 def test_tokens_expire_refresh_once_and_are_revoked(project, board, monkeypatch):
@@ -77,7 +81,7 @@ def test_tokens_expire_refresh_once_and_are_revoked(project, board, monkeypatch)
         return httpx.post(f"{board.url}/api/auth/refresh", json={"token": tokens["refresh_token"]})
 
     with monkeypatch.context() as patch:
-        patch.setattr(passes, "ACCESS_SECONDS", -1)
+        patch.setattr(credentials, "ACCESS_SECONDS", -1)
         old = board.tokens("viewer")
     new = refresh(old).json()
     assert (me(old).status_code, me(new).json()["role"]) == (401, "viewer")
@@ -108,7 +112,7 @@ def test_an_invitation_works_once_and_a_cookie_cannot_be_used_by_another_site(pr
 def test_rates_and_sizes_are_limited(board):
     one, other = board.client("viewer"), board.client("editor")
     assert other.post(f"/api{board.agent}/labels", content=b" " * 100_000).status_code == 413
-    board.hub.user_rate, board.hub.organisation_rate = 3, 5
+    board.state.user_rate, board.state.organisation_rate = 3, 5
     assert [one.get("/api/me").status_code for _ in range(4)] == [200, 200, 200, 429]
     answers = [other.get("/api/me") for _ in range(3)]
     assert [a.status_code for a in answers] == [200, 200, 429] and int(answers[-1].headers["retry-after"]) > 0
@@ -126,23 +130,23 @@ def test_writes_are_logged_for_good(board):
     ]
     for statement in ("DELETE FROM audit", "UPDATE audit SET member = ''"):
         with pytest.raises(Unfinished, match="append-only"):
-            board.hub.team.store.run(statement)
+            board.state.team.store.run(statement)
 
 
 def test_a_share_link_shows_no_text_unless_asked_and_metrics_fit_the_grafana_file(board, night):
     from prometheus_client.parser import text_string_to_metric_families
 
-    admin, stranger = board.client("admin"), board.client()
+    admin, limit_by_address = board.client("admin"), board.client()
     for details in (False, True):
         share = admin.post(f"/api{board.agent}/shares", json={"details": details}).json()
         for url in (share["secret"], share["secret"].replace("/shared/", "/api/shared/")):
-            text = stranger.get(url).raise_for_status().text
+            text = limit_by_address.get(url).raise_for_status().text
             assert [word in text for word in ("Say alpha", "Open question", "Reply:")] == [details] * 3
             assert "Hidden question" not in text and "Be polite" not in text
         admin.delete(f"/api/passes/{share['id']}")
-        assert stranger.get(share["secret"]).status_code == 404
+        assert limit_by_address.get(share["secret"]).status_code == 404
     token = admin.post("/api/metrics-tokens").json()["secret"]
-    text = stranger.get("/metrics", headers={"Authorization": f"Bearer {token}"}).text
+    text = limit_by_address.get("/metrics", headers={"Authorization": f"Bearer {token}"}).text
     samples = {s.name: s.value for family in text_string_to_metric_families(text) for s in family.samples}
     grafana = json.loads((Path(__file__).parents[2] / "deployments/units/grafana.json").read_text())
     assert set(re.findall(r"nightforge_\w+", str(grafana))) <= samples.keys()

@@ -10,7 +10,7 @@ from loopback import rule
 
 from nightforge.adapters.base import Host
 from nightforge.adapters.coding.cli import CodingCli, installed
-from nightforge.adapters.coding.rows import ROWS
+from nightforge.adapters.coding.profiles import PROFILES
 from nightforge.agent import Task
 from nightforge.environment import Environment
 from nightforge.models import Message
@@ -75,8 +75,8 @@ PRINTS = {
 def fake(owner, name, *events):
     """Returns a function that lists its runs."""
     printed = "\n".join(e if isinstance(e, str) else json.dumps(e) for e in events or PRINTS[name][2:])
-    owner.install(ROWS[name].program, f"{FAKE}print({printed!r})")
-    log = owner.programs / f"{ROWS[name].program}.runs"
+    owner.install(PROFILES[name].program, f"{FAKE}print({printed!r})")
+    log = owner.programs / f"{PROFILES[name].program}.runs"
     return lambda: list(map(json.loads, log.read_text().splitlines()))
 
 
@@ -88,7 +88,7 @@ def as_proposer(owner, name):
     return asyncio.run(adapter.run(Task(spec, "", (), (Message("user", "Propose."),), {}, empty)))
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", PROFILES)
 def test_each_run_is_private_and_metered(owner, monkeypatch, name):
     monkeypatch.setenv("DEPLOY_TOKEN", "not for agents")
     runs, (model, cost, *_) = fake(owner, name), PRINTS[name]
@@ -97,7 +97,9 @@ def test_each_run_is_private_and_metered(owner, monkeypatch, name):
     case, (first, second) = result["cases"][0], sorted(runs(), key=lambda run: run["stdin"])
     assert case["output"] == "Done" and [call["result"] for call in case["tool_calls"]] == ["Oslo"] * (name != "aider")
     assert first["stdin"] == "Where is parcel 0?" and "parcel" not in " ".join(first["argv"])
-    assert all(text in first["home"][ROWS[name].instructions] for text in ("Say hello!", "Say alpha!", "An example"))
+    assert all(
+        text in first["home"][PROFILES[name].instructions] for text in ("Say hello!", "Say alpha!", "An example")
+    )
     places = {place for run in (first, second) for place in (run["cwd"], run["env"]["HOME"])}
     assert len(places) == 4 and not any(Path(place).exists() for place in places)
     assert len([variable for variable in first["env"] if variable.endswith(("_KEY", "_TOKEN"))]) == 1
@@ -177,7 +179,7 @@ def test_a_login_token_does_for_the_key(owner, monkeypatch):
 
 def test_installed_runs_nothing(owner):
     fake(owner, "codex")
-    assert installed() == dict.fromkeys(ROWS) | {"codex": str(owner.programs / "codex")}
+    assert installed() == dict.fromkeys(PROFILES) | {"codex": str(owner.programs / "codex")}
     assert not (owner.programs / "codex.runs").exists()
     done = owner.attempt("framework: aider")
     assert done.code == 2 and "uv tool install aider-chat" in done.err

@@ -5,7 +5,7 @@ import json
 import pytest
 from frameworks.owner import documented, real
 
-from nightforge.adapters.coding.rows import ROWS
+from nightforge.adapters.coding.profiles import PROFILES
 
 MADE = {"type": "command", "value": "test -f made.txt", "text": "Made the file"}
 WRITE = {"file_path": "made.txt", "content": "x"}
@@ -38,7 +38,7 @@ CLIS = {
 
 
 def set_up(owner, name):
-    program, (model, _, file, *_) = ROWS[name].program, CLIS[name]
+    program, (model, _, file, *_) = PROFILES[name].program, CLIS[name]
     (owner.programs / program).symlink_to(real(f"REAL_{program.upper()}"))
     (owner.app / file).write_text("Say beta!\n")
     front = documented("Coding CLIs").replace("claude-code", name).replace("claude-sonnet-4-6", model)

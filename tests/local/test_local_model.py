@@ -191,9 +191,9 @@ def test_a_request_that_cannot_be_answered_fails_alone(bad, message):
 
 
 def test_cancelling_stops_the_work(monkeypatch):
-    from nightforge.adapters.local.row import Row
+    from nightforge.adapters.local.row import BatchRow
 
-    advance, steps = Row.advance, []
+    advance, steps = BatchRow.advance, []
 
     async def cancel_at_the_third_token():
         loop = asyncio.get_running_loop()
@@ -209,7 +209,7 @@ def test_cancelling_stops_the_work(monkeypatch):
                 asyncio.run_coroutine_threadsafe(cancel(), loop).result()
             return advance(row, logits)
 
-        monkeypatch.setattr(Row, "advance", counted)
+        monkeypatch.setattr(BatchRow, "advance", counted)
         await asyncio.wait([call])
         await LocalModel(NAME).complete(request("Say something else."))
 

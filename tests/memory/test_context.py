@@ -63,5 +63,5 @@ def test_a_download_that_hangs_leaves_an_estimate(tmp_path):
         proxy = f"http://127.0.0.1:{silent.getsockname()[1]}"
         env = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
         env |= {"https_proxy": proxy, tokens.VARIABLE: "", "TIKTOKEN_CACHE_DIR": str(tmp_path)}
-        script = "from nightforge.memory import tokens as t; t.DOWNLOAD_SECONDS = 0.5; print(t.count_tokens('x' * 30))"
+        script = "from nightforge import tokens as t; t.DOWNLOAD_SECONDS = 0.5; print(t.count_tokens('x' * 30))"
         assert subprocess.run([sys.executable, "-c", script], env=env, capture_output=True).stdout == b"10\n"

@@ -14,7 +14,7 @@ from nightforge.services.serving.remote import wire
 from nightforge.services.serving.request_meter import RequestMeter
 from nightforge.services.serving.storage.grants import Grants
 from nightforge.services.serving.storage.store import open_store
-from nightforge.services.serving.storage.tasks import Tasks
+from nightforge.services.serving.storage.tasks import TaskStore
 from nightforge.stores.project import Project
 
 ROLES = st.sampled_from(["system", "user", "assistant"])
@@ -54,6 +54,6 @@ def test_no_order_of_calls_passes_a_grants_cap(cap, calls):
 
     with tempfile.TemporaryDirectory() as root, closing(open_store(project := Project(Path(root)))) as store:
         grant = Grants(project, store).add(1, name="a", agents=["bot"], actions=["ask"], budget_usd=cap, rate=1)
-        tasks = Tasks(project, store)
+        tasks = TaskStore(project, store)
         spent = asyncio.run(together())
         assert spent <= cap + 1e-9 and tasks.left(grant.id) == pytest.approx(cap - spent, abs=1e-9)

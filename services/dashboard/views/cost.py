@@ -7,29 +7,37 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from nightforge.results import Point, pareto_front
-from nightforge.services.site import Place
+from nightforge.services.project_view import AgentView
 from nightforge.stores.database import in_utc
 
 MOST_NIGHTS, MOST_ITERATIONS = 60, 100
 _BILL = "count(*) AS calls, coalesce(sum(cost_usd), 0) AS cost_usd, bool_or(cost_usd IS NULL) AS unpriced"
 
 
-class Bill(BaseModel):
+class CallTotals(BaseModel):
+    """The number and cost of some calls."""
+
     calls: int = 0
     cost_usd: float = 0.0
     unpriced: bool = False
     """Whether some calls have no known price, and are missing from the cost."""
 
 
-class RoleBill(Bill):
+class RoleBill(CallTotals):
+    """The calls of one role: agent, judge or proposer."""
+
     role: str
 
 
 class StepBill(RoleBill):
+    """The calls of one role in one iteration."""
+
     iteration: int
 
 
-class NightBill(Bill):
+class NightBill(CallTotals):
+    """A night's calls, against its budget and its gain."""
+
     id: str
     started_at: datetime
     budget: float
@@ -40,6 +48,8 @@ class NightBill(Bill):
 
 
 class Costs(BaseModel):
+    """The data of an agent's cost page."""
+
     roles: list[RoleBill]
     """Over all time, evaluations included."""
     iterations: list[StepBill]
@@ -51,8 +61,8 @@ class Costs(BaseModel):
     """Among the specs of nights on the latest suite, those that no other beats on score, cost and latency."""
 
 
-def costs(place: Place) -> Costs:
-    reader, agent_id = place.reader, place.agent_id
+def costs(view: AgentView) -> Costs:
+    reader, agent_id = view.reader, view.agent_id
     with reader.batch():
         roles = reader.select(f"SELECT role, {_BILL} FROM calls WHERE agent_id = ? GROUP BY ALL ORDER BY 1", agent_id)
         paid = reader.select(f"SELECT night_id, {_BILL} FROM calls WHERE agent_id = ? GROUP BY ALL", agent_id)
@@ -67,9 +77,9 @@ def costs(place: Place) -> Costs:
                 FROM nights WHERE agent_id = ? ORDER BY started_at DESC LIMIT {MOST_NIGHTS}""",
             agent_id,
         )
-    bills, nights = {row["night_id"]: Bill(**row) for row in paid}, []
+    bills, nights = {row["night_id"]: CallTotals(**row) for row in paid}, []
     for row in rows:
-        bill, audit = bills.get(row["id"], Bill()), row["audit"]
+        bill, audit = bills.get(row["id"], CallTotals()), row["audit"]
         gain = (audit["after"] - audit["before"]) * (row["outcome"] != "undone") if audit else None
         more = {"budget_left": max(0.0, row["budget"] - bill.cost_usd), "cost_per_point": _per_point([bill], gain)}
         nights.append(NightBill(**in_utc(row), **bill.model_dump(), **more, gain=gain))
@@ -84,6 +94,6 @@ def costs(place: Place) -> Costs:
     )
 
 
-def _per_point(bills: list[Bill], gain: float | None) -> float | None:
+def _per_point(bills: list[CallTotals], gain: float | None) -> float | None:
     known = not any(bill.unpriced for bill in bills)
     return sum(bill.cost_usd for bill in bills) / gain if gain and gain > 0 and known else None

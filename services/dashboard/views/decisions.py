@@ -7,8 +7,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from nightforge.results import Iteration
-from nightforge.services.dashboard.views.hidden import hidden_in
-from nightforge.services.site import Place
+from nightforge.services.dashboard.views.held_out import held_out_prompts
+from nightforge.services.project_view import AgentView
 from nightforge.stores.database import in_utc
 from nightforge.stores.publisher import review_ref, short, unproven_ref
 from nightforge.stores.repo import Repo
@@ -17,7 +17,9 @@ PAGE = 20
 Decision = Literal["commit", "reject", "error"]
 
 
-class Waiting(BaseModel):
+class PendingReview(BaseModel):
+    """A side branch whose commits wait for the owner's decision."""
+
     branch: str
     unproven: bool
     commits: list[str]
@@ -26,33 +28,35 @@ class Waiting(BaseModel):
 
 
 class Decisions(BaseModel):
+    """One page of an agent's iterations, and its pending reviews."""
+
     steps: list[Iteration]
     """Newest first."""
     older: int | None
     """The `before` of the next page."""
-    waiting: list[Waiting]
+    waiting: list[PendingReview]
 
 
-def decisions(place: Place, decision: Decision | None, before: int | None) -> Decisions:
-    rows = place.reader.select(
+def decisions(view: AgentView, decision: Decision | None, before: int | None) -> Decisions:
+    rows = view.reader.select(
         f"""FROM iterations WHERE agent_id = ? AND decision = coalesce(?, decision)
             AND iteration < coalesce(?, iteration + 1) ORDER BY iteration DESC LIMIT {PAGE + 1}""",
-        *(place.agent_id, decision, before),
+        *(view.agent_id, decision, before),
     )
     steps = [Iteration.model_validate(in_utc(row)) for row in rows[:PAGE]]
-    hidden = hidden_in(place.folder)
+    held_out = held_out_prompts(view.folder)
     for step in steps:
-        step.samples = [sample for sample in step.samples if sample.prompt not in hidden]
-    return Decisions(steps=steps, older=steps[-1].iteration if len(rows) > PAGE else None, waiting=waiting(place))
+        step.samples = [sample for sample in step.samples if sample.prompt not in held_out]
+    return Decisions(steps=steps, older=steps[-1].iteration if len(rows) > PAGE else None, waiting=waiting(view))
 
 
-def waiting(place: Place) -> list[Waiting]:
-    if not (place.project.root / ".git").exists():
+def waiting(view: AgentView) -> list[PendingReview]:
+    if not (view.project.root / ".git").exists():
         return []
-    repo, found = Repo(place.project), []
-    for unproven, ref in ((False, review_ref(place.agent_id)), (True, unproven_ref(place.agent_id))):
+    repo, found = Repo(view.project), []
+    for unproven, ref in ((False, review_ref(view.agent_id)), (True, unproven_ref(view.agent_id))):
         if commits := (repo.ask("rev-list", f"HEAD..{ref}", "--") or "").split():
-            names = map(repo.name, place.spec.files)
+            names = map(repo.name, view.spec.files)
             diff = repo.run("diff", "--no-color", "--no-ext-diff", f"HEAD...{commits[0]}", "--", *names)
-            found.append(Waiting(branch=short(ref), unproven=unproven, commits=commits, diff=diff))
+            found.append(PendingReview(branch=short(ref), unproven=unproven, commits=commits, diff=diff))
     return found

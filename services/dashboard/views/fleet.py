@@ -9,17 +9,19 @@ from pydantic import BaseModel
 from nightforge.errors import BadInput
 from nightforge.results import now
 from nightforge.services.dashboard.views.timeline import NightLine, night_lines
-from nightforge.services.site import Site
-from nightforge.services.standing import standing
+from nightforge.services.project_view import ProjectView
+from nightforge.services.spec_scores import spec_scores
 from nightforge.stores.publisher import review_ref
 from nightforge.stores.repo import Repo
-from nightforge.stores.timetable import next_run, read_slots
+from nightforge.stores.timetable import next_run, read_timetable
 from nightforge.verse import Verse
 
 TREND_NIGHTS, SPEND_DAYS = 30, 30
 
 
 class AgentLine(BaseModel):
+    """One agent's scores, spend and next run."""
+
     agent_id: str
     model: str
     score: float | None
@@ -37,26 +39,28 @@ class AgentLine(BaseModel):
     in_review: bool
 
 
-class Fleet(BaseModel):
+class FleetOverview(BaseModel):
+    """The data of a project's page: its agents, and which calls which."""
+
     agents: list[AgentLine]
     calls: list[tuple[str, str]]
     """Caller and callee, from AGENT_VERSE.md."""
     problems: list[str]
 
 
-def fleet(site: Site) -> Fleet:
-    project, (places, problems) = site.project, site.agents()
-    with site.reader.batch():
-        nights = night_lines(site.reader, None, TREND_NIGHTS)
-        standings = {agent_id: standing(site.reader, place.spec) for agent_id, place in places.items()}
-        bills = site.reader.select(
+def fleet(project_view: ProjectView) -> FleetOverview:
+    project, (views, problems) = project_view.project, project_view.agents()
+    with project_view.reader.batch():
+        nights = night_lines(project_view.reader, None, TREND_NIGHTS)
+        standings = {agent_id: spec_scores(project_view.reader, view.spec) for agent_id, view in views.items()}
+        bills = project_view.reader.select(
             """SELECT agent_id, coalesce(sum(cost_usd), 0) AS cost, bool_or(cost_usd IS NULL) AS unpriced
                FROM calls WHERE made_at >= ?::DATE GROUP BY 1""",
             (now() - timedelta(SPEND_DAYS)).date().isoformat(),
         )
-    spend, slots, is_up, calls = (
+    spend, timetable, is_up, calls = (
         {row["agent_id"]: row for row in bills},
-        read_slots(project),
+        read_timetable(project),
         project.is_locked("up"),
         [],
     )
@@ -65,19 +69,21 @@ def fleet(site: Site) -> Fleet:
     except BadInput:
         branches = []
     try:
-        for folder in dict.fromkeys(place.folder for place in places.values()):
+        for folder in dict.fromkeys(view.folder for view in views.values()):
             calls += Verse.find(folder, project.root).edges
     except BadInput as error:
         problems.append(str(error))
     lines = []
-    for agent_id, place in places.items():
+    for agent_id, view in views.items():
         own = [night for night in nights if night.agent_id == agent_id]
         scored = [night for night in own if night.score_after is not None]
         audit = standings[agent_id].audited
-        due = [(next_run(s.cron, s.timezone), s.needs_up) for s in slots if s.covers(project, place.folder, agent_id)]
+        due = [
+            (next_run(s.cron, s.timezone), s.needs_up) for s in timetable if s.covers(project, view.folder, agent_id)
+        ]
         line = AgentLine(
             agent_id=agent_id,
-            model=place.spec.model or place.spec.config.framework,
+            model=view.spec.model or view.spec.config.framework,
             score=standings[agent_id].score,
             held_out_score=audit.score if audit else None,
             trend=[
@@ -91,4 +97,4 @@ def fleet(site: Site) -> Fleet:
             in_review=review_ref(agent_id) in branches,
         )
         lines.append(line)
-    return Fleet(agents=lines, calls=list(dict.fromkeys(calls)), problems=problems)
+    return FleetOverview(agents=lines, calls=list(dict.fromkeys(calls)), problems=problems)

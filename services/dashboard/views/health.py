@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from nightforge.errors import Refused
 from nightforge.grading.labels import Label, add_labels, labels_path, read_labels
-from nightforge.services.dashboard.views.hidden import NOT_HIDDEN, hidden_in
-from nightforge.services.site import Place
+from nightforge.services.dashboard.views.held_out import NOT_HELD_OUT, held_out_prompts
+from nightforge.services.project_view import AgentView
 
 ITERATIONS, MOST_ROWS, LATEST_RUNS, MOST_OUTPUTS, LONGEST_OUTPUT = 24, 100, 2000, 50, 5000
 NOW = "now"
@@ -20,11 +20,11 @@ _MARKS = f"""
         ORDER BY iteration DESC LIMIT {ITERATIONS}
     ), picked AS (
         SELECT key, runs.iteration::VARCHAR AS place FROM runs JOIN steps
-            ON runs.iteration = steps.iteration AND spec = candidate WHERE agent_id = $1 AND {NOT_HIDDEN.format("$3")}
+            ON runs.iteration = steps.iteration AND spec = candidate WHERE agent_id = $1 AND {NOT_HELD_OUT.format("$3")}
         UNION SELECT key, '{NOW}' FROM (
             SELECT key, prompt FROM runs WHERE agent_id = $1 AND spec = $2 AND NOT held_out
             ORDER BY rowid DESC LIMIT {LATEST_RUNS}
-        ) WHERE {NOT_HIDDEN.format("$3")}
+        ) WHERE {NOT_HELD_OUT.format("$3")}
     ), marks AS (
         SELECT place, key, assertion_id, max(verdicts.rowid) AS verdict,
                arg_max(statement, verdicts.rowid) AS statement, arg_max_null(passed, verdicts.rowid) AS passed
@@ -33,31 +33,41 @@ _MARKS = f"""
 
 
 class Column(BaseModel):
+    """A spec that the health table has verdicts for."""
+
     id: str
     """An iteration's number, for its candidate, or `now` for the spec as it stands."""
     decision: str | None
 
 
 class Cell(BaseModel):
+    """The counts of one assertion's verdicts under one spec."""
+
     passed: int
     graded: int
     errored: int
 
 
-class Row(BaseModel):
+class AssertionRow(BaseModel):
+    """One assertion's cells, by column id."""
+
     id: str
     statement: str
     cells: dict[str, Cell]
 
 
 class Health(BaseModel):
+    """The table of assertions against recent specs."""
+
     columns: list[Column]
-    rows: list[Row]
+    rows: list[AssertionRow]
     """The weakest first."""
     more_rows: int
 
 
-class Output(BaseModel):
+class GradedOutput(BaseModel):
+    """One run's output, and its verdict on one assertion."""
+
     run: str
     case_id: str
     assertion_id: str
@@ -73,73 +83,75 @@ class Output(BaseModel):
     """A person's verdict."""
 
 
-def health(place: Place) -> Health:
-    hidden = hidden_in(place.folder).as_parameter
-    with place.reader.batch():
-        cells = place.reader.select(
+def health(view: AgentView) -> Health:
+    held_out = held_out_prompts(view.folder).as_parameter
+    with view.reader.batch():
+        cells = view.reader.select(
             f"""{_MARKS} SELECT md5(statement) AS id, statement, place, count(*) FILTER (passed) AS passed,
                                 count(passed) AS graded, count(*) - count(passed) AS errored FROM marks GROUP BY ALL""",
-            *(place.agent_id, place.spec.digest, hidden),
+            *(view.agent_id, view.spec.digest, held_out),
         )
-        steps = place.reader.select(
+        steps = view.reader.select(
             f"""SELECT iteration::VARCHAR AS id, decision FROM iterations WHERE agent_id = ? AND runs > 0
                 ORDER BY iteration DESC LIMIT {ITERATIONS}""",
-            place.agent_id,
+            view.agent_id,
         )
     grouped: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
     for cell in cells:
         grouped[cell["id"], cell["statement"]][cell["place"]] = Cell(**cell)
-    rows = sorted((Row(id=id_, statement=text, cells=found) for (id_, text), found in grouped.items()), key=_weakness)
+    rows = sorted(
+        (AssertionRow(id=id_, statement=text, cells=found) for (id_, text), found in grouped.items()), key=_weakness
+    )
     columns = [Column(id=NOW, decision=None), *map(Column.model_validate, steps)]
     return Health(columns=columns, rows=rows[:MOST_ROWS], more_rows=max(0, len(rows) - MOST_ROWS))
 
 
-def outputs(place: Place, row: str, column: str) -> list[Output]:
+def outputs(view: AgentView, row: str, column: str) -> list[GradedOutput]:
     """Those of one cell, failures first."""
     chosen = f"""{_MARKS} SELECT key, assertion_id FROM marks WHERE md5(statement) = $4 AND place = $5
                  ORDER BY passed, verdict DESC LIMIT {MOST_OUTPUTS}"""
-    hidden = hidden_in(place.folder).as_parameter
-    with place.reader.batch():
-        wanted = place.reader.select(chosen, place.agent_id, place.spec.digest, hidden, row, column)
-        found = _verdicts(place, [(mark["key"], mark["assertion_id"]) for mark in wanted])
-    labels = {label.item: label.passed for label in read_labels(labels_path(place.folder))}
+    held_out = held_out_prompts(view.folder).as_parameter
+    with view.reader.batch():
+        wanted = view.reader.select(chosen, view.agent_id, view.spec.digest, held_out, row, column)
+        found = _verdicts(view, [(mark["key"], mark["assertion_id"]) for mark in wanted])
+    labels = {label.item: label.passed for label in read_labels(labels_path(view.folder))}
     for output in found:
         output.label = labels.get((output.case_id, output.output or "", output.assertion_id))
         output.output = output.output and output.output[:LONGEST_OUTPUT]
     return found
 
 
-def label(place: Place, run: str, assertion_id: str, passed: bool) -> Label:
+def label(view: AgentView, run: str, assertion_id: str, passed: bool) -> Label:
     """Record a person's verdict for `nightforge judge`. It changes no score."""
-    found = next(iter(_verdicts(place, [(run, assertion_id)])), None)
+    found = next(iter(_verdicts(view, [(run, assertion_id)])), None)
     if not found or found.output is None or not found.judged:
         raise Refused("not_found", "No stored output has that verdict from a judge.")
     new = Label(
         case=found.case_id, assertion=assertion_id, statement=found.statement, output=found.output, passed=passed
     )
-    with place.project.lock(f"labels-{place.agent_id}"):
-        add_labels(labels_path(place.folder), [new])
+    with view.project.lock(f"labels-{view.agent_id}"):
+        add_labels(labels_path(view.folder), [new])
     return new
 
 
-def _verdicts(place: Place, wanted: list[tuple[str, str]]) -> list[Output]:
+def _verdicts(view: AgentView, wanted: list[tuple[str, str]]) -> list[GradedOutput]:
     if not (keys := list(dict.fromkeys(key for key, _ in wanted))):
         return []
-    hidden = hidden_in(place.folder)
+    held_out = held_out_prompts(view.folder)
     among = f"IN ({', '.join('?' * len(keys))}) AND agent_id = ? ORDER BY rowid"
-    with place.reader.batch():
+    with view.reader.batch():
         made = f"SELECT key AS run, case_id, prompt, output, error FROM runs WHERE NOT held_out AND key {among}"
         runs = {
-            row["run"]: row for row in place.reader.select(made, *keys, place.agent_id) if row["prompt"] not in hidden
+            row["run"]: row for row in view.reader.select(made, *keys, view.agent_id) if row["prompt"] not in held_out
         }
-        graded = place.reader.select(
-            f"FROM verdicts WHERE statement IS NOT NULL AND run_key {among}", *keys, place.agent_id
+        graded = view.reader.select(
+            f"FROM verdicts WHERE statement IS NOT NULL AND run_key {among}", *keys, view.agent_id
         )
     verdicts = {(row["run_key"], row["assertion_id"]): row for row in graded}
-    return [Output(**verdicts[pair] | runs[pair[0]]) for pair in wanted if pair in verdicts and pair[0] in runs]
+    return [GradedOutput(**verdicts[pair] | runs[pair[0]]) for pair in wanted if pair in verdicts and pair[0] in runs]
 
 
-def _weakness(row: Row) -> tuple[float, str]:
+def _weakness(row: AssertionRow) -> tuple[float, str]:
     """By the spec as it stands or, where that has no verdict, by all."""
     cells = [row.cells[NOW]] if NOW in row.cells and row.cells[NOW].graded else row.cells.values()
     graded = sum(cell.graded for cell in cells)

@@ -7,14 +7,16 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from nightforge.results import Audit, Interval
-from nightforge.services.site import Place, Reader
-from nightforge.services.standing import Standing, standing
+from nightforge.services.project_view import AgentView, CachedHistory
+from nightforge.services.spec_scores import SpecScores, spec_scores
 from nightforge.stores.database import in_utc
 
 MOST_STEPS = 1000
 
 
 class NightLine(BaseModel):
+    """One night's outcome and scores."""
+
     id: str
     agent_id: str
     started_at: datetime
@@ -24,10 +26,14 @@ class NightLine(BaseModel):
     score_after: float | None
     held_out: Audit | None
     commits: int | None
+    withheld: int
+    """Edits that the audit kept off the owner's branch."""
     iterations: int | None
 
 
 class Step(BaseModel):
+    """One iteration's decision and score."""
+
     iteration: int
     night_id: str
     made_at: datetime
@@ -40,19 +46,22 @@ class Step(BaseModel):
 
 
 class Timeline(BaseModel):
+    """The data of an agent's score chart and table of nights."""
+
     agent_id: str
-    standing: Standing
+    standing: SpecScores
     nights: list[NightLine]
     steps: list[Step]
     """The latest thousand."""
 
 
-def night_lines(reader: Reader, agent_id: str | None, most: int) -> list[NightLine]:
+def night_lines(reader: CachedHistory, agent_id: str | None, most: int) -> list[NightLine]:
     """Each agent's latest nights, oldest first."""
     rows = reader.select(
         """SELECT id, agent_id, started_at, coalesce(result->>'outcome', status) AS outcome,
                   result->'score_before' AS score_before, result->'score_after' AS score_after,
-                  result->'held_out' AS held_out, result->'commits' AS commits, result->'iterations' AS iterations
+                  result->'held_out' AS held_out, result->'commits' AS commits, result->'iterations' AS iterations,
+                  coalesce(result->'withheld', '0') AS withheld
            FROM (FROM nights WHERE agent_id = coalesce(?, agent_id)
                  QUALIFY row_number() OVER (PARTITION BY agent_id ORDER BY started_at DESC) <= ?)
            ORDER BY started_at""",
@@ -65,12 +74,12 @@ def night_lines(reader: Reader, agent_id: str | None, most: int) -> list[NightLi
     return lines
 
 
-def timeline(place: Place) -> Timeline:
+def timeline(view: AgentView) -> Timeline:
     query = f"""SELECT {", ".join(f'"{name}"' for name in Step.model_fields)} FROM iterations WHERE agent_id = ?
                 ORDER BY iteration DESC LIMIT {MOST_STEPS}"""
-    with place.reader.batch():
-        steps, nights = place.reader.select(query, place.agent_id), night_lines(place.reader, place.agent_id, 365)
-        now = standing(place.reader, place.spec)
+    with view.reader.batch():
+        steps, nights = view.reader.select(query, view.agent_id), night_lines(view.reader, view.agent_id, 365)
+        now = spec_scores(view.reader, view.spec)
     return Timeline(
-        agent_id=place.agent_id, standing=now, nights=nights, steps=[Step(**in_utc(row)) for row in reversed(steps)]
+        agent_id=view.agent_id, standing=now, nights=nights, steps=[Step(**in_utc(row)) for row in reversed(steps)]
     )

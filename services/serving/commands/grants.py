@@ -1,4 +1,4 @@
-"""grant"""
+"""The command `grant`."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ app.add_typer(grant, name="grant", help="Say who may call the served agents.")
 
 
 class Action(StrEnum):
+    """What a grant may allow."""
+
     ask, cancel, rate = "ask", "cancel", "rate"
 
 
@@ -54,7 +56,7 @@ def make(
     out: Annotated[Path | None, typer.Option(help="Write it to this new file, which only you can read.")] = None,
     as_json: Json = False,
 ) -> None:
-    from nightforge.services.serving.remote.address import checked_url
+    from nightforge.services.addresses import checked_url
     from nightforge.stores.project import Project
 
     agents, invited, url = (

@@ -1,4 +1,4 @@
-"""peer"""
+"""The command `peer`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""serve, ask, mcp"""
+"""The commands `serve`, `ask` and `mcp`."""
 
 from __future__ import annotations
 
@@ -6,23 +6,21 @@ import sys
 from contextlib import redirect_stdout, suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from nightforge.cli.console import Json, answer, show, tell
+from nightforge.cli.console import Host, Json, Port, answer, show, tell
 from nightforge.errors import BadInput, Refused, Unfinished
-from nightforge.services.dashboard.commands import Host, Port
 from nightforge.services.serving.commands.choices import PORT, Agents, TokenFile, chosen, secret
 from nightforge.text import dollars
-
-if TYPE_CHECKING:
-    pass
 
 app = typer.Typer()
 
 
 class Permission(StrEnum):
+    """What `mcp --allow` may allow."""
+
     evaluate, night, ask = "evaluate", "night", "ask"
 
 
@@ -56,8 +54,8 @@ def serve(
         from nightforge.services.serving.protocols.acp import serve_editor
 
         return asyncio.run(serve_editor(dispatcher))
+    from nightforge.services.addresses import checked_url
     from nightforge.services.serving.protocols.server import create_server
-    from nightforge.services.serving.remote.address import checked_url
     from nightforge.services.serving.storage.grants import Grants
     from nightforge.services.web import Listener
 
@@ -100,7 +98,7 @@ def ask(
     """Ask a peer or an agent. Exits with 1 if a signature fails, 2 if refused, and 3 if it got no answer."""
     import asyncio
 
-    from nightforge.services.serving.asking import Asking
+    from nightforge.services.serving.agent_client import AgentClient
     from nightforge.services.serving.directory import directory
     from nightforge.services.serving.messages import MAX_REQUEST, Answer, Question
     from nightforge.services.serving.peering import reach
@@ -120,7 +118,7 @@ def ask(
             name = agent or ""
             if not name or (not name.startswith(BY_CAPABILITY) and (Path(name) / "AGENT.md").exists()):
                 name = locate(agent)[2]
-            async with Asking(project, capped=budget is not None) as agents:
+            async with AgentClient(project, capped=budget is not None) as agents:
                 return await agents.ask(directory(project), name, prompt, **terms)
 
     try:

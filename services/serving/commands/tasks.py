@@ -1,4 +1,4 @@
-"""tasks"""
+"""The command `tasks`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nightforge.cli.console import Json, answer, show
 from nightforge.text import dollars, one_line, printable
 
 if TYPE_CHECKING:
-    from nightforge.services.serving.storage.tasks import Tasks
+    from nightforge.services.serving.storage.tasks import TaskStore
 
 app, tasks = typer.Typer(), typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(tasks, name="tasks", help="See served tasks, and decide those that wait for a person.")
@@ -20,13 +20,13 @@ Approval = Annotated[str, typer.Argument(help="The id of the approval, or of its
 
 
 @contextmanager
-def _tasks() -> Iterator[Tasks]:
+def _tasks() -> Iterator[TaskStore]:
     from nightforge.services.serving.storage.store import open_store
-    from nightforge.services.serving.storage.tasks import Tasks
+    from nightforge.services.serving.storage.tasks import TaskStore
     from nightforge.stores.project import Project
 
     with closing(open_store(project := Project.of("."))) as store:
-        (opened := Tasks(project, store)).recover()
+        (opened := TaskStore(project, store)).recover()
         yield opened
 
 
@@ -35,9 +35,9 @@ def list_(
     last: Annotated[int, typer.Option(min=1, max=10_000, help="How many to list.")] = 20, as_json: Json = False
 ) -> None:
     """List the latest tasks, and what waits for approval."""
-    with _tasks() as book:
-        latest, waiting = book.page(last)[0][::-1], book.waiting()
-        latest = [task.model_copy(update={"error": book.problem(task.id) or task.error}) for task in latest]
+    with _tasks() as store:
+        latest, waiting = store.page(last)[0][::-1], store.waiting()
+        latest = [task.model_copy(update={"error": store.problem(task.id) or task.error}) for task in latest]
     lines = [
         *(
             one_line(f"{t.id} | {t.agent_id} | {t.state} | {dollars(t.cost_usd)} | {t.error or t.text}", 160)
@@ -51,20 +51,20 @@ def list_(
 @tasks.command()
 def allow(approval: Approval) -> None:
     """Let a waiting task do what it asked for."""
-    with _tasks() as book:
-        show(f"Allowed to {book.decide(approval, True).what}")
+    with _tasks() as store:
+        show(f"Allowed to {store.decide(approval, True).what}")
 
 
 @tasks.command()
 def deny(approval: Approval) -> None:
     """Refuse what a waiting task asked for."""
-    with _tasks() as book:
-        show(f"Not allowed to {book.decide(approval, False).what}")
+    with _tasks() as store:
+        show(f"Not allowed to {store.decide(approval, False).what}")
 
 
 @tasks.command()
 def cancel(task: Annotated[str, typer.Argument(help="The task's id.")]) -> None:
     """Cancel a running task."""
-    with _tasks() as book:
-        book.ask_to_stop(task)
+    with _tasks() as store:
+        store.ask_to_stop(task)
     show("It is being cancelled.")

@@ -1,4 +1,4 @@
-"""A2A 1.0 and 0.3 over JSON-RPC: the SDK speaks the protocol, and the desk keeps the tasks."""
+"""A2A 1.0 and 0.3 over JSON-RPC: the SDK speaks the protocol, and the dispatcher keeps the tasks."""
 
 from __future__ import annotations
 
@@ -29,7 +29,9 @@ from nightforge.services.serving.served_task import Asker
 CARD_SECONDS, PAGE, LARGEST_PAGE = 2.0, 50, 100
 
 
-class A2A:
+class A2ARoutes:
+    """The routes of the agents' cards and of A2A calls."""
+
     def __init__(self, authenticator: Authenticator, url: str) -> None:
         self._authenticator, self._dispatcher, self._url = authenticator, authenticator.dispatcher, url
         self._rpc = JsonRpcDispatcher(_Handler(authenticator), _Contexts(), enable_v0_3_compat=True)

@@ -21,6 +21,8 @@ INTERNAL_ERROR = -32603
 
 
 class EditorAgent:
+    """The agent's side of an editor's ACP connection."""
+
     def __init__(self, dispatcher: Dispatcher) -> None:
         (self._agent_id,), self._dispatcher = dispatcher.agents, dispatcher
         self._tasks: dict[str, str | None] = {}

@@ -1,4 +1,4 @@
-"""What every HTTP request passes before it reaches the desk."""
+"""What every HTTP request passes before it reaches the dispatcher."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nightforge.files import MEGABYTE
 from nightforge.services.serving.dispatcher import Dispatcher
 from nightforge.services.serving.messages import MAX_REQUEST
 from nightforge.services.serving.storage.grants import Grant, Grants
-from nightforge.services.web import Rates, bearer, refusal_headers
+from nightforge.services.web import RateLimiter, bearer, refusal_headers
 from nightforge.validation import explain
 
 M = TypeVar("M", bound=BaseModel)
@@ -22,11 +22,13 @@ READ_RATE, PUBLIC_RATE = 12_000, 1200
 
 
 class Authenticator:
+    """Checks a request's grant and its rate limits."""
+
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher, self.grants, self._rates = (
             dispatcher,
             Grants(dispatcher.project, dispatcher.tasks.store),
-            Rates(),
+            RateLimiter(),
         )
 
     def grant(self, request: Request) -> Grant:

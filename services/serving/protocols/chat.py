@@ -42,7 +42,9 @@ class _Rating(BaseModel):
     comment: str = ""
 
 
-class Chat:
+class ChatRoutes:
+    """The routes under /v1."""
+
     def __init__(self, authenticator: Authenticator) -> None:
         self._authenticator, self._dispatcher = authenticator, authenticator.dispatcher
         self.routes = [

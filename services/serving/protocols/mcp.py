@@ -20,10 +20,9 @@ from nightforge.scoring.callees import Callee
 from nightforge.scoring.evaluation import Evaluator
 from nightforge.services.launcher import Launcher, NightRequest
 from nightforge.services.memory.api import Memory
-from nightforge.services.serving.asking import Asking
-from nightforge.services.serving.directory import directory
-from nightforge.services.site import Place, Site
-from nightforge.services.standing import listing
+from nightforge.services.project_view import AgentView, ProjectView
+from nightforge.services.serving.agent_client import AgentClient
+from nightforge.services.serving.directory import directory, listing
 from nightforge.settings import EvalSettings
 from nightforge.stores.changes import last_change
 from nightforge.stores.project import Project
@@ -35,20 +34,20 @@ MOST_FAILURES = 20
 _STEP = {"iteration", "made_at", "decision", "reason", "edit", "commit", "fate", "score", "gain", "cost_usd"}
 
 
-class Tools:
-    """`budget` caps all that one server may spend. A night counts at its whole cap."""
+class McpTools:
+    """The MCP server's tools. `budget` caps all that they spend, and a night counts at its whole cap."""
 
     def __init__(self, project: Project, only: Collection[str], budget: float) -> None:
-        self._project, self._site, self._only, self._launcher = project, Site(project), only, Launcher()
-        self._meter, self._spending, self.asking = Meter(budget), asyncio.Lock(), Asking(project, capped=True)
+        self._project, self._project_view, self._only, self._launcher = project, ProjectView(project), only, Launcher()
+        self._meter, self._spending, self.agents = Meter(budget), asyncio.Lock(), AgentClient(project, capped=True)
 
     async def list_agents(self) -> Json:
         """The agents and peers, with their capabilities and audited scores."""
 
         def listed() -> list[Json]:
-            places, history = self._site.agents()[0], self._site.reader
+            views, history = self._project_view.agents()[0], self._project_view.reader
             return [
-                (listing(history, places[name].spec) if name in places else callee.about).model_dump(mode="json")
+                (listing(history, views[name].spec) if name in views else callee.about).model_dump(mode="json")
                 | {"agent_id": name, "peer": not callee.folder}
                 for name, callee in self._askable().items()
             ]
@@ -58,38 +57,36 @@ class Tools:
     async def history(self, agent: AgentId = None, last: Annotated[int, Field(ge=1, le=500)] = 20) -> Json:
         """The latest edits that were tried, with each decision and its reason, and the last night's result."""
 
-        def read(place: Place) -> Json:
-            steps = place.reader.iterations(place.agent_id, place.reader.last_iteration(place.agent_id) - last)
-            results = [night.result for night in place.reader.nights(place.agent_id) if night.result]
+        def read(view: AgentView) -> Json:
+            steps = view.reader.iterations(view.agent_id, view.reader.last_iteration(view.agent_id) - last)
+            results = [night.result for night in view.reader.nights(view.agent_id) if night.result]
             night = results[-1].model_dump(mode="json", exclude={"pareto"}) if results else None
             return {"iterations": [step.model_dump(mode="json", include=_STEP) for step in steps], "last_night": night}
 
-        return await asyncio.to_thread(read, self._place(agent))
+        return await asyncio.to_thread(read, self._view(agent))
 
     async def diff(self, agent: AgentId = None, iteration: int | None = None) -> Json:
         """What the last night with commits changed, or one iteration's edit."""
-        place = self._place(agent)
-        commits, text = await asyncio.to_thread(last_change, place.folder, place.reader, iteration)
+        view = self._view(agent)
+        commits, text = await asyncio.to_thread(last_change, view.folder, view.reader, iteration)
         return {"commits": commits, "diff": text}
 
     async def search_memory(
         self, text: str, agent: AgentId = None, k: int | None = None, references: bool = False
     ) -> Json:
         """Search the agent's episodes or, with `references`, its documents."""
-        found = await asyncio.to_thread(
-            lambda: Memory(self._place(agent).folder).search(text, k, references=references)
-        )
+        found = await asyncio.to_thread(lambda: Memory(self._view(agent).folder).search(text, k, references=references))
         return {"results": [hit.model_dump(mode="json") for hit in found]}
 
     async def night_status(self, agent: AgentId = None) -> Json:
         """Whether a night is running, and how far it is."""
-        return self._launcher.status(self._place(agent)).model_dump(exclude={"lines"})
+        return self._launcher.status(self._view(agent)).model_dump(exclude={"lines"})
 
     async def evaluate(self, agent: AgentId = None) -> Json:
         """Score the spec in the working tree on the training cases, and show some that fail. It costs money."""
         settings = EvalSettings(budget=self._meter.budget)
         async with self._spending:
-            evaluator = await asyncio.to_thread(Evaluator, self._place(agent).folder, settings, self._meter)
+            evaluator = await asyncio.to_thread(Evaluator, self._view(agent).folder, settings, self._meter)
             result = await evaluator.evaluate()
         failing = [
             {"prompt": one_line(case.prompt, 2000), "output": one_line(run.output or "", 2000), "problem": run.problem}
@@ -110,18 +107,18 @@ class Tools:
         max_iterations: Annotated[int | None, Field(ge=1)] = None,
     ) -> Json:
         """Start improving the agent, with the options of its last night. It goes on when the editor closes."""
-        place = self._place(agent)
+        view = self._view(agent)
         async with self._spending:
             if not budget <= self._meter.money_left:
                 raise BadInput(f"Only {dollars(self._meter.money_left)} of this server's --budget is left.")
             request = NightRequest(budget=budget, max_iterations=max_iterations)
-            await asyncio.to_thread(self._launcher.start, place, request)
+            await asyncio.to_thread(self._launcher.start, view, request)
             self._meter.carry(budget, 0, False)
         return await self.night_status(agent)
 
     async def stop_night(self, agent: AgentId = None) -> Json:
         """Stop the running night. Its finished work is kept."""
-        self._launcher.stop(self._place(agent))
+        self._launcher.stop(self._view(agent))
         return await self.night_status(agent)
 
     async def ask_agent(
@@ -135,8 +132,8 @@ class Tools:
         async with self._spending:
             left = max(0.0, self._meter.money_left)
             try:
-                answer = await self.asking.ask(
-                    among, agent or self._place(None).agent_id, text, effort=effort, budget_usd=left
+                answer = await self.agents.ask(
+                    among, agent or self._view(None).agent_id, text, effort=effort, budget_usd=left
                 )
             except asyncio.CancelledError:
                 self._meter.carry(left, 0, True)
@@ -149,20 +146,22 @@ class Tools:
     def _askable(self) -> dict[str, Callee]:
         return {name: it for name, it in directory(self._project).items() if not self._only or name in self._only}
 
-    def _place(self, agent: str | None) -> Place:
-        places = {name: it for name, it in self._site.agents()[0].items() if not self._only or name in self._only}
-        if not (place := places.get(agent or (min(places) if len(places) == 1 else ""))):
-            raise BadInput(f"Give `agent` one of: {', '.join(places) or 'there is none'}")
-        return place
+    def _view(self, agent: str | None) -> AgentView:
+        views = {
+            name: it for name, it in self._project_view.agents()[0].items() if not self._only or name in self._only
+        }
+        if not (view := views.get(agent or (min(views) if len(views) == 1 else ""))):
+            raise BadInput(f"Give `agent` one of: {', '.join(views) or 'there is none'}")
+        return view
 
 
 def create_server(
     project: Project, only: Collection[str], allowed: Collection[str], caller_only: bool, budget: float
 ) -> MCPServer[Any]:
     """A tool that is not allowed is not there."""
-    tools = Tools(project, only, budget)
+    tools = McpTools(project, only, budget)
     server = MCPServer(
-        "nightforge", version=version("nightforge"), log_level="WARNING", lifespan=lambda _: tools.asking
+        "nightforge", version=version("nightforge"), log_level="WARNING", lifespan=lambda _: tools.agents
     )
     reading: list[Any] = [tools.history, tools.diff, tools.search_memory, tools.night_status]
     acting: dict[str, list[Any]] = {

@@ -15,9 +15,9 @@ from starlette.routing import Route
 
 from nightforge.errors import NightforgeError, Refused
 from nightforge.services.serving.dispatcher import Dispatcher
-from nightforge.services.serving.protocols.a2a import A2A
+from nightforge.services.serving.protocols.a2a import A2ARoutes
 from nightforge.services.serving.protocols.authenticator import Authenticator, failure, refusal
-from nightforge.services.serving.protocols.chat import Chat
+from nightforge.services.serving.protocols.chat import ChatRoutes
 from nightforge.services.web import Listener, bearer
 
 
@@ -36,8 +36,8 @@ def create_server(dispatcher: Dispatcher, listener: Listener, url: str) -> uvico
         return JSONResponse({"token": authenticator.grants.token(grant)} | grant.model_dump(mode="json"))
 
     routes = [
-        *Chat(authenticator).routes,
-        *A2A(authenticator, url).routes,
+        *ChatRoutes(authenticator).routes,
+        *A2ARoutes(authenticator, url).routes,
         Route("/invitations/redeem", redeem, methods=["POST"]),
     ]
     handlers = dict.fromkeys((NightforgeError, HTTPException, ClientDisconnect), _explain)

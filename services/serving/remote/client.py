@@ -19,9 +19,9 @@ from nightforge.adapters.process import MAX_OUTPUT
 from nightforge.adapters.providers import faults
 from nightforge.environment import keep_secret, scrub
 from nightforge.errors import CallFailed, NightforgeError, Refused, Transient, Untrusted
+from nightforge.services.addresses import checked_url, origin
 from nightforge.services.serving.messages import Answer, Listing, Question
 from nightforge.services.serving.remote import wire
-from nightforge.services.serving.remote.address import checked_url, origin
 from nightforge.services.serving.remote.cards import read_card
 from nightforge.services.tokens import unseal
 from nightforge.stores.receipts import fingerprint
@@ -34,8 +34,8 @@ _tls = cache(httpx2.create_ssl_context)
 """Making one takes tens of milliseconds, which every other request would wait."""
 
 
-class Remote:
-    """With a `key`, the card and each answer must be signed with it. No redirect is followed."""
+class RemoteAgent:
+    """A client of one A2A agent, which follows no redirect. A `key` must have signed its card and answers."""
 
     def __init__(
         self, url: str, token: str | None = None, key: str | None = None, timeout: float = HTTP_SECONDS
@@ -53,7 +53,7 @@ class Remote:
             event_hooks={"response": [self._vet]},
         )
 
-    async def __aenter__(self) -> Remote:
+    async def __aenter__(self) -> RemoteAgent:
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from nightforge.errors import Refused, Transient
 from nightforge.services.serving.messages import Answer, Question
-from nightforge.services.serving.remote.client import Remote
+from nightforge.services.serving.remote.client import RemoteAgent
 
 
-async def attempt_on(remote: Remote, question: Question) -> Answer:
+async def attempt_on(remote: RemoteAgent, question: Question) -> Answer:
     """Another attempt is safe, since the question's key makes the peer run it once."""
     try:
         return await remote.ask(question)

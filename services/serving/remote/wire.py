@@ -11,7 +11,7 @@ from a2a.types import TaskState
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from nightforge.errors import Refused
-from nightforge.services.serving.messages import Answer, Question, State, Terms
+from nightforge.services.serving.messages import Answer, Question, RequestOptions, State
 
 OURS, ARTIFACT = "nightforge", "answer"
 STATES: dict[State, Any] = {
@@ -33,7 +33,7 @@ _FOREIGN: dict[Any, State] = {
 
 
 def to_message(question: Question) -> types.Message:
-    terms = question.model_dump(include=set(Terms.model_fields), exclude_none=True)
+    terms = question.model_dump(include=set(RequestOptions.model_fields), exclude_none=True)
     fields = {"messageId": question.key, "role": "ROLE_USER", "parts": [{"text": question.prompt}]}
     return ParseDict(fields | {"contextId": question.context_id, "metadata": {OURS: terms}}, types.Message())
 
@@ -44,7 +44,7 @@ def from_message(message: types.Message, agent_id: str, context_id: str) -> Ques
         raise Refused("invalid", f"The message needs a messageId, and its metadata under `{OURS}` must be an object.")
     if any(part.WhichOneof("content") not in ("text", "data") for part in message.parts):
         raise Refused("invalid", "The agent takes text and data parts, and no files.")
-    terms = {name: value for name, value in given.items() if name in Terms.model_fields}
+    terms = {name: value for name, value in given.items() if name in RequestOptions.model_fields}
     return Question.of(
         agent_id, [("user", _text(message.parts))], key=message.message_id, context_id=context_id, **terms
     )

@@ -14,7 +14,7 @@ from nightforge.stores.repo import Repo
 
 
 class Branch:
-    """Outside git, as in a copied folder, the files are served as they are."""
+    """Reads specs from the served branch or, outside git, from the files as they are."""
 
     def __init__(self, project: Project) -> None:
         self._repo = Repo(project) if (project.root / ".git").exists() else None

@@ -27,6 +27,8 @@ _Stored = BeforeValidator(lambda value: json.loads(value) if isinstance(value, s
 
 
 class Grant(BaseModel):
+    """A caller's permission to use some agents, with a budget, a rate limit and an expiry."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     id: str = Field(default_factory=lambda: secrets.token_hex(6))
@@ -52,6 +54,8 @@ class Grant(BaseModel):
 
 
 class Invitation(BaseModel):
+    """A one-time token that another project trades for a grant."""
+
     url: str
     agents: list[str]
     key: str
@@ -66,6 +70,8 @@ class Invitation(BaseModel):
 
 
 class Grants:
+    """Issues, checks and revokes grants and invitations."""
+
     def __init__(self, project: Project, store: Sqlite) -> None:
         self._store = store
         self._tokens, self._invitations = Signer(project, "grant", "grant"), Signer(project, "invitation", "invitation")

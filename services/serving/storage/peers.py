@@ -19,6 +19,8 @@ FRESH_SECONDS = 300
 
 
 class Peer(BaseModel):
+    """Another project's agent: its address, pinned key and token."""
+
     name: str
     url: str
     key: str
@@ -34,6 +36,8 @@ class Peer(BaseModel):
 
 
 class Peers:
+    """The table of a project's peers."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
 

@@ -26,7 +26,9 @@ _CRASHED = "The server stopped while the task ran. It may or may not have had it
 _EXPIRED = {"state": "expired", "text": "", "code": "expired_result", "error": "The task's result has expired."}
 
 
-class Waiting(BaseModel):
+class PendingApproval(BaseModel):
+    """An action that a served task waits for a person to allow."""
+
     id: str
     task_id: str
     agent_id: str
@@ -34,7 +36,9 @@ class Waiting(BaseModel):
     what: str
 
 
-class Tasks:
+class TaskStore:
+    """The tables of served tasks, their spend and their approvals."""
+
     def __init__(self, project: Project, store: Sqlite) -> None:
         self._project, self.store, self._unsynced = project, store, False
 
@@ -72,7 +76,7 @@ class Tasks:
         return float(rows[0]["left"] if rows else "inf")
 
     def dearest(self, agent_id: str) -> float | None:
-        """Of its completed tasks among the project's latest."""
+        """The highest cost of an agent's completed tasks, among the project's latest."""
         query = """SELECT max(cost_usd) AS cost FROM tasks
                    WHERE rowid > (SELECT max(rowid) FROM tasks) - 1000 AND agent_id = ? AND state = 'completed'"""
         cost: float | None = self.store.run(query, agent_id)[0]["cost"]
@@ -188,12 +192,12 @@ class Tasks:
         if not self.store.run("SELECT 1 FROM approvals WHERE task_id = ?", task_id):
             self.update(task_id, state="working")
 
-    def waiting(self) -> list[Waiting]:
+    def waiting(self) -> list[PendingApproval]:
         query = f"""SELECT approvals.id, task_id, agent_id, caller, what FROM approvals JOIN tasks ON tasks.id = task_id
                     WHERE allowed IS NULL AND {OPEN} ORDER BY approvals.rowid"""
-        return list(map(Waiting.model_validate, self.store.run(query)))
+        return list(map(PendingApproval.model_validate, self.store.run(query)))
 
-    def decide(self, id_: str, allowed: bool) -> Waiting:
+    def decide(self, id_: str, allowed: bool) -> PendingApproval:
         """By the approval's id or, when only one thing waits in a task, by the task's."""
         fitting = [waiting for waiting in self.waiting() if id_ in (waiting.id, waiting.task_id)]
         if len(fitting) > 1:

@@ -20,7 +20,9 @@ LIFETIMES: dict[Kind, float] = {"link": DAY, "invitation": 7 * DAY, "session": 1
 _UNEXPIRED = "coalesce(expires_at > ?, true)"
 
 
-class Pass(BaseModel):
+class Credential(BaseModel):
+    """A stored sign-in link, session, share link or token, without its secret."""
+
     id: str
     kind: Kind
     organisation: str
@@ -30,31 +32,35 @@ class Pass(BaseModel):
 
 
 class Tokens(BaseModel):
+    """An API client's access token, and the refresh token that renews it."""
+
     access_token: str
     refresh_token: str
     token_type: str = "Bearer"
     expires_in: int = ACCESS_SECONDS
 
 
-class Passes:
+class Credentials:
+    """Issues, checks and revokes the dashboard's credentials."""
+
     def __init__(self, team: Team) -> None:
         self._team, self._store, self._signer = team, team.store, Signer(team.home, "dashboard")
 
     def issue(self, kind: Kind, organisation: str, subject: str) -> tuple[str, str]:
-        """The new pass's id and secret."""
+        """The new credential's id and secret."""
         id_, secret, end = secrets.token_hex(6), new_secret(), after(LIFETIMES[kind]) if kind in LIFETIMES else None
         self._store.run("DELETE FROM passes WHERE expires_at < ?", time.time())
         values = id_, hashed(secret), kind, organisation, subject, time.time(), end
         self._store.run("INSERT INTO passes VALUES (?, ?, NULL, ?, ?, ?, ?, ?)", *values)
         return id_, secret
 
-    def find(self, secret: str, *kinds: Kind) -> Pass | None:
+    def find(self, secret: str, *kinds: Kind) -> Credential | None:
         rows = self._store.run(f"SELECT * FROM passes WHERE hash = ? AND {_UNEXPIRED}", hashed(secret), time.time())
-        return Pass.model_validate(rows[0]) if rows and rows[0]["kind"] in kinds else None
+        return Credential.model_validate(rows[0]) if rows and rows[0]["kind"] in kinds else None
 
-    def listed(self, organisation: str, *kinds: Kind) -> list[Pass]:
+    def listed(self, organisation: str, *kinds: Kind) -> list[Credential]:
         rows = self._store.run("SELECT * FROM passes WHERE organisation = ? ORDER BY made_at", organisation)
-        return [Pass.model_validate(row) for row in rows if row["kind"] in kinds]
+        return [Credential.model_validate(row) for row in rows if row["kind"] in kinds]
 
     def revoke(self, id_: str) -> bool:
         return bool(self._store.run("DELETE FROM passes WHERE id = ? RETURNING 1", id_))
@@ -66,7 +72,7 @@ class Passes:
             raise Refused("unauthenticated", "This sign-in link is used up, expired or mistyped. Ask for a new one.")
         return self.holder(found)
 
-    def holder(self, found: Pass | None) -> Member:
+    def holder(self, found: Credential | None) -> Member:
         """The role is read each time, so that a change holds at once."""
         if not found or not (member := self._team.member(found.organisation, found.subject)):
             raise Refused(
@@ -88,11 +94,11 @@ class Passes:
         assert found
         return member, self._tokens(found.id, new)
 
-    def behind(self, access_token: str) -> Pass | None:
+    def behind(self, access_token: str) -> Credential | None:
         """The session that an access token belongs to, unless that was revoked."""
         query = f"SELECT * FROM passes WHERE id = ? AND {_UNEXPIRED}"
         rows = self._store.run(query, self._signer.read(access_token)["sid"], time.time())
-        return Pass.model_validate(rows[0]) if rows else None
+        return Credential.model_validate(rows[0]) if rows else None
 
     def _tokens(self, id_: str, secret: str) -> Tokens:
         return Tokens(access_token=self._signer.sign(after(ACCESS_SECONDS), sid=id_), refresh_token=secret)

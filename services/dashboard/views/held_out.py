@@ -12,10 +12,12 @@ from nightforge.errors import BadInput, Refused
 from nightforge.results import STORED_CHARACTERS
 from nightforge.suite import Suite
 
-NOT_HIDDEN = "md5(coalesce(prompt, '')) NOT IN (SELECT unnest(from_json({}, '[\"VARCHAR\"]')))"
+NOT_HELD_OUT = "md5(coalesce(prompt, '')) NOT IN (SELECT unnest(from_json({}, '[\"VARCHAR\"]')))"
 
 
-class Hidden:
+class HeldOutPrompts:
+    """The prompts whose stored runs the dashboard must not show."""
+
     def __init__(self, prompts: list[str]) -> None:
         self._prompts = {scrub(prompt)[:STORED_CHARACTERS] for prompt in prompts}
         self.as_parameter = json.dumps(
@@ -27,15 +29,15 @@ class Hidden:
         return prompt in self._prompts
 
 
-def hidden_in(agent_folder: Path) -> Hidden:
+def held_out_prompts(agent_folder: Path) -> HeldOutPrompts:
     """Refuses while the suite cannot be read, and does not say why: the reason may quote a case."""
     path = agent_folder / "evals" / "evals.json"
     try:
-        return _read(agent_folder, path.stat().st_mtime_ns) if path.exists() else Hidden([])
+        return _read(agent_folder, path.stat().st_mtime_ns) if path.exists() else HeldOutPrompts([])
     except BadInput:
         raise Refused("conflict", "The agent's evals cannot be read. For the reason, run: nightforge doctor") from None
 
 
 @lru_cache(64)
-def _read(agent_folder: Path, _version: int) -> Hidden:
-    return Hidden([case.prompt for case in Suite.load(agent_folder).held_out])
+def _read(agent_folder: Path, _version: int) -> HeldOutPrompts:
+    return HeldOutPrompts([case.prompt for case in Suite.load(agent_folder).held_out])

@@ -1,46 +1,51 @@
-"""What the history has measured of one very spec.
+"""What the history has measured of one exact spec.
 
 An edit by hand leaves a spec without a score, and a revert or a rejected review brings the old one back.
 """
 
 from __future__ import annotations
 
-from pydantic import BaseModel
+from datetime import datetime
 
-from nightforge.results import Audit
-from nightforge.services.serving.messages import Audited, Listing
+from pydantic import BaseModel, ConfigDict
+
+from nightforge.results import Audit, Interval
 from nightforge.spec.document import Spec
 from nightforge.stores.database import Database, in_utc
 
 
-class Standing(BaseModel):
+class Audited(BaseModel):
+    """A spec's score on held-out cases."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    score: float
+    interval: Interval
+    cases: int
+    audited_at: datetime
+
+
+class SpecScores(BaseModel):
+    """One spec's latest training and held-out scores."""
+
     score: float | None
     """The latest training estimate."""
     audited: Audited | None
 
 
-def standing(history: Database, spec: Spec) -> Standing:
+def spec_scores(history: Database, spec: Spec) -> SpecScores:
     query = """FROM (
         SELECT ended_at AS at_,
                CASE first_spec WHEN $2 THEN result->'score_before' ELSE result->'score_after' END::DOUBLE AS score
         FROM nights WHERE agent_id = $1 AND $2 IN (first_spec, last_spec) AND status = 'finished'
+            AND (first_spec = $2 OR coalesce((result->'withheld')::INT, 0) = 0)
         UNION ALL SELECT made_at, score FROM iterations WHERE agent_id = $1 AND candidate = $2 AND decision = 'commit'
     ) WHERE score IS NOT NULL ORDER BY at_ DESC LIMIT 1"""
     scores = history.select(query, spec.agent_id, spec.digest)
-    return Standing(score=scores[0]["score"] if scores else None, audited=_audited(history, spec))
+    return SpecScores(score=scores[0]["score"] if scores else None, audited=audited_score(history, spec))
 
 
-def listing(history: Database, spec: Spec, commit: str | None = None) -> Listing:
-    return Listing(
-        agent_id=spec.agent_id,
-        description=spec.config.description or "",
-        capabilities=spec.config.capabilities,
-        commit=commit,
-        audited=_audited(history, spec),
-    )
-
-
-def _audited(history: Database, spec: Spec) -> Audited | None:
+def audited_score(history: Database, spec: Spec) -> Audited | None:
     query = """SELECT ended_at, first_spec = $2 AS is_first, result->'held_out' AS audit FROM nights
                WHERE agent_id = $1 AND $2 IN (first_spec, last_spec)
                AND (result->>'$.held_out.after_interval') IS NOT NULL

@@ -19,8 +19,8 @@ from nightforge.services.serving.storage.peers import Peers
 from nightforge.stores.project import Project
 
 
-class Asking(AsyncExitStack):
-    """One question at a time. An agent stays ready for the next until this is closed."""
+class AgentClient(AsyncExitStack):
+    """Asks local agents and peers by name, one question at a time. Agents stay loaded until it is closed."""
 
     def __init__(self, project: Project, capped: bool) -> None:
         super().__init__()

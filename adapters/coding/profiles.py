@@ -1,6 +1,6 @@
 """The coding CLIs, as data.
 
-`$home`, `$provider`, `$model`, `$url`, `$key`, `$budget` and the names in a row's `scopes` are filled in for each run.
+`$home`, `$provider`, `$model`, `$url`, `$key`, `$budget` and the names in `scopes` are filled in for each run.
 """
 
 from __future__ import annotations
@@ -14,7 +14,9 @@ from nightforge.adapters.coding.session import Scope
 
 
 @dataclass(frozen=True)
-class Provider:
+class CliProvider:
+    """A provider's variables, address and default model, as coding CLIs expect them."""
+
     key_name: str
     url_name: str
     url: str
@@ -22,16 +24,20 @@ class Provider:
 
 
 PROVIDERS = {
-    "anthropic": Provider("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "https://api.anthropic.com", "claude-sonnet-4-6"),
-    "openai": Provider("OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1", "gpt-5.4-mini"),
-    "google": Provider(
+    "anthropic": CliProvider(
+        "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "https://api.anthropic.com", "claude-sonnet-4-6"
+    ),
+    "openai": CliProvider("OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1", "gpt-5.4-mini"),
+    "google": CliProvider(
         "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com", "gemini-3.8-flash"
     ),
 }
 
 
 @dataclass(frozen=True)
-class Row:
+class CliProfile:
+    """How to install, configure and run one coding CLI, and read its output."""
+
     program: str
     install: str
     arguments: str
@@ -58,8 +64,8 @@ _GEMINI_READS = ["read_file", "read_many_files", "list_directory", "glob", "grep
 _GEMINI_EDITS = [*_GEMINI_READS, "write_file", "replace"]
 _OPENCODE_READS = {"*": "deny", **dict.fromkeys(("read", "glob", "grep", "list", "skill"), "allow")}
 
-ROWS = {
-    "claude-code": Row(
+PROFILES = {
+    "claude-code": CliProfile(
         "claude",
         "npm install -g @anthropic-ai/claude-code",
         "-p --output-format stream-json --verbose --no-session-persistence --strict-mcp-config --model $model "
@@ -92,7 +98,7 @@ ROWS = {
         files={"settings.json": '{"disableAllHooks": $no_hooks}'},
         login="CLAUDE_CODE_OAUTH_TOKEN",
     ),
-    "codex": Row(
+    "codex": CliProfile(
         "codex",
         "npm install -g @openai/codex",
         "exec --json --ephemeral --skip-git-repo-check --strict-config --model $model --sandbox $sandbox -",
@@ -122,7 +128,7 @@ ROWS = {
             """
         },
     ),
-    "gemini-cli": Row(
+    "gemini-cli": CliProfile(
         "gemini",
         "npm install -g @google/gemini-cli",
         "--output-format stream-json --skip-trust --model $model --approval-mode $mode",
@@ -147,7 +153,7 @@ ROWS = {
             }"""
         },
     ),
-    "opencode": Row(
+    "opencode": CliProfile(
         "opencode",
         "npm install -g opencode-ai",
         "run --format json --pure --title nightforge --model $provider/$model",
@@ -172,7 +178,7 @@ ROWS = {
             }"""
         },
     ),
-    "aider": Row(
+    "aider": CliProfile(
         "aider",
         "uv tool install aider-chat",
         "--message-file /dev/stdin --llm-history-file /dev/stdout --chat-history-file $home/chat.md "

@@ -21,12 +21,12 @@ from nightforge.stores.project import Project, agent_folders
 RESCAN_SECONDS, PAUSE_SECONDS = 2.0, 0.015
 
 
-class Reader(History):
-    """Answers are kept until the file changes. Readers go one at a time, and pause so that a waiting night gets in."""
+class CachedHistory(History):
+    """The history, with results cached until its file changes. Reads pause so that a waiting night gets in."""
 
     def __init__(self, project: Project) -> None:
         super().__init__(project)
-        self._turn, self._free_at = threading.RLock(), 0.0
+        self._lock, self._free_at = threading.RLock(), 0.0
         self._exits: ExitStack | None = None
         self._connection: Connection | None = None
         self._version: object = None
@@ -39,7 +39,7 @@ class Reader(History):
     @contextmanager
     def batch(self) -> Iterator[None]:
         """Queries in here share one opening of the file."""
-        with self._turn:
+        with self._lock:
             if self._exits:
                 yield
                 return
@@ -63,33 +63,35 @@ class Reader(History):
         return rows_of(self._connection, query, parameters)
 
 
-class Site:
+class ProjectView:
+    """A project's agents and cached history, for a server."""
+
     def __init__(self, project: Project) -> None:
-        self.project, self.reader = project, Reader(project)
+        self.project, self.reader = project, CachedHistory(project)
         self._folders: list[Path] = []
         self._scanned = -RESCAN_SECONDS
 
-    def agents(self) -> tuple[dict[str, Place], list[str]]:
+    def agents(self) -> tuple[dict[str, AgentView], list[str]]:
         """By id, and what is wrong with those that cannot be read."""
         if time.monotonic() - self._scanned > RESCAN_SECONDS:
             self._folders, self._scanned = agent_folders(self.project.root), time.monotonic()
-        places, problems = dict[str, Place](), []
+        views, problems = dict[str, AgentView](), []
         for folder in self._folders:
             try:
                 spec = Spec.load(folder)
             except BadInput as error:
                 problems.append(str(error))
             else:
-                if places.setdefault(spec.agent_id, Place(self, folder, spec)).folder != folder:
+                if views.setdefault(spec.agent_id, AgentView(self, folder, spec)).folder != folder:
                     problems.append(f"{shown(folder)} has the agent_id {spec.agent_id} too. Change one of them.")
-        return places, problems
+        return views, problems
 
 
 @dataclass(frozen=True)
-class Place:
-    """One agent of a site."""
+class AgentView:
+    """One agent's folder and spec, within a project's view."""
 
-    site: Site
+    project_view: ProjectView
     folder: Path
     spec: Spec
 
@@ -99,8 +101,8 @@ class Place:
 
     @property
     def project(self) -> Project:
-        return self.site.project
+        return self.project_view.project
 
     @property
-    def reader(self) -> Reader:
-        return self.site.reader
+    def reader(self) -> CachedHistory:
+        return self.project_view.reader

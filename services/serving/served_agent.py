@@ -14,7 +14,7 @@ from nightforge.scoring.callees import Callees
 from nightforge.scoring.runner import Runner
 from nightforge.services.memory.episodes import Episodes
 from nightforge.services.serving.storage.branch import Branch
-from nightforge.services.serving.storage.tasks import Tasks
+from nightforge.services.serving.storage.tasks import TaskStore
 from nightforge.settings import CallSettings
 from nightforge.spec.document import Spec
 
@@ -23,10 +23,10 @@ CALLS = CallSettings(concurrency=1000, patience=5.0)
 """Somebody is waiting, so a failing provider is given up sooner than at night."""
 
 
-class Release:
-    """One spec, ready to answer. Making one blocks, so that no request has to."""
+class ServedVersion:
+    """One commit of an agent, loaded ahead so that no request waits for that."""
 
-    def __init__(self, spec: Spec, capped: bool, tasks: Tasks) -> None:
+    def __init__(self, spec: Spec, capped: bool, tasks: TaskStore) -> None:
         self.spec, self.agent = spec, LoadedAgent(spec.path.parent, CALLS, spec)
         self.agent.dearest_run = tasks.dearest(spec.agent_id) if self.agent.adapter else None
         self.runner, self.users = Runner(self.agent), 0
@@ -56,43 +56,43 @@ class Release:
 
 
 class ServedAgent:
-    """Where one agent works. A commit that cannot be served leaves the one before it in place."""
+    """Follows an agent's branch. A commit that cannot be served leaves the one before it in place."""
 
-    def __init__(self, branch: Branch, folder: Path, capped: bool, tasks: Tasks) -> None:
+    def __init__(self, branch: Branch, folder: Path, capped: bool, tasks: TaskStore) -> None:
         self._branch, self.folder, self._capped, self._tasks = branch, folder, capped, tasks
         self.is_removed = False
         self._stamp = branch.stamp()
         self.commit, spec = branch.read(folder)
-        self.release, self.agent_id = Release(spec, capped, tasks), spec.agent_id
-        self._retired: list[Release] = []
-        self._turn = asyncio.Lock()
+        self.version, self.agent_id = ServedVersion(spec, capped, tasks), spec.agent_id
+        self._retired: list[ServedVersion] = []
+        self._lock = asyncio.Lock()
 
-    async def current(self) -> tuple[str | None, Release]:
+    async def current(self) -> tuple[str | None, ServedVersion]:
         if self._branch.stamp() != self._stamp:
-            async with self._turn:
+            async with self._lock:
                 if (stamp := self._branch.stamp()) != self._stamp:
-                    commit, release = await asyncio.to_thread(self._latest)
-                    self._retired += [self.release] * (release is not self.release)
-                    self.commit, self.release, self._stamp = commit, release, stamp
+                    commit, version = await asyncio.to_thread(self._latest)
+                    self._retired += [self.version] * (version is not self.version)
+                    self.commit, self.version, self._stamp = commit, version, stamp
         if self.is_removed:
             raise Refused("not_found", f"{self.agent_id} is no longer served.")
-        return self.commit, self.release
+        return self.commit, self.version
 
     async def tidy(self) -> None:
-        for release in [release for release in self._retired if not release.users]:
-            self._retired.remove(release)
-            await release.pool.close()
+        for version in [version for version in self._retired if not version.users]:
+            self._retired.remove(version)
+            await version.pool.close()
 
     async def close(self) -> None:
-        self._retired.append(self.release)
+        self._retired.append(self.version)
         await self.tidy()
 
-    def _latest(self) -> tuple[str | None, Release]:
-        verse = self.release.agent.callees.verse
+    def _latest(self) -> tuple[str | None, ServedVersion]:
+        verse = self.version.agent.callees.verse
         self.is_removed = self._branch.lacks(self.folder)
         if self.is_removed:
             log.warning("%s was removed from the branch, and is no longer served.", self.agent_id)
-            return self.commit, self.release
+            return self.commit, self.version
         try:
             commit, spec = self._branch.read(self.folder)
             if spec.agent_id != self.agent_id:
@@ -100,8 +100,8 @@ class ServedAgent:
             if not self._branch.differs(
                 self.commit, commit, [self.folder, *spec.files, *([verse.path] if verse else [])]
             ):
-                return commit, self.release
-            return commit, Release(spec, self._capped, self._tasks)
+                return commit, self.version
+            return commit, ServedVersion(spec, self._capped, self._tasks)
         except NightforgeError as error:
             log.warning("%s stays at commit %.7s: %s", self.agent_id, self.commit, error)
-            return self.commit, self.release
+            return self.commit, self.version

@@ -1,0 +1,30 @@
+"""An edit that has not passed the audit is shown neither as standing nor as undone."""
+
+from loopback import rule
+from workspace import cases, says
+
+from nightforge.services.dashboard.charts import score_chart
+from nightforge.services.dashboard.views.timeline import Timeline
+
+
+def marks(timeline):
+    names = {trace["name"] for trace in score_chart(Timeline.model_validate(timeline))["data"]}
+    return names & {"Committed", "Not audited", "Withheld", "Later undone"}
+
+
+def test_a_withheld_edit_is_shown_so_until_it_is_approved(project, prefect, board):
+    project.write(cases(16, 0) + cases(16, 6, [says("alpha", negate=True)])[16:])
+    night = project.night(rule("Say alpha.")).json
+    with board.client("editor") as client:
+        api = f"/api{board.agent}"
+        timeline = client.get(f"{api}/timeline").json()
+        assert marks(timeline) == {"Withheld"} and timeline["standing"]["score"] == night["score_before"]
+        assert marks(timeline | {"steps": [timeline["steps"][0] | {"fate": "unaudited"}]}) == {"Not audited"}
+        for page in (f"/projects/{board.project}", board.agent, f"{board.agent}/decisions"):
+            text = client.get(page).text
+            assert "badge withheld" in text and "undone" not in text and "/revert" not in text
+
+        (waiting,) = client.get(f"{api}/decisions").json()["waiting"]
+        assert client.post(f"{api}/approve", json={"tip": waiting["commits"][0]}).is_success
+        timeline = client.get(f"{api}/timeline").json()
+        assert marks(timeline) == {"Committed"} and timeline["standing"]["score"] == timeline["steps"][0]["score"]
