@@ -44,6 +44,8 @@ _TEMPORARY = {"PREFECT_UI_ENABLED": "0", "PREFECT__SERVER_EPHEMERAL": "1"}
 
 @dataclass(frozen=True)
 class Address:
+    """Where a local Prefect server listens, and its password."""
+
     port: int
     password: str = field(repr=False)
 
@@ -67,6 +69,8 @@ def project_server(project: Project) -> Address | None:
 
 
 class Server:
+    """A Prefect server in a child process."""
+
     def __init__(self, home: Path, port: int, password: str, temporary: bool, host: str = "127.0.0.1") -> None:
         """Port 0 takes a free one. A temporary server has no UI and starts no scheduled runs."""
         try:

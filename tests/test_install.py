@@ -40,7 +40,8 @@ def test_a_wheel_runs_a_night_beside_the_users_own_flows_and_every_task_run_is_k
     assert all(
         (site / "nightforge" / name).exists() for name in ("agents/demo/evals/evals.json", "report/report.html.jinja")
     )
+    query = "SELECT name, state_type FROM task_run WHERE name LIKE 'eval%' OR name LIKE 'preflight%'"
     with sqlite3.connect(home / "prefect.db") as database:
-        tasks = database.execute("SELECT name, state_type FROM task_run WHERE name LIKE 'eval%'").fetchall()
+        tasks = database.execute(query).fetchall()
     cases = sum(1 + int((re.findall(r"and-(\d+)-more", name) or [0])[0]) for name, _ in tasks)
     assert (cases, {state for _, state in tasks}) == (len(models.requests["agent"]), {"COMPLETED"})

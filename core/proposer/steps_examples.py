@@ -6,7 +6,7 @@ import random
 import re
 from dataclasses import dataclass, replace
 
-from nightforge.concurrency import gather_all
+from nightforge.concurrency import gather_or_cancel
 from nightforge.errors import BadEdit, CallFailed
 from nightforge.grading.checks import passes
 from nightforge.models import Ask, Reply, Request
@@ -65,7 +65,7 @@ class ExampleWriter:
 
     async def write(self) -> Edit:
         plans = self._plans()
-        written = await gather_all(map(self._example, plans))
+        written = await gather_or_cancel(map(self._example, plans))
         examples = [example for example in written if example]
         if not examples:
             raise BadEdit("the model wrote no example that passes the checks")

@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from nightforge.concurrency import gather_all
+from nightforge.concurrency import gather_or_cancel
 from nightforge.errors import BadEdit
 from nightforge.models import Ask
 from nightforge.proposer.steps_demands import Demand, reply_schema
@@ -68,7 +68,7 @@ def verbatim(demand: Demand) -> str:
 async def definitions(ask: Ask, role: str, classes: list[Demand]) -> str:
     """A line for each label, on when to give it."""
     questions = [f"Assistant: {role}\nLabel: {demand.topic}" for demand in classes]
-    lines = await gather_all(one_line(ask, _DEFINE, _DEFINITIONS, question, "About:") for question in questions)
+    lines = await gather_or_cancel(one_line(ask, _DEFINE, _DEFINITIONS, question, "About:") for question in questions)
     subjects = [", ".join(line.removeprefix("About:").strip(" .").split(", ")[:4]) for line in lines]
     rules = [f'- Use "{d.label}" for {subject}.' for d, subject in zip(classes, subjects, strict=True) if subject]
     if not rules:
