@@ -145,9 +145,11 @@ async def _with_status(evaluator: Evaluator) -> Evaluation:
 
 
 def _failures(evaluator: Evaluator, result: Evaluation) -> Iterator[str]:
+    from nightforge.report.wording import shortfall
+
     statements = {assertion.id: assertion.statement for case in evaluator.cases for assertion in case.assertions}
     failed = [(run, verdict) for run in result.cases for verdict in run.assertions if verdict.passed is False]
-    for run, verdict in failed[:MOST_FAILURES]:
-        yield one_line(f"FAIL case {run.id}: {statements[verdict.id]} ({verdict.reason})", 200)
+    for run, verdict in sorted(failed, key=lambda pair: pair[1].score or 0)[:MOST_FAILURES]:
+        yield one_line(f"FAIL case {run.id}: {shortfall(statements[verdict.id], verdict)}", 200)
     if len(failed) > MOST_FAILURES:
         yield f"... and {len(failed) - MOST_FAILURES} more; --json has them all."

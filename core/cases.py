@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ from nightforge.files import digest, read_text
 from nightforge.grading import checks
 from nightforge.grading.metrics import Metric
 from nightforge.grading.probes import Probe
+from nightforge.grading.records import Record
 from nightforge.models import Message
 from nightforge.text import gist
 
 
 @dataclass(frozen=True)
 class Assertion:
-    """One weighted statement that a run passes or fails, decided by code or by a judge model."""
+    """One weighted statement on which a run scores from 0 to 1, decided by code or by a judge model."""
 
     id: str
     text: str
@@ -30,6 +32,11 @@ class Assertion:
     """The code check in one line, or "" when there is none with a value."""
     grader_model: str | None
     metric: Metric | None = None
+
+    rubric: bool = False
+    """Whether the judge gives a grade, where it would give a verdict."""
+    threshold: float | None = None
+    """The least grade that passes a rubric. Without one, the grade is partial credit."""
 
     @property
     def judged(self) -> bool:
@@ -61,6 +68,13 @@ class Case:
     variables: Mapping[str, Any] = field(default_factory=dict)
     files: tuple[tuple[str, Path], ...] = ()
     """Each file's name in the run's folder, and where it is."""
+
+    @property
+    def example(self) -> Record:
+        """The case as a row, for the owner's functions: its variables, id, prompt and expected output."""
+        variables = deepcopy(dict(self.variables))
+        own = {"prompt": self.prompt, "expected_output": self.expected_output, "vars": variables}
+        return Record({"id": self.id} | variables | own)
 
     @property
     def commands(self) -> list[str]:

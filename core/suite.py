@@ -6,7 +6,7 @@ import difflib
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -25,7 +25,7 @@ from nightforge.templates import fill
 from nightforge.validation import explain
 
 MAX_BYTES = 100 * MEGABYTE
-JUDGED = ("binary", "semantic", "numeric")
+JUDGED = ("binary", "semantic", "numeric", "rubric")
 CODE = (*checks.TYPES, "python", *probes.TYPES)
 M = TypeVar("M", bound=BaseModel)
 
@@ -238,7 +238,8 @@ class _Reader:
             name = f"{case}.{name}"
         self._assertion_ids.add(name)
         flags = written.weight, written.guard, written.negate
-        return Assertion(name, text or check, *flags, test, probe, check, written.grader_model, metric)
+        assertion = Assertion(name, text or check, *flags, test, probe, check, written.grader_model, metric)
+        return replace(assertion, rubric=True, threshold=written.threshold) if kind == "rubric" else assertion
 
 
 def _filled(entry: Any, variables: dict[str, Any]) -> Any:

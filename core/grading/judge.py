@@ -1,4 +1,4 @@
-"""A model as judge: one structured call gives a reason and a verdict for each statement about an output."""
+"""A model as judge: one structured call gives a reason and a verdict or grade for each statement about an output."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from nightforge.cases import Case
+from nightforge.cases import Assertion, Case
 from nightforge.environment import MASK, without_keys
 from nightforge.errors import BadInput, CallFailed
 from nightforge.files import digest, read_text
@@ -29,6 +29,12 @@ meets it. Count when a statement asks for a count.
 Answer with one JSON object and nothing else. Its keys are the statements' numbers, and each value gives first the \
 reason, in one sentence, and then the verdict: {"1": {"reason": "...", "passed": true}}"""
 _VERDICT = object_schema(reason={"type": "string"}, passed={"type": "boolean"})
+TOP_GRADE = 10
+_GRADE = object_schema(reason={"type": "string"}, grade={"type": "integer", "enum": list(range(TOP_GRADE + 1))})
+_RUBRIC = (
+    f'(This one is a rubric. In place of "passed" give "grade", a whole number: 0 if the output meets none of it, '
+    f"{TOP_GRADE} if it meets all of it, and in proportion between.) "
+)
 
 
 class Unreadable(CallFailed):
@@ -49,19 +55,27 @@ def material(case: Case, run: Run) -> dict[str, str]:
     return {tag: without_keys(text) for tag, text in shown.items() if text} | {"output": without_keys(run.output or "")}
 
 
+def question(assertion: Assertion) -> str:
+    """An assertion as the judge reads it."""
+    return _RUBRIC * assertion.rubric + assertion.text
+
+
 def verdict_key(model: str, shown: Mapping[str, str], statement: str) -> str:
     """All that a verdict depends on."""
     return digest(model, SYSTEM, shown, statement)
 
 
-async def judge(ask: Ask, shown: Mapping[str, str], statements: Sequence[str]) -> list[tuple[bool, str]]:
-    """Each statement's verdict and reason. Raises Unreadable when the judge gives none that can be trusted."""
+async def judge(ask: Ask, shown: Mapping[str, str], statements: Sequence[str]) -> list[tuple[float, str]]:
+    """Each question's score and reason. Raises Unreadable when the judge gives none that can be trusted."""
     request = _request(shown, statements)
     for _ in range(ATTEMPTS):
         reply = await ask(request)
         try:
             answers = read_object(reply)
-            return [_verdict(answers.get(str(n)), n) for n in range(1, len(statements) + 1)]
+            return [
+                (_grade if _is_rubric(text) else _verdict)(answers.get(str(n)), n)
+                for n, text in enumerate(statements, 1)
+            ]
         except CallFailed as error:
             problem = error
     raise Unreadable(f"the judge is unreadable: {problem}")
@@ -80,11 +94,22 @@ def _request(shown: Mapping[str, str], statements: Sequence[str]) -> Request:
     if any(MASK in text for text in shown.values()):
         parts.append(f"{MASK} stands for a real key or password, which the text holds in full at that place.")
     parts.append("Statements:\n" + "\n".join(f"{n}. {statement}" for n, statement in enumerate(statements, 1)))
-    schema = object_schema(**{str(n): _VERDICT for n in range(1, len(statements) + 1)})
+    schema = object_schema(**{str(n): _GRADE if _is_rubric(text) else _VERDICT for n, text in enumerate(statements, 1)})
     return Request(SYSTEM, (Message("user", "\n\n".join(parts)),), schema=schema)
 
 
-def _verdict(answer: object, number: int) -> tuple[bool, str]:
+def _is_rubric(statement: str) -> bool:
+    return statement.startswith(_RUBRIC)
+
+
+def _grade(answer: object, number: int) -> tuple[float, str]:
+    match answer:
+        case {"grade": int(grade) | float(grade), **rest} if not isinstance(grade, bool) and 0 <= grade <= TOP_GRADE:
+            return grade / TOP_GRADE, str(rest.get("reason", ""))
+    raise CallFailed(f"the reply has no grade from 0 to {TOP_GRADE} for statement {number}")
+
+
+def _verdict(answer: object, number: int) -> tuple[float, str]:
     if not isinstance(answer, dict) or not isinstance(answer.get("passed"), bool):
         raise CallFailed(f"the reply has no true or false verdict for statement {number}")
-    return answer["passed"], str(answer.get("reason", ""))
+    return float(answer["passed"]), str(answer.get("reason", ""))

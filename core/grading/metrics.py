@@ -13,9 +13,11 @@ from reprlib import repr as short_repr
 from types import ModuleType
 from typing import Any, SupportsFloat
 
+from nightforge.grading.conventions import adapted, mean_of_named
+from nightforge.grading.records import MissingField
 from nightforge.user_code import import_user_module
 
-ARGUMENTS = ("output", "expected", "prompt", "vars", "example", "tool_calls", "context")
+ARGUMENTS = ("output", "expected", "prompt", "vars", "example", "tool_calls", "context", "input")
 FORMS = "a bool, a number from 0 to 1, (score, feedback), or a dict or object with `pass`, `score` and `reason`"
 _LOOKUPS = {"search", "match", "fullmatch", "get"}
 
@@ -36,8 +38,8 @@ class Metric:
     def load(cls, source: str, folder: Path, threshold: float | None) -> Metric:
         """From an expression, or `file.py:function` beside the suite. Raises ValueError when it cannot be called."""
         try:
-            if named := re.fullmatch(r"(.+\.py):(\w+)", source):
-                function = getattr(import_user_module(named[1], [folder, folder.parent]), named[2])
+            if written := named_function(source, folder):
+                function = adapted(written)
                 names = getattr(getattr(function, "__code__", None), "co_names", ())
             else:
                 code = compile(source.strip(), "<assertion>", "eval")
@@ -64,9 +66,11 @@ class Metric:
             score = bool(result)
         elif isinstance(result, tuple | list) and len(result) == 2 and not hasattr(result, "score"):
             score, feedback = result
+        elif isinstance(result, Mapping) and any(hasattr(value, "reason") for value in result.values()):
+            score, feedback = mean_of_named(result) or (None, None)
         elif (fields := _fields(result)).keys() & {"pass", "score"}:
             passed, score = fields.get("pass"), fields.get("score", fields.get("pass"))
-            feedback = fields.get("reason") or fields.get("feedback")
+            feedback = fields.get("reason") or fields.get("feedback") or _rationale(result)
         number = float(score) if isinstance(score, SupportsFloat) and not getattr(score, "shape", ()) else math.nan
         if not 0 <= number <= 1 or passed not in (None, True, False):
             raise ValueError(f"returned {short_repr(result)}. It must return {FORMS}")
@@ -77,8 +81,16 @@ class Metric:
         return number, "" if feedback is None else str(feedback)
 
 
+def named_function(source: str, folder: Path) -> Any:
+    """What `file.py:name` names, beside the suite or the spec. None for a text of any other form."""
+    named = re.fullmatch(r"(.+\.py):(\w+)", source)
+    return named and getattr(import_user_module(named[1], [folder, folder.parent]), named[2])
+
+
 def cannot_run(error: Exception, output: str) -> bool:
     """Whether an exception shows a fault in the metric itself, which no other output would avoid."""
+    if isinstance(error, MissingField):
+        return True
     if isinstance(error, AttributeError):
         return isinstance(error.obj, ModuleType) or error.obj is output
     return type(error) is NameError or isinstance(error, ImportError | FileNotFoundError)
@@ -87,18 +99,26 @@ def cannot_run(error: Exception, output: str) -> bool:
 def _fields(result: Any) -> dict[str, Any]:
     names = {"pass": "pass", "pass_": "pass", "passed": "pass", "score": "score"}
     names |= {"reason": "reason", "feedback": "feedback"}
+    names |= {"value": "score"} if hasattr(result, "reason") and not hasattr(result, "score") else {}
     read: Callable[[str], Any] = result.get if isinstance(result, Mapping) else lambda name: getattr(result, name, None)
     return {meant: value for name, meant in names.items() if (value := read(name)) is not None}
+
+
+def _rationale(result: Any) -> Any:
+    """Where the model-graded scorers of autoevals give their reason."""
+    metadata = getattr(result, "metadata", None)
+    return metadata.get("rationale") if isinstance(metadata, Mapping) else None
 
 
 def _parameters(signature: inspect.Signature) -> dict[str, str]:
     """A first parameter that is not named after an argument is the output, and stands under the name ""."""
     wanted: dict[str, str] = {}
+    names_output = "output" in signature.parameters or next(iter(signature.parameters), "") != "input"
     for place, parameter in enumerate(signature.parameters.values()):
         name, kind = parameter.name, parameter.kind
         if kind is parameter.VAR_KEYWORD:
             wanted |= {name: name for name in ARGUMENTS if name not in wanted.values()}
-        elif name in ARGUMENTS and kind is not parameter.POSITIONAL_ONLY:
+        elif name in ARGUMENTS and kind is not parameter.POSITIONAL_ONLY and (name != "input" or names_output):
             wanted[name] = name
         elif place == 0 and kind is not parameter.KEYWORD_ONLY and "output" not in [*signature.parameters][1:]:
             wanted[""] = "output"

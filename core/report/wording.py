@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nightforge.results import Evaluation, FleetResult, Iteration, NightResult
+from nightforge.results import Evaluation, FleetResult, Iteration, NightResult, Verdict
 from nightforge.text import count, dollars, one_line
 
 STOPS = {
@@ -66,6 +66,11 @@ def step_line(step: Iteration) -> str:
     decision = f"commit {step.commit[:7]}" if step.commit else step.decision
     parts = [f"#{step.iteration} {decision}", step.edit.summary if step.edit else "", evidence(step)]
     return one_line(" | ".join(filter(None, parts)), 400)
+
+
+def shortfall(statement: str, verdict: Verdict) -> str:
+    """An assertion that did not get full credit, with any partial credit and the reason."""
+    return f"{statement}{f', scored {verdict.score:.3g}' if verdict.score else ''} ({verdict.reason})"
 
 
 def score_line(result: Evaluation) -> str:

@@ -6,8 +6,8 @@ import asyncio
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from dataclasses import asdict
+from statistics import median_low
 from typing import Any
 
 from nightforge.adapters.client import MeteredClient
@@ -20,7 +20,7 @@ from nightforge.errors import AgentFailed, BadInput, CallFailed, Stop, Unfinishe
 from nightforge.files import shown as shown_path
 from nightforge.grading import checks
 from nightforge.grading.counts import Count
-from nightforge.grading.judge import LONGEST_OUTPUT, Unreadable, judge, material, verdict_key
+from nightforge.grading.judge import LONGEST_OUTPUT, Unreadable, judge, material, question, verdict_key
 from nightforge.grading.metrics import Metric, cannot_run
 from nightforge.results import Run, Verdict, now
 from nightforge.scoring.agent import LoadedAgent
@@ -89,11 +89,17 @@ class Grader:
             return Verdict(id=assertion.id, score=0.0, reason=str(error))
         return Verdict(id=assertion.id, score=None if score is None else _credit(assertion, score), reason=reason)
 
-    def _vote(self, assertion: Assertion, shown: Shown) -> tuple[bool, str] | None:
-        """A panel's verdict is that of more than half its members."""
+    def _vote(self, assertion: Assertion, shown: Shown) -> tuple[float, str] | None:
+        """A panel's verdict is that of more than half its members, and its grade is their median."""
         if not shown:
             raise AgentFailed(f"the output is longer than the {LONGEST_OUTPUT:,} characters that a judge is sent")
-        keys = [verdict_key(target.identity, shown, assertion.text) for target in self._agent.judges(assertion)]
+        keys = [verdict_key(target.identity, shown, question(assertion)) for target in self._agent.judges(assertion)]
+        if assertion.rubric:
+            grades = sorted((row["score"], row["reason"]) for key in keys if (row := self._judged.get(key)))
+            if len(grades) < len(keys):
+                return None
+            grade, reason = median_low(grades)
+            return grade if assertion.threshold is None else float(grade >= assertion.threshold), reason
         for side in (True, False):
             votes = [row for key in keys if (row := self._judged.get(key)) and row["score"] == side]
             if 2 * len(votes) > len(keys):
@@ -124,7 +130,7 @@ class Grader:
         """Each judge, statement and cache key that an output needs."""
         for assertion in case.assertions if shown else ():
             for target in self._agent.judges(assertion) if assertion.judged else ():
-                yield target, assertion.text, verdict_key(target.identity, shown, assertion.text)
+                yield target, question(assertion), verdict_key(target.identity, shown, question(assertion))
 
     async def _judge_all(self, case: Case, shown: Shown) -> None:
         calls: dict[tuple[Target, str], dict[str, str]] = defaultdict(dict)
@@ -141,11 +147,11 @@ class Grader:
                     raise self._client.halt(broken) from None
                 raise
             self._unreadable = 0
-            for key, (passed, reason) in zip(statements, verdicts, strict=True):
+            for key, (score, reason) in zip(statements, verdicts, strict=True):
                 self._judged[key] = {
                     "key": key,
-                    "passed": passed,
-                    "score": float(passed),
+                    "passed": score == 1,
+                    "score": score,
                     "reason": scrub(reason),
                     "made_at": now(),
                 }
@@ -160,14 +166,15 @@ def _material(case: Case, run: Run) -> Shown:
 
 def _arguments(case: Case, run: Run) -> dict[str, Any]:
     """What a metric may ask for. `context` is as promptfoo has it."""
-    variables = deepcopy(dict(case.variables))
-    example = variables | {"id": case.id, "prompt": case.prompt, "expected_output": case.expected_output}
+    example = case.example
+    variables = example["vars"]
     return {
         "output": run.output,
         "expected": case.expected_output,
         "prompt": case.prompt,
         "vars": variables,
-        "example": example | {"vars": variables},
+        "example": example,
+        "input": case.prompt,
         "tool_calls": [asdict(call) for call in run.tool_calls],
         "context": {"prompt": case.prompt, "vars": variables, "test": {"vars": variables}, "config": {}},
     }
@@ -192,4 +199,4 @@ def _credit(assertion: Assertion, score: float) -> float:
 
 def _met(assertion: Assertion, score: float) -> str:
     credit = _credit(assertion, score)
-    return {1.0: "met", 0.0: "not met"}.get(credit, f"scored {credit:.2f}") + f": {assertion.check[:200]}"
+    return {1.0: "met", 0.0: "not met"}.get(credit, "partly met") + f": {assertion.check[:200]}"

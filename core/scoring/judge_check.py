@@ -114,7 +114,7 @@ async def check_judge(agent: LoadedAgent, settings: JudgeSettings) -> JudgeCheck
 async def _judge_repeatedly(
     harness: Harness, cases: dict[str, Case], outputs: Sequence[tuple[str, str]], repeats: int
 ) -> dict[Item, list[bool]]:
-    """Afresh each time: a cached verdict would never flip."""
+    """Afresh each time: a cached verdict would never flip. A rubric's grade counts as a pass from one half."""
     verdicts: dict[Item, list[bool]] = defaultdict(list)
     for _ in range(repeats):
         harness.grader.forget()
@@ -124,7 +124,7 @@ async def _judge_repeatedly(
             if run.passed is None:
                 raise Unfinished(f"The judge could not be checked on case {run.id}: {run.problem}")
             for verdict in run.assertions:
-                verdicts[*item, verdict.id].append(bool(verdict.passed))
+                verdicts[*item, verdict.id].append((verdict.score or 0) >= 0.5)
     return verdicts
 
 

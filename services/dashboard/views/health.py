@@ -27,7 +27,8 @@ _MARKS = f"""
         ) WHERE {NOT_HELD_OUT.format("$3")}
     ), marks AS (
         SELECT place, key, assertion_id, max(verdicts.rowid) AS verdict,
-               arg_max(statement, verdicts.rowid) AS statement, arg_max_null(passed, verdicts.rowid) AS passed
+               arg_max(statement, verdicts.rowid) AS statement,
+               arg_max_null(coalesce(score, passed::INT), verdicts.rowid) AS score
         FROM verdicts JOIN picked ON run_key = key WHERE agent_id = $1 AND statement IS NOT NULL GROUP BY ALL
     )"""
 
@@ -44,6 +45,8 @@ class Cell(BaseModel):
     """The counts of one assertion's verdicts under one spec."""
 
     passed: int
+    credit: float
+    """The sum of the scores, partial credit included."""
     graded: int
     errored: int
 
@@ -77,6 +80,7 @@ class GradedOutput(BaseModel):
     """None when the run failed, or was pruned."""
     error: str | None
     passed: bool | None
+    score: float | None
     reason: str | None
     judged: bool
     label: bool | None = None
@@ -87,8 +91,9 @@ def health(view: AgentView) -> Health:
     held_out = held_out_prompts(view.folder).as_parameter
     with view.reader.batch():
         cells = view.reader.select(
-            f"""{_MARKS} SELECT md5(statement) AS id, statement, place, count(*) FILTER (passed) AS passed,
-                                count(passed) AS graded, count(*) - count(passed) AS errored FROM marks GROUP BY ALL""",
+            f"""{_MARKS} SELECT md5(statement) AS id, statement, place, count(*) FILTER (score = 1) AS passed,
+                                coalesce(sum(score), 0) AS credit, count(score) AS graded,
+                                count(*) - count(score) AS errored FROM marks GROUP BY ALL""",
             *(view.agent_id, view.spec.digest, held_out),
         )
         steps = view.reader.select(
@@ -109,7 +114,7 @@ def health(view: AgentView) -> Health:
 def outputs(view: AgentView, row: str, column: str) -> list[GradedOutput]:
     """Those of one cell, failures first."""
     chosen = f"""{_MARKS} SELECT key, assertion_id FROM marks WHERE md5(statement) = $4 AND place = $5
-                 ORDER BY passed, verdict DESC LIMIT {MOST_OUTPUTS}"""
+                 ORDER BY score, verdict DESC LIMIT {MOST_OUTPUTS}"""
     held_out = held_out_prompts(view.folder).as_parameter
     with view.reader.batch():
         wanted = view.reader.select(chosen, view.agent_id, view.spec.digest, held_out, row, column)
@@ -155,4 +160,4 @@ def _weakness(row: AssertionRow) -> tuple[float, str]:
     """By the spec as it stands or, where that has no verdict, by all."""
     cells = [row.cells[NOW]] if NOW in row.cells and row.cells[NOW].graded else row.cells.values()
     graded = sum(cell.graded for cell in cells)
-    return (sum(cell.passed for cell in cells) + 0.5) / (graded + 1) if graded else 2.0, row.statement
+    return (sum(cell.credit for cell in cells) + 0.5) / (graded + 1) if graded else 2.0, row.statement
