@@ -59,7 +59,7 @@ def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[Accept
             if (reverted := transplant(after, before, text)) is None:
                 raise BadInput(f"The lines of iteration {edit.iteration} have changed since. Edit {path.name} by hand.")
             files[path] = reverted
-        older = Spec(spec.path, files[spec.path], files[spec.source_path] if spec.source_path else None)
+        older = spec.with_files(files)
         if older.digest == spec.digest:
             raise BadInput(f"The edit of iteration {edit.iteration} is not in {spec.path.name} any more.")
         if older.front_matter == spec.front_matter and "current_score" in spec.front_matter:

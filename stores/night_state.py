@@ -18,8 +18,8 @@ from nightforge.stores.receipts import Chain, Receipt
 if TYPE_CHECKING:
     from nightforge.stores.repo import Repo
 
-SpecText = tuple[str, str | None]
-"""AGENT.md and its `source` file."""
+SpecText = tuple[str | None, ...]
+"""A spec's `texts`: AGENT.md, its `source` file if any, and the files of its parts."""
 
 
 class Landing(BaseModel):

@@ -49,7 +49,7 @@ class Publisher:
         return spec, head
 
     def spec(self, texts: SpecText) -> Spec:
-        return Spec(self._spec.path, *texts)
+        return Spec.from_texts(self._spec.path, texts)
 
     def last_logged(self, commit: str) -> int:
         return eval_log.last_logged(self._repo.read(commit, self._log) or "")

@@ -100,13 +100,16 @@ class Repo:
         return next((place for place in places if self.read(commit, place) is not None), path)
 
     def spec_at(self, commit: str, path: Path) -> Spec | None:
-        """An agent's spec in a commit, or None when that lacks it or its source."""
-        if (text := self.read(commit, path)) is None:
-            return None
-        spec = Spec(path, text, "")
-        if not spec.source_path:
-            return Spec(path, text)
-        return None if (source := self.read(commit, spec.source_path)) is None else Spec(path, text, source)
+        """An agent's spec in a commit, or None when that lacks it or one of its files."""
+
+        def read(file: Path) -> str:
+            if (text := self.read(commit, file)) is None:
+                raise FileNotFoundError
+            return text
+
+        with suppress(FileNotFoundError):
+            return Spec(path, read(path), read=read)
+        return None
 
     def changed(self, paths: Iterable[Path]) -> list[str]:
         """Those of the paths that differ from HEAD, in the work tree or the index."""

@@ -91,7 +91,7 @@ class Night:
     def _open(self, saved: NightState | None) -> tuple[NightState, NightRecord]:
         """Evidence holds only under the spec, suite and judge that made it, so a change in those starts a new night."""
         (spec, base), options = self.publisher.starting_point(), scrub_all(asdict(self.settings))
-        texts, suite = (spec.text, spec.source_text), self.agent.suite.digest
+        texts, suite = spec.texts, self.agent.suite.digest
         record = next((night for night in self.earlier if saved and night.id == saved.night_id), None)
         if saved and record and record.status != "finished" and now() - saved.saved_at < RESUME_WITHIN:
             same_judge = all(record.settings.get(name) == value for name, value in options.items() if "judge" in name)
@@ -189,7 +189,7 @@ class Night:
         if kept and attempt.candidate:
             self.spec = attempt.candidate.spec.stamped(self.gate.score(), step.iteration, date.today())
             self.latest = {one.case.key: one for one in attempt.runs if one.run.passed is not None}
-            state.current = self.spec.text, self.spec.source_text
+            state.current = self.spec.texts
             state.points.append(self.point(step.iteration))
         return step
 

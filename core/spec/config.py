@@ -9,6 +9,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 PROVIDERS = {"anthropic-sdk": "anthropic", "openai-sdk": "openai", "azure-openai": "azure", "local": "local"}
 """The provider that a bare model name belongs to, for the frameworks that are only an SDK."""
+OWN_CODE = ("python", "subprocess", "http", "langgraph")
+"""The frameworks in which the owner's code is given the spec, and so can use any number of parts."""
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 SENT_SETTINGS = ("temperature", "max_tokens", "reasoning_effort", "thinking", "response_format")
 """The keys of MODEL_CONFIG that Nightforge can send to a model."""
@@ -147,6 +149,8 @@ class Config(Endpoint):
     cost_per_run: float | None = Field(None, ge=0)
     workspace: str | None = None
     source: str | None = None
+    parts: dict[str, str] = {}
+    """By name: `file`, `file.py:NAME` or `file.yaml:a.b`, from the agent's folder."""
     models: dict[str, ModelEntry] = {}
     allowed_models: tuple[str, ...] = ()
     max_spec_chars: int | None = Field(None, gt=0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from datetime import date
 from difflib import get_close_matches
@@ -18,24 +18,34 @@ from nightforge.errors import BadInput
 from nightforge.files import digest, read_text, shown
 from nightforge.models import Message
 from nightforge.spec import layout
-from nightforge.spec.config import Config, ModelConfig, ModelOptions, RetrievalConfig
+from nightforge.spec.config import OWN_CODE, Config, ModelConfig, ModelOptions, RetrievalConfig
 from nightforge.spec.examples import parse_examples
 from nightforge.spec.layout import EXAMPLES, FRAMEWORK_CONFIG, MODEL_CONFIG, RETRIEVAL_CONFIG, SYSTEM_PROMPT
+from nightforge.spec.parts import Location, Part, read_part
 from nightforge.spec.source import read_prompt
 from nightforge.templates import fill
 from nightforge.tokens import fits
 from nightforge.validation import explain, load_mapping
 
 M = TypeVar("M", bound=BaseModel)
+Reader = Callable[[Path], str]
 _SECRET_KEY = re.compile(r"(key|token|secret|password|credentials?|auth|authorization|headers?|env)$", re.IGNORECASE)
 _GUARDS = ("side_effects", "approval_above_usd", "request_budget_usd")
 CODE_FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
 
 
 class Spec:
-    """The text of an AGENT.md and of its `source` file, and what they mean. Never changed in place."""
+    """The text of an AGENT.md and of the files that its `source` and `parts` name, and what they mean. Never changed in place."""
 
-    def __init__(self, path: Path, text: str, source_text: str | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        text: str,
+        source_text: str | None = None,
+        *others: str | None,
+        read: Callable[[Path], str] = read_text,
+    ) -> None:
+        """A file whose text is not given is read with `read`."""
         self.path, self.text, self._where = path, text, shown(path)
         front, self._body = layout.front_matter(text)
         if front is None:
@@ -44,7 +54,12 @@ class Spec:
         self.front_matter = load_mapping(front.of(text), self._where, front.line(text))
         self.spans = layout.find_sections(text, self._where)
         self.sections = {name: _plain(layout.without_comments(span.of(text))) for name, span in self.spans.items()}
-        self.locked = {name for name, span in self.spans.items() if layout.LOCKED.search(span.of(text))}
+        self.locked = set[str]()
+        """The sections and parts that no edit may touch."""
+        self.locked_passages: dict[str, list[str]] = {}
+        """By section or part: the passages, with their marks, that an edit has to leave as they are."""
+        for name, span in self.spans.items():
+            self._find_locks(name, span.of(text))
         self.yaml = {name: self._yaml(name) for name in layout.CONFIGS}
         self.config = self.settings(Config)
         self._refuse_misspelt_guards()
@@ -56,20 +71,27 @@ class Spec:
         self.source_path = (path.parent / self.config.source).resolve() if self.config.source else None
         self.source_text = source_text
         if self.source_path:
-            self._take_source(self.source_path, read_text(self.source_path) if source_text is None else source_text)
+            self._take_source(self.source_path, read(self.source_path) if source_text is None else source_text)
         self.system = "\n\n".join(filter(None, map(self.sections.get, layout.PROSE)))
+        self._prose = self.system
+        self._take_parts(others, read)
         self.turns = tuple(m for e in self.examples for m in (Message("user", e.input), Message("assistant", e.output)))
         fixed = self.config.framework, self.config.base_url, self.model_config.max_tokens, self.model_config.temperature
         options = {name: self.yaml[MODEL_CONFIG].get(name) for name in ModelOptions.model_fields}
         chosen = [item for item in (options | {"openai_api": self.config.openai_api}).items() if item[1] is not None]
         self.tuning = digest(self.model, fixed, sorted(self.yaml[RETRIEVAL_CONFIG].items()), *chosen)
-        self.digest = digest(self.tuning, self.system, [turn.text for turn in self.turns])
+        self.digest = digest(self.tuning, self.system, [turn.text for turn in self.turns], *self.parts.items())
         """Equal for specs that behave alike, whatever their comments and counters say."""
 
     @classmethod
     def load(cls, folder: Path) -> Spec:
         path = (folder / "AGENT.md").resolve()
         return cls(path, read_text(path))
+
+    @classmethod
+    def from_texts(cls, path: Path, texts: Sequence[str | None]) -> Spec:
+        """The spec whose `texts` these are."""
+        return cls(path, texts[0] or "", *texts[1:])
 
     @property
     def agent_id(self) -> str:
@@ -112,23 +134,43 @@ class Spec:
 
     @property
     def sent(self) -> str:
-        return "\n".join([self.system, *(turn.text for turn in self.turns)])
+        return "\n".join([self._prose, *self.parts.values(), *(turn.text for turn in self.turns)])
 
     @property
     def size(self) -> int:
         """Characters sent with every prompt."""
-        return len(self.system) + sum(len(turn.text) for turn in self.turns)
+        return len(self._prose) + sum(map(len, self.parts.values())) + sum(len(turn.text) for turn in self.turns)
 
     @property
     def files(self) -> dict[Path, str]:
         source = {self.source_path: self.source_text} if self.source_path and self.source_text is not None else {}
-        return {self.path: self.text, **source}
+        return {self.path: self.text, **source, **self.part_files}
+
+    @property
+    def texts(self) -> tuple[str | None, ...]:
+        """All that has to be stored to make this spec again."""
+        return self.text, self.source_text, *self.part_files.values()
+
+    def with_files(self, changed: Mapping[Path, str]) -> Spec:
+        """This spec with other texts in some of its files."""
+        files = {**self.files, **changed}
+        return Spec(self.path, files[self.path], read=lambda path: files[path] if path in files else read_text(path))
+
+    def named(self, section: str) -> str:
+        """The name of the part that an edit means, even in another letter case. Any other name is returned as it is."""
+        alike = (name for name in self.parts if layout.section_name(name) == layout.section_name(section))
+        return section if section in self.sections else next(alike, section)
 
     @property
     def warnings(self) -> list[str]:
         found = []
-        if not self.spans and not self.source_path and self.text[self._body :].strip():
+        if not self.sections and self.text[self._body :].strip():
             found.append(f"{self._where}: text outside a section is not sent. Put it under `## [{SYSTEM_PROMPT}]`.")
+        for name in self._unsent:
+            found.append(
+                f"{self._where}: [{name}] is neither sent nor tuned. Further sections are for an agent with its own "
+                f"code: {', '.join(OWN_CODE)}."
+            )
         if self.sections.get(EXAMPLES) and not self.examples:
             found.append(f"{self._where}: [{EXAMPLES}] has no `Input:` and `Output:` lines, so none of it is sent.")
         if not fits(self.sent, budget := self.config.context_tokens.spec):
@@ -153,7 +195,11 @@ class Spec:
         sections: dict[str, Any] = {name: fill(self.sections.get(name, ""), variables) for name in layout.PROSE}
         sections[EXAMPLES] = [{"input": example.input, "output": example.output} for example in self.examples]
         sections |= {name: _public(self.yaml[name]) for name in layout.CONFIGS}
-        return dict(_public(self.front_matter)) | {name.lower(): section for name, section in sections.items()}
+        parts = {name: fill(text, variables) for name, text in self.parts.items()}
+        further = {name.lower(): text for name, text in parts.items() if name in self.spans}
+        sections |= {SYSTEM_PROMPT: parts[self.main_part]} if self.main_part else {}
+        view = further | _public(self.front_matter) | {name.lower(): section for name, section in sections.items()}
+        return dict(view | ({"parts": parts} if parts else {}))
 
     def stamped(self, score: float, iteration: int, day: date) -> Spec:
         """This spec with the counters that the loop maintains brought up to date."""
@@ -163,7 +209,7 @@ class Spec:
             "loop_iterations": str(iteration),
             "last_improved": day.isoformat(),
         }
-        return Spec(self.path, self.with_front_matter(values), self.source_text)
+        return Spec(self.path, self.with_front_matter(values), *self.texts[1:])
 
     def with_front_matter(self, values: Mapping[str, str]) -> str:
         """The text with these keys set to these pieces of YAML."""
@@ -183,8 +229,45 @@ class Spec:
             raise BadInput(f"{self._where}: `source` and [{SYSTEM_PROMPT}] both give the prompt. Remove one.")
         self.source_text = text
         self.sections[SYSTEM_PROMPT] = _plain(read_prompt(path, text))
-        if layout.LOCKED.search(text):
-            self.locked.add(SYSTEM_PROMPT)
+        self._find_locks(SYSTEM_PROMPT, text)
+
+    def _take_parts(self, texts: tuple[str | None, ...], read: Reader) -> None:
+        locations = {name: Location.parse(written, self.path.parent) for name, written in self.config.parts.items()}
+        paths = list(dict.fromkeys(location.path for location in locations.values()))
+        if len({*locations.values()}) < len(locations) or {self.path, self.source_path} & {*paths}:
+            raise BadInput(f"{self._where}, parts: a text is named twice, as a part or as `source`. Remove one.")
+        given = dict(zip(paths, texts, strict=False))
+        self.part_files = {path: read(path) if (text := given.get(path)) is None else text for path in paths}
+        self.placed: dict[str, Part] = {n: read_part(at, self.part_files[at.path]) for n, at in locations.items()}
+        """The parts that live in the user's own files."""
+        self.parts = {name: part.text for name, part in self.placed.items()}
+        """Each part's text by its name: those of `parts`, then the further sections of AGENT.md."""
+        try:
+            further = layout.further_sections(self.text, self.spans)
+        except ValueError as error:
+            if self.config.framework in OWN_CODE:
+                raise BadInput(f"{self._where}, {error}. Merge the two sections.") from None
+            further = {}
+        for name, text in self.parts.items():
+            if (usual := layout.section_name(name)) in (*self.sections, EXAMPLES, *layout.CONFIGS) or name in further:
+                raise BadInput(f"{self._where}, parts: {name} is also the section [{usual}]. Rename the part.")
+            self._find_locks(name, text)
+        self._unsent = [] if self.config.framework in OWN_CODE else list(further)
+        for name in (name for name in further if name not in self._unsent):
+            self.spans[name], written = further[name], further[name].of(self.text)
+            self.parts[name] = _plain(layout.without_comments(written))
+            self._find_locks(name, written)
+        self.sections |= self.parts
+        prompts = [name for name, part in self.placed.items() if not part.is_docstring]
+        self.main_part = prompts[0] if len(prompts) == 1 and not self._prose else None
+        """The only prompt, if that is a part. It is then the system prompt."""
+        self.system = self.parts[self.main_part] if self.main_part else self._prose
+
+    def _find_locks(self, name: str, text: str) -> None:
+        if layout.LOCKED.search(layout.LOCKED_PASSAGE.sub("", text)):
+            self.locked.add(name)
+        elif passages := [_plain(found[0]) for found in layout.LOCKED_PASSAGE.finditer(text)]:
+            self.locked_passages[name] = passages
 
     def _yaml(self, name: str) -> dict[str, Any]:
         if name not in self.spans:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from nightforge.files import digest
-from nightforge.spec.layout import section_name
+from nightforge.spec.layout import SECTIONS, section_name
 
 
 class Edit(BaseModel):
@@ -31,7 +31,8 @@ class Edit(BaseModel):
     @field_validator("section")
     @classmethod
     def _in_capitals(cls, name: str) -> str:
-        return section_name(name)
+        """A part's name keeps its letter case."""
+        return section_name(name) if section_name(name) in SECTIONS else name.strip("[] ")
 
     @property
     def summary(self) -> str:

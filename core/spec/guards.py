@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 
 from nightforge.environment import MASK, without_keys
 from nightforge.errors import BadEdit, BadInput
 from nightforge.spec import layout
-from nightforge.spec.apply import apply_edit
+from nightforge.spec.apply import apply_edit, examples_home
 from nightforge.spec.config import RetrievalConfig
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
+from nightforge.spec.examples import parse_examples
 from nightforge.spec.layout import CONSTRAINTS, EXAMPLES, MODEL_CONFIG, RETRIEVAL_CONFIG, SYSTEM_PROMPT, TOOL_ROUTING
+from nightforge.spec.placeholders import PLACEHOLDER, broken_placeholder
 from nightforge.text import words
 from nightforge.tokens import count_tokens, fits
 
@@ -20,7 +23,6 @@ COPIED_WORDS = 8
 """This many words in a row from an eval prompt are a copy."""
 SHORTEST_PROMPT = 4
 """A whole prompt of fewer words is a copy only as an example's input: "thank you" may stand in a rule."""
-_PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$?\{[A-Za-z_][\w.]*\}")
 _THINKING = re.compile(r"</?think(ing)?>", re.IGNORECASE)
 _TUNABLE = {
     MODEL_CONFIG: {"default_model", "temperature", "max_tokens"},
@@ -30,11 +32,12 @@ Words = tuple[str, ...]
 
 
 def editable_sections(spec: Spec, retrieves: bool = False) -> list[str]:
-    """With `source`, the user's agent reads that file alone, so no new section is started beside it."""
-    can_start = [SYSTEM_PROMPT] if spec.source_path else [SYSTEM_PROMPT, CONSTRAINTS, EXAMPLES, MODEL_CONFIG]
+    """With `source` or parts, the user's agent reads those alone, so no new section is started beside them."""
+    can_start = [] if spec.source_path or spec.parts else [SYSTEM_PROMPT, CONSTRAINTS, EXAMPLES, MODEL_CONFIG]
+    can_start += [SYSTEM_PROMPT] * bool(spec.source_path) + [EXAMPLES] * bool(examples_home(spec))
     offered = (SYSTEM_PROMPT, CONSTRAINTS, EXAMPLES, TOOL_ROUTING, MODEL_CONFIG)
     names = [name for name in offered if name in can_start or name in spec.spans] + [RETRIEVAL_CONFIG] * retrieves
-    return [name for name in names if name not in spec.locked]
+    return [name for name in (*spec.parts, *names) if name not in spec.locked]
 
 
 class EditRules:
@@ -57,19 +60,23 @@ class EditRules:
 
     def candidate(self, spec: Spec, edit: Edit) -> Spec:
         """The edited spec. Raises BadEdit, with the reason, when the edit is not allowed."""
+        edit = edit.model_copy(update={"section": spec.named(edit.section)})
         if edit.section not in editable_sections(spec, self._retrieves):
             why = "locked" if edit.section in spec.locked else "not a section that the loop may edit"
             raise BadEdit(f"{edit.section} is {why}")
         if len(edit.text) > max(self.max_size, spec.size):
             raise self._too_large()
-        _check_text(edit.text, spec)
+        _check_text(edit, spec)
         candidate = apply_edit(spec, edit)
-        if candidate.front_matter != spec.front_matter or _others(candidate, edit) != _others(spec, edit):
+        touched = {edit.section, examples_home(spec) if edit.section == EXAMPLES else None}
+        if candidate.front_matter != spec.front_matter or _others(candidate, touched) != _others(spec, touched):
             raise BadEdit("it reaches beyond its section")
+        if (candidate.locked, candidate.locked_passages) != (spec.locked, spec.locked_passages):
+            raise BadEdit("it changes a locked passage")
         if candidate.digest == spec.digest:
             raise BadEdit("it changes nothing that the agent is sent")
-        lines = (line.strip("-*.! ") for line in spec.system.split("\n"))
-        if edit.op == "add" and edit.section in layout.PROSE and edit.text.strip("-*.! \n") in lines:
+        lines = (line.strip("-*.! ") for line in spec.parts.get(edit.section, spec.system).split("\n"))
+        if edit.op == "add" and edit.section in (*layout.PROSE, *spec.parts) and edit.text.strip("-*.! \n") in lines:
             raise BadEdit("the spec already says that")
         if candidate.size > max(self.max_size, spec.size):
             raise self._too_large()
@@ -78,8 +85,9 @@ class EditRules:
             raise BadEdit(f"the spec would pass its budget of {budget} tokens (context_tokens)")
         if changed := _placeholders(spec) ^ _placeholders(candidate):
             raise BadEdit(f"it drops or invents the placeholder {min(changed)}")
+        _check_parts(spec, candidate)
         self._check_settings(spec, candidate)
-        self._check_copies(spec, candidate)
+        self._check_copies(spec, candidate, edit)
         return candidate
 
     def quotes_a_prompt(self, text: str) -> bool:
@@ -102,19 +110,25 @@ class EditRules:
         if candidate.model != spec.model and candidate.model not in self._models:
             raise BadEdit(f"{candidate.model} is not among the models that the owner listed")
 
-    def _check_copies(self, spec: Spec, candidate: Spec) -> None:
-        inputs = {words(e.input) for e in candidate.examples if e not in spec.examples}
+    def _check_copies(self, spec: Spec, candidate: Spec, edit: Edit) -> None:
+        examples = list(candidate.examples)
+        with suppress(ValueError):  # they may have gone into a prompt as text
+            examples += parse_examples(edit.text) if edit.section == EXAMPLES else ()
+        inputs = {words(e.input) for e in examples if e not in spec.examples}
         if inputs & self._prompts or (_phrases(candidate.sent) - _phrases(spec.sent)) & self._copies:
             raise BadEdit("it copies text from an eval prompt")
 
 
-def _check_text(text: str, spec: Spec) -> None:
+def _check_text(edit: Edit, spec: Spec) -> None:
+    text = edit.text
+    for passage in spec.locked_passages.get(edit.section, ()):
+        text = text.replace(passage, "")
     headers = (layout.section_name(header[1]) for header in layout.HEADER.finditer(text))
     if layout.END.search(text) or layout.LOCKED.search(text) or any(name in layout.SECTIONS for name in headers):
         raise BadEdit("it holds a section marker")
-    if "<!--" in text and not spec.source_path:
+    if "<!--" in text and not spec.source_path and edit.section not in spec.placed:
         raise BadEdit("it holds a comment marker")
-    if _THINKING.search(text) and not _THINKING.search(spec.system):
+    if _THINKING.search(text) and not _THINKING.search(spec.sent):
         raise BadEdit("it holds the proposer's own thinking")
     if MASK in without_keys(text):
         raise BadEdit("it holds a key")
@@ -122,12 +136,22 @@ def _check_text(text: str, spec: Spec) -> None:
         raise BadEdit("it holds a control character")
 
 
-def _others(spec: Spec, edit: Edit) -> dict[str, str]:
-    return {name: text for name, text in spec.sections.items() if name != edit.section}
+def _check_parts(spec: Spec, candidate: Spec) -> None:
+    """An f-string's fields are kept when it is written."""
+    for name, old in spec.parts.items():
+        part, new = spec.placed.get(name), candidate.parts[name]
+        if old and not new:
+            raise BadEdit(f"it leaves {name} empty")
+        if not (part and part.fields) and (why := broken_placeholder(old, new, bool(part and part.is_formatted))):
+            raise BadEdit(why)
+
+
+def _others(spec: Spec, touched: Collection[str | None]) -> dict[str, str]:
+    return {name: text for name, text in spec.sections.items() if name not in touched}
 
 
 def _placeholders(spec: Spec) -> set[str]:
-    return set(_PLACEHOLDER.findall(spec.sent))
+    return set(PLACEHOLDER.findall(spec.sent))
 
 
 def _runs(said: Words, length: int) -> list[Words]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nightforge.errors import BadInput
@@ -16,9 +16,13 @@ PROSE = (SYSTEM_PROMPT, TOOL_ROUTING, CONSTRAINTS)
 CONFIGS = (RETRIEVAL_CONFIG, MODEL_CONFIG, FRAMEWORK_CONFIG)
 SECTIONS = (*PROSE, EXAMPLES, *CONFIGS)
 
-HEADER = re.compile(r"^[^\S\n]{0,3}#{1,4}[^\S\n]*\\?\[([A-Za-z_ \\-]{1,60})\][^\S\n]*$\n?", re.MULTILINE)
-END = re.compile(r"<!--\s*END[_ ]([A-Z_]+)\s*-->", re.IGNORECASE)
+HEADER = re.compile(r"^[^\S\n]{0,3}#{1,4}[^\S\n]*\\?\[([A-Za-z_][\w \\-]{0,59})\][^\S\n]*$\n?", re.MULTILINE)
+END = re.compile(r"<!--\s*END[_ ](?!LOCKED\b)([A-Z_][A-Z_\d]*)\s*-->", re.IGNORECASE)
 LOCKED = re.compile(r"<!--\s*LOCKED\b", re.IGNORECASE)
+LOCKED_PASSAGE = re.compile(
+    r"<!--\s*LOCKED\b[^>]*-->(.*?)<!--\s*(?:/\s*|END[_ ]|UN)?LOCKED\s*-->", re.IGNORECASE | re.DOTALL
+)
+"""Text between two marks is locked by itself. A mark with no partner locks its whole section or part."""
 _FENCE = re.compile(r"^\ufeff?---[^\S\n]*$\n?", re.MULTILINE)
 
 
@@ -92,10 +96,35 @@ def find_sections(text: str, where: str) -> dict[str, Span]:
         found[name] = Span(header.end(), ending.start() if ending else limit)
     for header in headers:
         name = section_name(header[1])
-        if name not in SECTIONS and (meant := difflib.get_close_matches(name, SECTIONS, 1, cutoff=0.85)):
+        numbered = name[-1].isdigit()
+        if name not in SECTIONS and not numbered and (meant := difflib.get_close_matches(name, SECTIONS, 1, 0.85)):
             line = Span(*header.span()).line(text)
             raise BadInput(f"{where}, line {line}: there is no section [{header[1]}]. Did you mean [{meant[0]}]?")
     return found
+
+
+def further_sections(text: str, known: dict[str, Span]) -> dict[str, Span]:
+    """Sections under names of the owner's own, such as `## [ROUTER_PROMPT]`. Raises ValueError if one stands twice."""
+    found: dict[str, Span] = {}
+    for header in HEADER.finditer(text, front_matter(text)[1]):
+        name, taken = header[1].replace("\\", "").strip(), (*known.values(), *found.values())
+        if section_name(name) not in SECTIONS and not any(s.start <= header.start() < s.end for s in taken):
+            if name in found:
+                raise ValueError(f"line {Span(*header.span()).line(text)}: [{name}] stands twice")
+            endings = (pattern.search(text, header.end()) for pattern in (END, HEADER))
+            found[name] = Span(header.end(), min((one.start() for one in endings if one), default=len(text)))
+    return found
+
+
+def changed_span(old: Sequence[str], new: Sequence[str]) -> Span:
+    """What lies between the start and the end that `old` has in common with `new`."""
+
+    def common(one: Sequence[str], other: Sequence[str]) -> int:
+        pairs = enumerate(zip(one, other, strict=False))
+        return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+    start = common(old, new)
+    return Span(start, len(old) - common(old[start:][::-1], new[start:][::-1]))
 
 
 def newline(text: str) -> str:

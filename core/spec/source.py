@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -13,7 +13,9 @@ from ruamel.yaml import YAML
 
 from nightforge.errors import BadInput
 from nightforge.files import shown
+from nightforge.models import Message
 from nightforge.spec import layout
+from nightforge.spec.data_strings import JSON_STRING, quoted
 from nightforge.spec.layout import Span
 from nightforge.validation import load_yaml
 
@@ -25,15 +27,14 @@ _CODE = {
 }
 _JSON_START = re.compile(r'\ufeff?\s*\[\s*\{\s*"(role|content)"')
 _YAML_START = re.compile(r"\ufeff?\s*- role: (system|developer|user)\s+content:")
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
 def read_prompt(path: Path, text: str) -> str:
     """The system prompt in a source file's text: a chat list's first message, or all that follows the front matter."""
     if path.suffix.lower() in _CODE:
-        raise BadInput(
-            f"{shown(path)} is code, which an edit would break. Move its prompt to a text file that the code reads."
-        )
+        named = f"Name one of its strings under `parts`, as {path.name}:NAME."
+        remedy = named if path.suffix == ".py" else "Move its prompt to a text file that the code reads."
+        raise BadInput(f"{shown(path)} is code, which an edit would break. {remedy}")
     chat = read_chat(path, text)
     return chat[0]["content"] if chat else text[layout.front_matter(text)[1] :]
 
@@ -55,6 +56,39 @@ def change_prompt(path: Path, text: str, change: Change) -> str:
             if rest == chat[1:] and first["content"].split() == wanted.split():
                 return changed
     raise ValueError(f"the new text cannot stand in the system message of {shown(path)}")
+
+
+def swap_turns(path: Path, text: str, old: Sequence[Message], new: Sequence[Message]) -> str:
+    """A chat list with `new` right after its first message, in place of `old` if those stand there."""
+    first, *rest = read_chat(path, text)
+    had, wanted = ([{"role": turn.role, "content": turn.text} for turn in turns] for turns in (old, new))
+    dropped = len(had) if rest[: len(had)] == had else 0
+    starts, ends = zip(*_message_spans(text), strict=True)
+    lead = text[text.rfind("\n", 0, starts[0]) + 1 : starts[0]].removeprefix("\ufeff")
+    line_end, indent = layout.newline(text), " " * len(lead)
+    if lead.strip() == "-":
+        written = (f"{line_end}{lead}role: {m.role}{line_end}{indent}content: {quoted(m.text)}" for m in new)
+    else:
+        gap = " " if lead.strip() else line_end + lead
+        written = (f',{gap}{{"role": "{m.role}", "content": {quoted(m.text)}}}' for m in new)
+    changed = Span(ends[0], ends[dropped]).swap(text, "".join(written))
+    if read_chat(path, changed)[1:] != [*wanted, *rest[dropped:]] or first["role"] not in SYSTEM_ROLES:
+        raise ValueError(f"examples cannot follow the first message of {shown(path)}")
+    return changed
+
+
+def _message_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where each message of a chat list starts and ends. In a YAML block, it ends with its last value's line."""
+    if _JSON_START.match(text):
+        end = 0
+        while (start := text.find("{", end)) >= 0:
+            end = json.JSONDecoder().raw_decode(text, start)[1]
+            yield start, end
+        return
+    messages = YAML(typ="safe", pure=True).compose(text)
+    for message in messages.value:
+        end = len(text[: (message if message.flow_style else message.value[-1][1]).end_mark.index].rstrip())
+        yield message.start_mark.index, end if messages.flow_style else end + len(re.split(r"[\r\n]", text[end:])[0])
 
 
 def read_chat(path: Path, text: str) -> Chat:
@@ -85,7 +119,7 @@ def read_chat(path: Path, text: str) -> Chat:
 
 def _in_json(text: str, chat: Chat, wanted: str) -> Iterator[str]:
     """The text with each string that equals the system message replaced in turn."""
-    for string in _JSON_STRING.finditer(text):
+    for string in JSON_STRING.finditer(text):
         if json.loads(string[0]) == chat[0]["content"]:
             yield Span(*string.span()).swap(text, json.dumps(wanted, ensure_ascii="\\u" in string[0]))
 
