@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
@@ -21,59 +22,97 @@ from bench import NIGHTFORGE, Scratch, Shape, prefect_server, scratch
 from world import BASE_PROMPT
 
 from nightforge.stores.history import History
+from nightforge.stores.night_state import NightStore
 from nightforge.stores.project import Project
 
-BUDGET, MAX_CALLS = 1.5, 450
+BUDGET, MAX_CALLS, SPEC = 1.5, 450, "agents/a0/AGENT.md"
+MOMENTS = ("start", "call", "call", "commit", "call", "audit", "audit", "landing", "landing", "checkout")
+"""What each of a night's kills waits for."""
+LATEST = {"start": 3.0, "call": 1.0, "commit": 0.03, "audit": 0.3, "landing": 0.2, "checkout": 0.03}
+"""The kill comes up to this many seconds later."""
 
 
 def kills(wanted: int = 50) -> None:
     """Kill nights with SIGKILL and resume them until they finish, checking everything after each kill."""
-    rng, made = random.Random(0), 0
+    rng, made = random.Random(0), Counter[str]()
     with prefect_server() as env:
         for seed in count():
             with scratch(Shape(), seed, latency=0.02, env=env) as project:
                 command = [*project.night, "--plateau", "0", "--budget", str(BUDGET), "--max-calls", str(MAX_CALLS)]
-                while made < wanted and _killed(project, command, rng):
-                    made += 1
-                    _check(project)
-                if not History(Project(project.root)).nights("a0")[-1].result:
+                store, finished = NightStore(History(Project(project.root)), "a0"), False
+                for moment in MOMENTS[: wanted - made.total()]:
+                    if _killed(project, store, command, moment, rng.uniform(0, LATEST[moment])):
+                        made[_phase(store)] += 1
+                    _check(project, store)
+                    if finished := any(night.result for night in store.history.nights("a0")):
+                        break
+                if not finished:
                     project.time(*command)
-                print(f"night {seed}: {_check(project)}; {made} kills so far", flush=True)
-            if made == wanted:
-                return
+                result = store.history.nights("a0")[0].result
+                ended = f"{result.outcome}{'' if result.held_out else ', with no room left for the audit'}"
+                print(f"night {seed}: {ended}; {_check(project, store)}; kills so far: {dict(made)}", flush=True)
+            if made.total() == wanted:
+                break
+    _require(made["audit"] and made["landing"], "no kill fell in the audit, or none in the landing")
 
 
-def _killed(project: Scratch, command: list[str], rng: random.Random) -> bool:
-    """Most kills come at a random moment after the first call, the rest as a commit lands or during the start."""
-    calls, landing = project.arena.calls, project.root / ".nightforge/git/landing.json"
+def _phase(store: NightStore) -> str:
+    if not (state := store.load()):
+        return "report" if store.history.nights("a0") else "start"
+    return "landing" if state.audit else "audit" if state.stop_reason else "search"
+
+
+def _killed(project: Scratch, store: NightStore, command: list[str], moment: str, delay: float) -> bool:
+    """False if the night finished first."""
+    calls, get, saved = project.arena.calls, store.history.working.get, store.load()
+    live, commits = get("live/a0"), saved.commits if saved else []
+
+    def night_has(field: str) -> object:
+        return (get("night/a0") or {}).get(field)
+
+    stale = night_has("saved_at")
+    reached = {
+        "start": lambda: True,
+        "call": lambda: project.arena.calls > calls,
+        "commit": lambda: (night_has("commits") or []) != commits or night_has("stop_reason"),
+        "audit": lambda: get("live/a0") != live and night_has("stop_reason"),
+        "landing": lambda: night_has("audit") and night_has("saved_at") != stale,
+        "checkout": lambda: night_has("landing") and night_has("saved_at") != stale,
+    }[moment]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     night = subprocess.Popen(command, cwd=project.root, env=project.env, start_new_session=True, **quiet)
-    moment = rng.choices(["working", "committing", "starting"], [7, 2, 1])[0]
-    reached = {"working": lambda: project.arena.calls > calls, "committing": landing.exists, "starting": lambda: True}
-    while night.poll() is None and not reached[moment]():
-        time.sleep(0.001)
-    time.sleep(rng.uniform(0, {"working": 1.5, "committing": 0.06, "starting": 4.0}[moment]))
+    while night.poll() is None and not reached():
+        time.sleep(0.005)
+    time.sleep(delay)
     if night.poll() is not None:
         _require(night.returncode == 0, f"a resumed night exited with {night.returncode}")
         return False
     os.killpg(night.pid, signal.SIGKILL)
     night.wait()
-    nights = History(Project(project.root)).nights("a0")
-    if nights and nights[-1].result:
-        _check(project)
-        return False
     return True
 
 
-def _check(project: Scratch) -> str:
+def _require_audited(project: Scratch, store: NightStore) -> None:
+    """An edit on the user's branch or in their files needs a stored audit that passed."""
+    state, results = store.load(), [night.result for night in store.history.nights("a0") if night.result]
+    audit = state.audit if state else results[0].held_out if results else None
+    edited = project.git("log", "--grep=Nightforge-Iteration") or "(note" in (project.root / SPEC).read_text()
+    _require(not edited or (audit and audit.passed), "the user's branch holds an unaudited edit")
+
+
+def _check(project: Scratch, store: NightStore) -> str:
+    _require_audited(project, store)  # as the kill left it, and again once a reader has tidied up
     steps = project.time(*NIGHTFORGE, "history", "--json").json
-    arena, history = project.arena, History(Project(project.root))
+    _require_audited(project, store)
+    arena, history = project.arena, store.history
     commits = project.git("log", "--reverse", "--format=%H", "--grep=Nightforge-Iteration").split()
-    _require([s["commit"] for s in steps if s["commit"]] == commits, "git and the history disagree")
+    _require([s["commit"] for s in steps if s["commit"] and not s["fate"]] == commits, "git and the history disagree")
+    held = project.git("rev-list", "--all").split()
+    _require(all(s["commit"] in held for s in steps if s["commit"]), "a commit is lost")
     _require([s["iteration"] for s in steps] == list(range(1, len(steps) + 1)), "an iteration is lost")
     _require(not project.git("status", "--porcelain"), "the tree is not clean")
     kept = [s["edit"]["text"] for s in steps if s["commit"] and not s["fate"]]
-    spec = (project.root / "agents/a0/AGENT.md").read_text()
+    spec = (project.root / SPEC).read_text()
     _require([line for line in spec.splitlines() if "(note" in line] == kept, "an untested spec is in place")
     if steps:
         project.time(*NIGHTFORGE, "verify")
@@ -103,7 +142,7 @@ def flaky(seeds: int = 4) -> None:
         with scratch(Shape(), seed, flaky=share, env=env) as project:
             project.time(*project.night, "--budget", BUDGET)
             score = project.arena.world.true_score
-            return score((project.root / "agents/a0/AGENT.md").read_text()) - score(BASE_PROMPT)
+            return score((project.root / SPEC).read_text()) - score(BASE_PROMPT)
 
     with prefect_server() as env, ThreadPoolExecutor(2 * seeds) as nights:  # flaky nights mostly wait
         gains = {share: nights.map(partial(gain, share), range(seeds)) for share in (0.2, 0.0)}

@@ -21,6 +21,7 @@ from world import BASE_PROMPT, TOPIC
 from nightforge import Memory
 from nightforge.spec.layout import set_key
 from nightforge.stores.history import History
+from nightforge.stores.night_state import NightStore
 from nightforge.stores.project import Project
 
 FIRST_CALLS, SECOND_CALLS = 300, 900
@@ -84,19 +85,19 @@ def _split_suites(project: Scratch) -> None:
 
 def _night(project: Scratch, agent: str, calls: int, goal: float = 100, hinted: bool = True) -> list[tuple[int, float]]:
     """After each iteration, the calls so far and the true gain. The night is stopped once it reaches the goal."""
-    score, path = project.arena.world.true_score, project.root / f"agents/{agent}/AGENT.md"
+    score, store = project.arena.world.true_score, NightStore(History(Project(project.root)), agent)
     options = ["--agent", agent, "--plateau", "0", "--max-calls", str(calls), *["--no-hints"] * (not hinted)]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     night, start = (
         subprocess.Popen([*project.night, *options], cwd=project.root, env=project.env, **quiet),
         score(BASE_PROMPT),
     )
-    while night.poll() is None and score(path.read_text()) - start < goal - 1e-9:
+    while night.poll() is None and not ((state := store.load()) and score(state.current[0]) - start >= goal - 1e-9):
         time.sleep(0.5)
     night.terminate()
     night.wait()
     steps = project.time(*NIGHTFORGE, "history", "--agent", agent, "--json").json
-    paid = History(Project(project.root)).spend(steps[0]["night_id"], "iteration")
+    paid = store.history.spend(steps[0]["night_id"], "iteration")
     specs = accumulate(step["edit"]["text"] if step["commit"] else "" for step in steps)
     return [
         (sum(spend.calls for n, spend in paid.items() if n <= step["iteration"]), score(spec) - start)

@@ -37,7 +37,7 @@ def commands() -> None:
     """--help, and history with a million verdicts and a thousand iterations stored."""
     with scratch(Shape()) as project:
         History(Project(project.root)).execute(
-            """INSERT INTO verdicts
+            """INSERT INTO verdicts (agent_id, night_id, iteration, run_key, assertion_id, passed, reason)
                SELECT 'a0', 'n', i // 1000, md5((i // 5)::VARCHAR), 'a' || i % 200, i % 3 > 0, 'why'
                FROM range(1000000) t(i);
                INSERT INTO iterations BY NAME
