@@ -55,7 +55,7 @@ class ConnectedFlow(Flow[P, R]):
         return changed
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        return dict(from_json(scrub(to_json(super().serialize_parameters(parameters)).decode())))
+        return dict(from_json(scrub(to_json(parameters, fallback=lambda value: type(value).__name__).decode())))
 
 
 def connected_flow(**options: Any) -> Callable[[Callable[P, R]], Flow[P, R]]:

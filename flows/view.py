@@ -131,6 +131,7 @@ class PrefectNightView(NightView):
         super().__init__(night)
         self._log, self._watched, self._shown = get_run_logger(), watched, 0
         self._bar: UUID | None = None
+        self._publishing: list[asyncio.Task[None]] = []
         night.record.flow_run_id = str(this_run())
 
     async def open(self) -> None:
@@ -154,15 +155,18 @@ class PrefectNightView(NightView):
         self._log.info("%s", line)
 
     async def show(self, step: Iteration) -> None:
+        """The artifacts are sent while the night goes on."""
         await super().show(step)
-        await publish(markdown.iteration(step), f"Iteration {step.iteration}: diff and evidence")
+        await asyncio.gather(*self._publishing)
+        artifact = publish(markdown.iteration(step), f"Iteration {step.iteration}: diff and evidence")
         night, meter = self._night, self._night.meter
         iterations = night.state.iterations / night.settings.max_iterations
         nearest = max(iterations, meter.spent / (meter.budget or 1), meter.calls / meter.max_calls)
-        await self._advance(min(99, int(100 * nearest)))
+        self._publishing = [*map(asyncio.create_task, (artifact, self._advance(min(99, int(100 * nearest)))))]
 
     async def close(self, report: Report) -> None:
         await super().close(report)
+        await asyncio.gather(*self._publishing)
         for line in wording.summary(report.night):
             self._log.info("%s", line)
         await publish(markdown.render(report), "The night's report", key=f"{self._night.agent_id}-report")

@@ -23,6 +23,7 @@ from tempfile import TemporaryFile
 from filelock import FileLock
 
 from nightforge.errors import BadInput, Unfinished
+from nightforge.loading import lasting_imports
 from nightforge.stores.project import Project
 
 START_SECONDS = 300
@@ -39,7 +40,6 @@ QUIET_AND_COMPLETE = {
     "PREFECT_SERVER_SERVICES_TRIGGERS_READ_BATCH_SIZE": "500",
     "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
 }
-_TEMPORARY = {"PREFECT_UI_ENABLED": "0", "PREFECT__SERVER_EPHEMERAL": "1"}
 
 
 @dataclass(frozen=True)
@@ -78,14 +78,13 @@ class Server:
         except (OSError, OverflowError) as error:
             raise BadInput(f"Cannot listen on port {port}: {error}. Choose another with --port.") from None
         self.address = Address(self._socket.getsockname()[1], password)
-        self._home, self._log = home, TemporaryFile()  # noqa: SIM115
+        self._home, self._temporary, self._log = home, temporary, TemporaryFile()  # noqa: SIM115
         self._environment = {
             **QUIET_AND_COMPLETE,
             **os.environ,
             **self.address.client_settings,
-            **(_TEMPORARY if temporary else {}),
+            **({"PREFECT_UI_ENABLED": "0"} if temporary else {}),
             "PREFECT_HOME": str(home),
-            "PREFECT__SERVER_FINAL": "1",
             "PREFECT_SERVER_API_AUTH_STRING": password,
             "PREFECT_SERVER_UI_API_URL": "/api",
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "nightforge-ui"),
@@ -98,7 +97,7 @@ class Server:
         self._home.mkdir(parents=True, exist_ok=True)
         with FileLock(self._home / "nightforge-start.lock"), self._socket:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(self._socket.fileno())],
+                [sys.executable, "-P", "-m", __name__, str(self._socket.fileno()), str(self._temporary)],
                 env=self._environment,
                 stdin=subprocess.PIPE,
                 stdout=self._log,
@@ -147,17 +146,14 @@ def _queue_writers() -> None:
     )
 
 
-def _serve(descriptor: int) -> None:
-    import gc
+def _serve(descriptor: int, temporary: bool) -> None:
+    with lasting_imports():
+        import uvicorn
+        from prefect.server.api.server import create_app
 
-    gc.disable()
-    import uvicorn
-    from prefect.server.api.server import create_app
-
-    _queue_writers()
-    server = uvicorn.Server(uvicorn.Config(create_app(), log_level="error", lifespan="on", timeout_graceful_shutdown=2))
-    gc.freeze()
-    gc.enable()
+        _queue_writers()
+        app = create_app(ephemeral=temporary, final=True)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=2))
 
     def end_with_parent() -> None:
         os.read(0, 1)
@@ -171,4 +167,4 @@ def _serve(descriptor: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    _serve(int(sys.argv[1]), sys.argv[2] == "True")

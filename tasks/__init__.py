@@ -8,13 +8,14 @@ each by itself.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State, TaskRun
-from prefect.context import FlowRunContext
+from prefect.context import FlowRunContext, TaskRunContext
 from prefect.utilities.annotations import quote
 
 from nightforge.errors import Busy
@@ -34,20 +35,27 @@ class NightTask(Task[..., Any]):
         return super().__call__(*map(quote, args), **named) if FlowRunContext.get() else self.fn(*args, **named)
 
 
-def night_task(name: str, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def night_task(name: str, **options: Any) -> Callable[[Callable[P, Awaitable[R]]], Callable[P, Coroutine[Any, Any, R]]]:
     """Declare a task that is retried when it raises `Busy`."""
     _names.add(name)
     options |= {"retries": len(RETRY_SECONDS), "retry_delay_seconds": RETRY_SECONDS, "retry_condition_fn": _was_busy}
-    options |= {"on_completion": [_note_finished], "on_failure": [_note_finished]}
-    return lambda function: NightTask(function, name=name, cache_policy=NO_CACHE, persist_result=False, **options)
+
+    def declare(function: Callable[P, Awaitable[R]]) -> Callable[P, Coroutine[Any, Any, R]]:
+        @wraps(function)
+        async def body(*args: P.args, **named: P.kwargs) -> R:
+            try:
+                return await function(*args, **named)
+            finally:
+                if context := TaskRunContext.get():
+                    finished_task_runs["last"] = context.task_run.id
+
+        return NightTask(body, name=name, cache_policy=NO_CACHE, persist_result=False, **options)
+
+    return declare
 
 
 def _was_busy(_task: Any, _run: TaskRun, state: State[Any]) -> bool:
     return isinstance(state.data, Busy)
-
-
-def _note_finished(_task: Any, run: TaskRun, _state: State[Any]) -> None:
-    finished_task_runs["last"] = run.id
 
 
 def _worth_logging(record: logging.LogRecord) -> bool:

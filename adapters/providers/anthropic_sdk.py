@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-import anthropic
-
 from nightforge.adapters.providers import faults, messages
 from nightforge.adapters.providers.target import Target
 from nightforge.environment import Environment, scrub
 from nightforge.errors import Transient, Unfinished
+from nightforge.loading import lasting_imports
 from nightforge.models import Reply, Request, Stream
 from nightforge.text import one_line
+
+with lasting_imports():
+    import anthropic
 
 _AWS_VARIABLES = {
     "aws_access_key": "AWS_ACCESS_KEY_ID",

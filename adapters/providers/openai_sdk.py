@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import openai
-
 from nightforge.adapters.providers import chat_completions, faults, responses
 from nightforge.adapters.providers.target import Target
+from nightforge.loading import lasting_imports
 from nightforge.models import Reply, Request, Stream
+
+with lasting_imports():
+    import openai
 
 
 class OpenAIModel:
