@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from pydantic_core import from_json
 
 from nightforge.files import damaged
+from nightforge.results import Iteration
 from nightforge.stores.history import History
 from nightforge.stores.working import Row
 
@@ -51,7 +52,12 @@ def _journal_rows(content: bytes) -> Iterator[tuple[str, Row]]:
     for line in content.splitlines():
         with suppress(ValueError):  # a line that a crash tore
             table, row = from_json(line)
-            yield table, row
+            yield _current(table, row)
+
+
+def _current(table: str, row: Row) -> tuple[str, Row]:
+    """An iteration gains the defaults of the fields that came later."""
+    return table, Iteration.model_validate(row).model_dump() if table == "iterations" else row
 
 
 def _import_night(agent_id: str, old: Row, half_saved: bool, history: History) -> None:
@@ -65,5 +71,5 @@ def _import_night(agent_id: str, old: Row, half_saved: bool, history: History) -
         history.set_fate(old["commits"], "reverted")
     new = {"agent_id": agent_id, "base": place["base"], "start": old["current"], "gate": None, "landing": None}
     new |= {"commits": [], "landed_unaudited": [] if old["undone"] else old["commits"]}
-    rows = [("iterations", old["step"])] if half_saved and old["step"] else []
+    rows = [_current("iterations", old["step"])] if half_saved and old["step"] else []
     history.working.put(f"night/{agent_id}", old | new, rows)

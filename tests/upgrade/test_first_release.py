@@ -16,7 +16,7 @@ from prefect.flows import load_flow_from_entrypoint
 from workspace import Workspace
 
 from nightforge.flows import improve_agent
-from nightforge.services.dashboard.access import Hub
+from nightforge.services.dashboard.access import DashboardState
 from nightforge.services.dashboard.server import running
 from nightforge.services.dashboard.team import Team
 from nightforge.services.web import Listener
@@ -121,7 +121,7 @@ def test_its_episodes_grants_team_and_schedule_are_there(restore, prefect, model
 
     team, listener = Team(Project(project.root)), Listener("127.0.0.1", 0)
     assert team.member("local", "ada").role == "editor"
-    with running(Hub(team, 100, 100, None), listener):
+    with running(DashboardState(team, 100, 100, None), listener):
         signed_in = httpx.post(f"{listener.url}/api/auth/token", json={"token": given["link"].rpartition("/")[2]})
         assert signed_in.json()["access_token"]
 
