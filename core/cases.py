@@ -10,11 +10,16 @@ from typing import Any
 
 from nightforge.files import digest, read_text
 from nightforge.grading import checks
+from nightforge.grading.answers import AnswerCheck
+from nightforge.grading.classes import LabelSet
+from nightforge.grading.extract import Extractor
 from nightforge.grading.metrics import Metric
 from nightforge.grading.probes import Probe
 from nightforge.grading.records import Record
 from nightforge.models import Message
 from nightforge.text import gist
+
+_EXACT = ("equals ", "iequals ")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,14 @@ class Assertion:
     """The code check in one line, or "" when there is none with a value."""
     grader_model: str | None
     metric: Metric | None = None
+    extract: Extractor | None = None
+
+    def graded_text(self, output: str) -> str | None:
+        """The piece of an output that this assertion grades. None when `extract` finds none."""
+        try:
+            return self.extract.find(output) if self.extract else output
+        except TimeoutError:
+            return None
 
     rubric: bool = False
     """Whether the judge gives a grade, where it would give a verdict."""
@@ -68,6 +81,35 @@ class Case:
     variables: Mapping[str, Any] = field(default_factory=dict)
     files: tuple[tuple[str, Path], ...] = ()
     """Each file's name in the run's folder, and where it is."""
+    labels: LabelSet = field(default_factory=LabelSet, compare=False, repr=False)
+    """The suite's labels: those of its `label` checks, or else its short expected outputs."""
+
+    @property
+    def right_answer(self) -> str:
+        """The right label or answer, spelt as `answer` spells it. Empty when the case states none."""
+        test = self._answered.test
+        return test.accepted[0] if isinstance(test, AnswerCheck) else self.expected_output.strip()
+
+    def answer(self, output: str) -> str | None:
+        """The label, number or short answer that an output gives, after `extract` and after any reasoning.
+
+        A label is spelt as the suite spells it. None means that the output has no clear answer.
+        """
+        assertion = self._answered
+        if (text := assertion.graded_text(output)) is None:
+            return None
+        if isinstance(assertion.test, AnswerCheck):
+            given = assertion.test.read(text)
+            return self.right_answer if given in assertion.test.accepted else given
+        return self.labels.exactly(text) if assertion.check.startswith(_EXACT) else self.labels.read(text)
+
+    @property
+    def _answered(self) -> Assertion:
+        """The assertion that checks the answer itself."""
+        return max(
+            self.assertions,
+            key=lambda a: (not a.negate, isinstance(a.test, AnswerCheck), a.check.startswith(_EXACT), bool(a.extract)),
+        )
 
     @property
     def example(self) -> Record:

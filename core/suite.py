@@ -17,8 +17,10 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 from nightforge.cases import Assertion, Case
 from nightforge.errors import BadInput
 from nightforge.files import MEGABYTE, digest, read_bytes, read_json, shown
-from nightforge.grading import checks, probes
+from nightforge.grading import answers, checks, probes
+from nightforge.grading.classes import LabelSet
 from nightforge.grading.counts import read_count
+from nightforge.grading.extract import Extractor
 from nightforge.grading.metrics import Metric
 from nightforge.models import Message
 from nightforge.templates import fill
@@ -115,6 +117,7 @@ class _WrittenAssertion(_Written):
     weight: float = Field(1.0, gt=0)
     negate: bool = False
     guard: bool = False
+    extract: Any = None
     grader_model: _Judges = None
 
 
@@ -143,6 +146,8 @@ class _WrittenSuite(_Written):
     grader_model: _Judges = None
     embedding_model: str | None = None
     imported_from: list[str] = []
+    extract: Any = None
+    labels: list[str] = []
 
 
 class _Reader:
@@ -150,6 +155,7 @@ class _Reader:
         self._path, self._where, self._suite = path, shown(path), suite
         self._given: Counter[str] = Counter()
         self._case_ids: set[str] = set()
+        self._labels = LabelSet(suite.labels)
         self._assertion_ids: set[str] = set()
 
     def cases(self) -> list[Case]:
@@ -158,7 +164,10 @@ class _Reader:
             if case.id is not None and str(case.id) in self._case_ids:
                 raise BadInput(f"{self._where}: two cases have the id {case.id}. Give each its own.")
             self._case_ids.add(str(case.id))
-        return [self._case(case, n) for n, case in enumerate(written, 1)]
+        cases = [self._case(case, n) for n, case in enumerate(written, 1)]
+        if not self._labels.labels:
+            self._labels.labels = {case.right_answer: None for case in cases if len(case.right_answer) <= LONGEST_LABEL}
+        return cases
 
     def _place(self, entry: Any, number: int) -> str:
         return f"{self._where}, case {entry.get('id', number) if isinstance(entry, dict) else number}"
@@ -182,7 +191,9 @@ class _Reader:
         given = digest(prompt.text, [(turn.role, turn.text) for turn in turns], variables, contents)
         self._given[given] += 1
         key = digest(given, self._given[given])
-        return Case(name, key, prompt.text, expected, case.held_out, assertions, tuple(turns), variables, files)
+        return Case(
+            name, key, prompt.text, expected, case.held_out, assertions, tuple(turns), variables, files, self._labels
+        )
 
     def _conversation(self, case: _WrittenCase, variables: dict[str, Any], where: str) -> list[Message]:
         entries = [*case.turns, *filter(None, [case.prompt or self._suite.prompt])]
@@ -216,11 +227,18 @@ class _Reader:
         kind, text = re.sub("[ -]", "_", written.type.strip().lower()) or "binary", written.text.strip()
         test: checks.Test | None = read_count(text) if kind == "numeric" else None
         probe, metric, check = None, None, ""
+        try:
+            extract = Extractor.of(self._suite.extract if written.extract is None else written.extract)
+        except ValueError as error:
+            raise BadInput(f"{self._where if written.extract is None else where}: extract {error}") from None
         if kind in CODE:
             value = expected if written.value is None and kind in ("equals", "iequals", "similar") else written.value
             try:
                 if kind == "python":
                     metric = Metric.load(checks.as_text(value), self._path.parent, written.threshold)
+                elif kind in answers.TYPES:
+                    value = answers.alternatives(expected) if value is None else value
+                    test = answers.build(kind, value, self._labels)
                 elif kind in checks.TYPES:
                     test = checks.build(kind, value)
                 else:
@@ -228,6 +246,8 @@ class _Reader:
             except ValueError as error:
                 raise BadInput(f"{where}: {kind} {error}") from None
             check = checks.describe(kind, value, written.negate)
+            if statement := answers.STATEMENTS.get(kind):
+                check, text = "not " * written.negate + kind, text or "NOT: " * written.negate + statement
         elif kind not in JUDGED:
             kinds = ", ".join((*JUDGED, *CODE))
             raise BadInput(f"{where}: type must be one of {kinds}, got {written.type!r}")
@@ -238,7 +258,7 @@ class _Reader:
             name = f"{case}.{name}"
         self._assertion_ids.add(name)
         flags = written.weight, written.guard, written.negate
-        assertion = Assertion(name, text or check, *flags, test, probe, check, written.grader_model, metric)
+        assertion = Assertion(name, text or check, *flags, test, probe, check, written.grader_model, metric, extract=extract)
         return replace(assertion, rubric=True, threshold=written.threshold) if kind == "rubric" else assertion
 
 

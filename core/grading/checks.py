@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
 Test = Callable[[str], bool | tuple[float, str]]
 """Gives a verdict, or a score from 0 to 1 with feedback."""
 REGEX_SECONDS = 2.0
-_MISSING = object()
+MISSING = object()
 
 
 def build(kind: str, value: Any) -> Test:
@@ -61,13 +61,26 @@ def _on(read: Callable[[Any], Any], compare: Callable[[str, Any], bool]) -> Call
     return builder
 
 
-def _regex(value: Any) -> Test:
+def compiled(pattern: Any) -> Any:
+    """A user's pattern, compiled so that a search can be given a time limit."""
     import regex
 
     try:
-        pattern = regex.compile(as_text(value))
+        return regex.compile(as_text(pattern))
     except regex.error as error:
         raise ValueError(f"has a pattern that does not compile: {error}") from None
+
+
+def at_path(node: Any, steps: Iterable[str]) -> Any:
+    """The value inside parsed JSON that these keys and list positions lead to, or MISSING."""
+    for step in steps:
+        fields = {str(n): item for n, item in enumerate(node)} if isinstance(node, list) else node
+        node = fields.get(step, MISSING) if isinstance(fields, dict) else MISSING
+    return node
+
+
+def _regex(value: Any) -> Test:
+    pattern = compiled(value)
     return lambda output: pattern.search(output, timeout=REGEX_SECONDS) is not None
 
 
@@ -78,7 +91,7 @@ def _json(output: str) -> Any:
     try:
         return json.loads(output, parse_constant=refuse)
     except (ValueError, RecursionError):
-        return _MISSING
+        return MISSING
 
 
 @cache
@@ -99,7 +112,7 @@ def _schema_test(schema_text: str) -> Test:
 
     timed = jsonschema.validators.extend(kind, {"pattern": pattern})  # type: ignore[no-untyped-call]
     validator = timed(schema, registry=referencing.Registry())  # an empty registry fetches no remote $ref
-    return lambda output: (data := _json(output)) is not _MISSING and validator.is_valid(data)
+    return lambda output: (data := _json(output)) is not MISSING and validator.is_valid(data)
 
 
 def _json_schema(value: Any) -> Test:
@@ -123,12 +136,9 @@ def _json_field(value: Any) -> Test:
     steps = as_text(value["path"]).split(".")
 
     def test(output: str) -> bool:
-        node = _json(output)
-        for step in steps:
-            fields = {str(n): item for n, item in enumerate(node)} if isinstance(node, list) else node
-            node = fields.get(step, _MISSING) if isinstance(fields, dict) else _MISSING
+        node = at_path(_json(output), steps)
         if allowed is None:
-            return node is not _MISSING
+            return node is not MISSING
         return any(node == one and isinstance(node, bool) == isinstance(one, bool) for one in allowed)
 
     return test
@@ -145,7 +155,7 @@ _BUILDERS: dict[str, Callable[[Any], Test]] = {
     "ends_with": _on(as_text, lambda output, text: output.rstrip().endswith(text)),
     "one_of": _on(_texts, lambda output, texts: output.strip() in texts),
     "regex": _regex,
-    "is_json": lambda _: lambda output: _json(output) is not _MISSING,
+    "is_json": lambda _: lambda output: _json(output) is not MISSING,
     "json_schema": _json_schema,
     "json_field": _json_field,
 }
