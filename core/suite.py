@@ -258,7 +258,9 @@ class _Reader:
             name = f"{case}.{name}"
         self._assertion_ids.add(name)
         flags = written.weight, written.guard, written.negate
-        assertion = Assertion(name, text or check, *flags, test, probe, check, written.grader_model, metric, extract=extract)
+        assertion = Assertion(
+            name, text or check, *flags, test, probe, check, written.grader_model, metric, extract=extract
+        )
         return replace(assertion, rubric=True, threshold=written.threshold) if kind == "rubric" else assertion
 
 

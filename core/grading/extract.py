@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from nightforge.grading.checks import MISSING, REGEX_SECONDS, as_text, at_path, compiled
@@ -20,7 +20,7 @@ class Extractor:
 
     what: str
     """What it looks for, such as `<answer> tag`."""
-    find: Callable[[str], str | None]
+    find: Callable[[str], str | None] = field(compare=False)
 
     @classmethod
     def of(cls, written: Any) -> Extractor | None:

@@ -6,7 +6,7 @@ import asyncio
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from statistics import median_low
 from typing import Any
 
@@ -20,6 +20,7 @@ from nightforge.errors import AgentFailed, BadInput, CallFailed, Stop, Unfinishe
 from nightforge.files import shown as shown_path
 from nightforge.grading import checks
 from nightforge.grading.counts import Count
+from nightforge.grading.extract import Extractor
 from nightforge.grading.judge import LONGEST_OUTPUT, Unreadable, judge, material, question, verdict_key
 from nightforge.grading.metrics import Metric, cannot_run
 from nightforge.results import Run, Verdict, now
@@ -50,12 +51,20 @@ class Grader:
         self._judged.clear()
 
     async def recall(self, runs: Sequence[tuple[Case, Run]]) -> None:
-        keys = {key for case, run in runs for *_, key in self._questions(case, _material(case, run))}
+        pieces = [piece for case, run in runs for piece in _pieces(case, run)]
+        keys = {key for case, run in pieces for *_, key in self._questions(case, _material(case, run))}
         if self._reuse and (wanted := keys - self._judged.keys()):
             self._judged |= await asyncio.to_thread(self._history.judgements, wanted)
 
     async def grade(self, case: Case, run: Run) -> str | None:
         """Fill in the run's verdicts. Returns the reason if a call to the judge was not allowed."""
+        pieces = _pieces(case, run)
+        stops = [await self._grade_piece(*piece) for piece in pieces]
+        verdicts = {verdict.id: verdict for _, piece in pieces for verdict in piece.assertions}
+        run.assertions = [verdicts[assertion.id] for assertion in case.assertions]
+        return next(filter(None, stops), None)
+
+    async def _grade_piece(self, case: Case, run: Run) -> str | None:
         if run.output is None:
             score = 0.0 if run.failure else None
             run.assertions = [Verdict(id=a.id, score=score, reason=run.error or "") for a in case.assertions]
@@ -156,6 +165,22 @@ class Grader:
                     "made_at": now(),
                 }
                 self._writer.add("judgements", self._judged[key])
+
+
+def _pieces(case: Case, run: Run) -> list[tuple[Case, Run]]:
+    """The assertions of each `extract`, with the run as they see it. Where it finds nothing, they see a failed run."""
+    groups: dict[Extractor | None, list[Assertion]] = defaultdict(list)
+    for assertion in case.assertions:
+        groups[assertion.extract].append(assertion)
+    pieces = []
+    for extract, group in groups.items():
+        seen = run
+        if extract and run.output is not None:
+            text = group[0].graded_text(run.output)
+            missing = {"failure": "no_answer", "error": f"the output has no {extract.what}"} if text is None else {}
+            seen = run.model_copy(update={"output": text, **missing})
+        pieces.append((replace(case, assertions=tuple(group)), seen))
+    return pieces
 
 
 def _material(case: Case, run: Run) -> Shown:
