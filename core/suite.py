@@ -28,7 +28,9 @@ from nightforge.validation import explain
 
 MAX_BYTES = 100 * MEGABYTE
 JUDGED = ("binary", "semantic", "numeric", "rubric")
-CODE = (*checks.TYPES, "python", *probes.TYPES)
+CODE = (*checks.TYPES, *answers.TYPES, "python", *probes.TYPES)
+LONGEST_LABEL = 100
+"""In characters. A longer expected output is no class."""
 M = TypeVar("M", bound=BaseModel)
 
 
