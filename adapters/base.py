@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,7 +13,7 @@ from typing import Any, ClassVar
 from nightforge.adapters.providers.quirks import QuirkStore
 from nightforge.adapters.providers.target import Target, resolve
 from nightforge.agent import Output, Task
-from nightforge.environment import Environment, scrub
+from nightforge.environment import Environment, keep_secret, scrub
 from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.spec.document import Spec
@@ -45,6 +47,21 @@ class Host:
 
     def key(self, target: Target) -> str | None:
         return self.environment.get(target.key_name) if target.key_name else None
+
+    def variable(self, name: str, setting: str) -> str:
+        """The secret in an environment variable that a setting names."""
+        if not (value := self.environment.get(name)):
+            raise BadInput(f"{shown(self.spec.path)}: {setting} needs {name}. Set it in the environment or in .env.")
+        keep_secret(value)
+        return value
+
+    def expand(self, text: str, setting: str) -> str:
+        """A setting's text, with each `${NAME}` filled in."""
+        return re.sub(r"\$\{(\w+)\}", lambda found: self.variable(found[1], setting), text)
+
+    def find(self, name: str | Path, is_there: Callable[[Path], bool] = Path.is_file) -> Path | None:
+        """A path beside the agent, or else under the project's root."""
+        return next(filter(is_there, (self.folder / name, self.root / name)), None)
 
     def load(self, reference: str, name: str | None = None) -> Any:
         """A function from `module:name` or `file.py:name`, beside the agent or under the project's root."""

@@ -12,7 +12,7 @@ from nightforge.models import Reply
 from nightforge.proposer.briefing import Briefing
 from nightforge.replies import read_object
 from nightforge.spec.edit import Edit
-from nightforge.validation import explain
+from nightforge.validation import invalid_as
 
 _SERVICE = Service("the proposer command", "proposer command")
 _NOT_RUNNABLE = (126, 127)
@@ -39,10 +39,8 @@ class CommandProposer:
         finished = await self._estimate.call(self._client, attempt)
         if finished.status:
             raise CallFailed(f"the proposer command {finished.complaint}")
-        try:
+        with invalid_as(CallFailed, "the proposer command printed no edit:"):
             return Edit.model_validate(read_object(Reply(finished.stdout)))
-        except ValidationError as error:
-            raise CallFailed(f"the proposer command printed no edit: {explain(error)}") from None
 
 
 def _cost(stdout: str) -> float:

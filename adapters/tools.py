@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 from pydantic import Field, PydanticUserError, TypeAdapter, validate_call
@@ -19,7 +18,7 @@ from pydantic_core import to_json
 from nightforge.adapters.base import Host
 from nightforge.adapters.functions import call_function
 from nightforge.environment import scrub, without_keys
-from nightforge.errors import BadInput, NightforgeError, Unfinished
+from nightforge.errors import BadInput, NightforgeError, Unfinished, require_extra
 from nightforge.files import shown
 from nightforge.models import Tool, ToolCall
 from nightforge.spec.config import Strict
@@ -53,8 +52,8 @@ class Toolbox:
             self._add_function(reference)
         if any(bool(server.command) == bool(server.url) for server in self._settings.mcp_servers):
             raise BadInput(f"{self._where}: each of mcp_servers needs either a `command` or a `url`.")
-        if self._settings.mcp_servers and not find_spec("mcp"):
-            raise BadInput('mcp_servers needs the extra `mcp`. In a clone of Nightforge, run: pip install ".[mcp]"')
+        if self._settings.mcp_servers:
+            require_extra("mcp_servers", "mcp", "mcp")
         self._connection: asyncio.Task[None] | None = None
         self._connected, self._closing = asyncio.Event(), asyncio.Event()
         self._fault: str | None = None

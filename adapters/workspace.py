@@ -56,7 +56,7 @@ class Workspace:
         if not folder.is_dir():
             raise BadInput(f"The workspace {shown(folder)} is not a folder. Check `workspace` in AGENT.md.")
         project = Project.around(folder)
-        if (project.root / ".git").exists():
+        if project.has_git:
             listed = Repo(project).run("ls-files", "-coz", "--exclude-standard", "--", str(folder))
             paths = [project.root / name for name in listed.split("\0") if name]
         else:

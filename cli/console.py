@@ -11,13 +11,16 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import Field
 from importlib import import_module
 from io import TextIOWrapper
-from typing import Annotated, Any, NoReturn, TextIO, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO, TypeVar
 
 import typer
 
 from nightforge.errors import NightforgeError
 from nightforge.settings import CallSettings, expand_signature
 from nightforge.text import printable
+
+if TYPE_CHECKING:
+    from nightforge.stores.project import Project
 
 F = TypeVar("F", bound=Callable[..., Any])
 _results: list[TextIO] = [sys.stdout]
@@ -32,6 +35,12 @@ def options_of(settings: type[CallSettings], without: Iterable[str] = ()) -> Cal
         return Annotated[hint, typer.Option("--" + setting.name.replace("_", "-"), help=setting.metadata["help"])]
 
     return expand_signature(settings, annotate, without)
+
+
+def project_here() -> Project:
+    from nightforge.stores.project import Project
+
+    return Project.of(".")
 
 
 def flows() -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from nightforge.cli.console import Json, answer
+from nightforge.cli.console import Json, answer, project_here
 from nightforge.errors import BadInput
 from nightforge.text import count
 
@@ -26,11 +26,11 @@ def verify(
 ) -> None:
     """Check the signed receipts. Exits with 0 if intact, 1 if tampered with, and 2 if it cannot tell."""
     from nightforge.stores.history import History
-    from nightforge.stores.project import Project, locate
+    from nightforge.stores.project import locate
     from nightforge.stores.verify import agents_with_receipts
     from nightforge.stores.verify import verify as check
 
-    project = Project.of(".")
+    project = project_here()
     ids = [id_ for id_ in agents_with_receipts(project) if agent in (None, id_)]
     if not ids:
         _, project, agent_id = locate(agent)
@@ -73,9 +73,9 @@ def prune(
 
 def _history(agent: str | None) -> tuple[History, str | None]:
     from nightforge.stores.history import History
-    from nightforge.stores.project import Project, locate
+    from nightforge.stores.project import locate
 
-    project, agent_id = locate(agent)[1:] if agent else (Project.of("."), None)
+    project, agent_id = locate(agent)[1:] if agent else (project_here(), None)
     if not (history := History(project)).select("SELECT 1"):
         raise BadInput("This project has no history yet. Start a night: nightforge run")
     return history, agent_id

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from nightforge.cli.console import Host, Port, flows, show
+from nightforge.cli.console import Host, Port, flows, project_here, show
 from nightforge.errors import BadInput
 from nightforge.services.dashboard import commands as dashboard
 
@@ -27,7 +27,6 @@ def up(
     flows()
     from nightforge.deployments.up import up as serve
     from nightforge.services.web import Listener
-    from nightforge.stores.project import Project
 
     try:
         listener = Listener(host, (port and dashboard.PORT) if dashboard_port is None else dashboard_port)
@@ -35,4 +34,4 @@ def up(
         if dashboard_port is not None:
             raise
         listener = Listener(host, 0)
-    serve(Project.of("."), port, host, show, dashboard.serving(listener, user_rate, org_rate))
+    serve(project_here(), port, host, show, dashboard.serving(listener, user_rate, org_rate))

@@ -1,6 +1,7 @@
 """The errors that users see. Each says where, what, and what to do."""
 
 import re
+from importlib.util import find_spec
 
 from nightforge.models import Usage
 
@@ -132,3 +133,9 @@ class Untrusted(NightforgeError):
     """A peer's card or answer that its pinned key did not sign."""
 
     exit_code, code = 1, "untrusted"
+
+
+def require_extra(what: str, extra: str, *modules: str) -> None:
+    """Refuse unless these modules of an optional extra are installed."""
+    if not all(map(find_spec, modules)):
+        raise BadInput(f'{what} needs the extra `{extra}`. In a clone of Nightforge, run: pip install ".[{extra}]"')

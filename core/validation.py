@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -59,3 +60,12 @@ def load_mapping(text: str, where: str, first_line: int = 1) -> dict[str, Any]:
     if not isinstance(loaded, dict):
         raise BadInput(f"{where}, line {first_line}: expected lines of `key: value`, with a space after the colon.")
     return {str(key).strip().lower(): value for key, value in loaded.items() if value is not None}
+
+
+@contextmanager
+def invalid_as(kind: Callable[[str], Exception], prefix: str) -> Iterator[None]:
+    """Raise a ValidationError as this kind of error, with its explanation after the prefix."""
+    try:
+        yield
+    except ValidationError as error:
+        raise kind(f"{prefix} {explain(error)}") from None

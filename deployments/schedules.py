@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +16,7 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.exceptions import ObjectLimitReached, ObjectNotFound, ObjectUnsupported
+from prefect.exceptions import ObjectAlreadyExists, ObjectLimitReached, ObjectNotFound, ObjectUnsupported
 from prefect.workers.process import ProcessWorker
 from tzlocal import get_localzone_name
 
@@ -196,7 +196,8 @@ class Schedules:
             self._client.read_work_pool(name)
         except ObjectNotFound:
             template = ProcessWorker.get_default_base_job_template()
-            self._client.create_work_pool(WorkPoolCreate(name=name, type="process", base_job_template=template))
+            with suppress(ObjectAlreadyExists):  # `up` and `schedule add` may both be making it
+                self._client.create_work_pool(WorkPoolCreate(name=name, type="process", base_job_template=template))
         return name
 
     def _all(self) -> Iterator[DeploymentResponse]:

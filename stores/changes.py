@@ -35,9 +35,8 @@ def last_change(folder: Path, history: History, iteration: int | None = None) ->
     if not commits:
         return [], ""
     options = ("--no-color", "--no-ext-diff", f"{commits[0]}^", commits[-1])
-    touched = repo.run("show", "--format=", "--name-only", "-z", *commits).split(
-        "\0"
-    )  # the folder may have moved since
+    # The folder may have moved since.
+    touched = repo.run("show", "--format=", "--name-only", "-z", *commits).split("\0")
     return commits, repo.run("diff", *options, "--", *(n for n in touched if n and not n.endswith("evals/eval-log.md")))
 
 

@@ -34,6 +34,10 @@ class Project:
         """The project of a path. An agent's id, which is no path, belongs to the working folder's."""
         return cls.around(Path(place) if Path(place).exists() else Path.cwd())
 
+    @property
+    def has_git(self) -> bool:
+        return (self.root / ".git").exists()
+
     def state(self, *parts: str) -> Path:
         """A folder in `.nightforge/`, which ignores itself and is private to its owner."""
         home = self.root / ".nightforge"

@@ -145,7 +145,7 @@ class Chain:
     def repo(self) -> Repo | None:
         from nightforge.stores.repo import Repo
 
-        return Repo(self._project) if (self._project.root / ".git").exists() else None
+        return Repo(self._project) if self._project.has_git else None
 
     def _last(self) -> Head | None:
         try:

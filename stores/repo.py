@@ -38,7 +38,7 @@ class Repo:
     """A project's git repository."""
 
     def __init__(self, project: Project) -> None:
-        if not (project.root / ".git").exists():
+        if not project.has_git:
             raise BadInput(f"{project.root} is not in a git repository. Run: git init, then commit the agent.")
         self.project, self._git = project, git.Git(project.root)
 

@@ -50,7 +50,7 @@ def verify(history: History, agent_id: str, key_file: Path | None = None) -> Ver
 def agents_with_receipts(project: Project) -> list[str]:
     """By the files or by git, so that neither a removed agent nor a removed folder is passed over."""
     found = {path.parent.name for path in project.root.glob(".nightforge/receipts/*/*.jsonl")}
-    if (project.root / ".git").exists():
+    if project.has_git:
         repo, trailer = Repo(project), "--format=%(trailers:key=Nightforge-Agent,valueonly)"
         refs = repo.run("for-each-ref", "--format=%(refname)", "refs/nightforge/receipts/").split()
         found |= {ref.split("/")[3] for ref in refs} | {

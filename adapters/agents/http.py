@@ -77,18 +77,15 @@ class HttpAgent(Adapter):
                 self._healthy = True
 
     def _auth(self) -> dict[str, str]:
-        where = f"{shown(self.host.spec.path)}: http_auth_header"
-
-        def variable(match: re.Match[str]) -> str:
-            if not (value := self.host.environment.get(match[1])):
-                raise BadInput(f"{where} needs {match[1]}. Set it in the environment or in .env.")
-            keep_secret(value)
-            return value
-
         if not self._settings.http_auth_header:
             return {}
-        header = re.fullmatch(r"([\w-]+): *([ -~]+)", re.sub(r"\$\{(\w+)\}", variable, self._settings.http_auth_header))
+        header = re.fullmatch(
+            r"([\w-]+): *([ -~]+)", self.host.expand(self._settings.http_auth_header, "http_auth_header")
+        )
         if not header:
-            raise BadInput(f"{where} must be one line of ASCII, such as `Authorization: Bearer ${{TOKEN}}`.")
+            where = shown(self.host.spec.path)
+            raise BadInput(
+                f"{where}: http_auth_header must be one line of ASCII, such as `Authorization: Bearer ${{TOKEN}}`."
+            )
         keep_secret(header[2].split()[-1])
         return {header[1]: header[2]}

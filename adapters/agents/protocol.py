@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, Json, NonNegativeInt, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, Json, NonNegativeInt, model_validator
 
 from nightforge.agent import Output
 from nightforge.errors import AgentCrashed, CallFailed
 from nightforge.models import Reply, ToolCall, Usage
 from nightforge.replies import read_object
-from nightforge.validation import explain
+from nightforge.validation import invalid_as
 
 
 class _Tokens(BaseModel):
@@ -44,10 +44,8 @@ class _Answer(BaseModel):
 
 def read_answer(answer: object) -> Output:
     """A bare count of tokens is priced as output, the dearer kind."""
-    try:
+    with invalid_as(AgentCrashed, "in the agent's answer,"):
         given = _Answer.model_validate(answer)
-    except ValidationError as error:
-        raise AgentCrashed(f"in the agent's answer, {explain(error)}") from None
     tokens = given.tokens
     return Output(
         text=given.output if isinstance(given.output, str) else json.dumps(given.output, ensure_ascii=False),

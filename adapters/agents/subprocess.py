@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shlex
+from pathlib import Path
 
 from pydantic import Field
 
@@ -36,14 +37,10 @@ class SubprocessAgent(Adapter):
             self._command = shlex.split(command) if isinstance(command, str) else command
         except ValueError as error:
             raise BadInput(f"{where}: subprocess_command: {error}. Write it as a list.") from None
-        self._cwd = None
-        if settings.subprocess_cwd:
-            places = (place / settings.subprocess_cwd for place in (host.folder, host.root))
-            if not (cwd := next((place for place in places if place.is_dir()), None)):
-                raise BadInput(f"{where}: subprocess_cwd {settings.subprocess_cwd} is not a folder. Check it.")
-            self._cwd = cwd
-        else:
-            self.default_workspace = host.folder
+        self._cwd = host.find(settings.subprocess_cwd, Path.is_dir) if settings.subprocess_cwd else None
+        if settings.subprocess_cwd and not self._cwd:
+            raise BadInput(f"{where}: subprocess_cwd {settings.subprocess_cwd} is not a folder. Check it.")
+        self.default_workspace = None if self._cwd else host.folder
 
     async def run(self, task: Task) -> Output:
         imports = filter(None, [os.environ.get("PYTHONPATH"), str(self.host.root)])
@@ -74,5 +71,4 @@ class SubprocessAgent(Adapter):
             or (not word.startswith("..") and (task.folder / word).exists())
         ):
             return word
-        places = (place / word for place in (self.host.folder, self.host.root))
-        return next((str(place) for place in places if place.exists()), word)
+        return str(self.host.find(word, Path.exists) or word)

@@ -11,14 +11,12 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from nightforge.adapters import tree
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.coding import session
-from nightforge.adapters.frameworks.common import require
-from nightforge.adapters.process import MAX_OUTPUT
+from nightforge.adapters.process import MAX_OUTPUT, end_process, start_process
 from nightforge.agent import Output, Task
 from nightforge.environment import scrub
-from nightforge.errors import CallFailed, Transient, Unfinished
+from nightforge.errors import CallFailed, Transient, Unfinished, require_extra
 from nightforge.models import ToolCall, Usage
 from nightforge.text import one_line
 
@@ -46,8 +44,9 @@ class AcpAgent(Adapter):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self._settings = host.spec.settings(_Settings)
-        require("acp", "acp")
-        self._argv = [self._located(word) for word in self._settings.acp_command]
+        require_extra(host.framework, "acp", "acp")
+        # The command runs in another folder, so its files are named in full.
+        self._argv = [str(host.find(word) or word) for word in self._settings.acp_command]
 
     async def run(self, task: Task) -> Output:
         from acp import RequestError
@@ -55,7 +54,7 @@ class AcpAgent(Adapter):
         timeout = self._settings.coding_timeout_seconds or self.host.timeout
         name = Path(self._argv[0]).name
         with session.own_home(self.host, self._settings) as (home, env), (home / "stderr").open("wb") as log:
-            process = await tree.start(
+            process = await start_process(
                 self._argv, stdin=PIPE, stdout=PIPE, stderr=log, cwd=task.folder, env=env, limit=MAX_OUTPUT
             )
             try:
@@ -71,7 +70,7 @@ class AcpAgent(Adapter):
                 said = scrub((home / "stderr").read_text(errors="replace"))[-300:]
                 raise CallFailed(f"{name} ended before it answered: {one_line(said)}") from None
             finally:
-                await tree.end(process)
+                await end_process(process)
 
     async def _converse(self, process: Process, task: Task) -> Output:
         import acp
@@ -85,11 +84,6 @@ class AcpAgent(Adapter):
             ended = await agent.prompt(opened.session_id, [TextContentBlock(text=text) for text in texts if text])
         calls, metadata = tuple(client.calls.values()), {"stop_reason": ended.stop_reason}
         return Output(client.text, calls, client.cost_usd, client.usage, metadata)
-
-    def _located(self, word: str) -> str:
-        """The command runs in another folder, so a file beside the agent or in the project's root is named in full."""
-        places = (self.host.folder, self.host.root)
-        return next((str(place / word) for place in places if (place / word).is_file()), word)
 
 
 class SessionClient:

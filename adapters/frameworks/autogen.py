@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import warnings
 from contextlib import suppress
 from dataclasses import replace
@@ -13,14 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 from nightforge.adapters.base import Adapter, Host
-from nightforge.adapters.frameworks.common import model_call, one_call, provider_errors, require, require_chat, served
+from nightforge.adapters.frameworks.common import model_call, one_call, provider_errors, require_chat, served
 from nightforge.adapters.providers import chat_completions, messages
 from nightforge.adapters.providers.endings import require_answer
 from nightforge.adapters.providers.target import Target, resolve
 from nightforge.agent import Output, Task
 from nightforge.environment import keep_secret
-from nightforge.errors import BadInput, Transient
-from nightforge.files import shown
+from nightforge.errors import Transient, require_extra
 from nightforge.models import Reply, Request, ToolCall
 from nightforge.spec.config import SENT_SETTINGS, Strict
 from nightforge.spec.document import Spec
@@ -60,7 +58,7 @@ class AutoGenAgent(Adapter):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self._settings = host.spec.settings(_Settings)
-        require("autogen", "autogen_agentchat", "autogen_ext", "tiktoken")
+        require_extra(host.framework, "autogen", "autogen_agentchat", "autogen_ext", "tiktoken")
         self._model(host.spec)
         self._sdks: dict[Target, Any] = {}
 
@@ -123,16 +121,11 @@ class AutoGenAgent(Adapter):
                 key_name = "AZURE_OPENAI_API_KEY" if provider == "azure" else None
                 target = Target(provider, entry.model, entry.base_url, key_name, target.price, entry.api_version)
             if entry.api_key:
-                key = re.sub(r"\$\{(\w+)\}", lambda found: self._variable(found[1]), entry.api_key)
+                key = host.expand(entry.api_key, "autogen_config_list")
                 keep_secret(key)
                 return replace(target, key_name="api_key in autogen_config_list"), key
         replace(served(host, target), options=spec.options).check(host.environment)
         return target, host.key(target)
-
-    def _variable(self, name: str) -> str:
-        if value := self.host.environment.get(name):
-            return value
-        raise BadInput(f"{shown(self.host.spec.path)}: autogen_config_list needs {name}. Set it, or add it to .env.")
 
 
 def _sdk(target: Target, key: str | None, timeout: float) -> Any:

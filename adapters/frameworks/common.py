@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.util import find_spec
 
 from nightforge.adapters.base import Host
 from nightforge.adapters.providers import faults
@@ -19,11 +18,6 @@ from nightforge.money.prices import worst_case
 
 MAX_TOKENS, THINKING_MAX_TOKENS = 4096, 16_384
 """The limit of each reply where MODEL_CONFIG sets none."""
-
-
-def require(extra: str, *modules: str) -> None:
-    if not all(map(find_spec, modules)):
-        raise BadInput(f'{extra} is not installed. In a clone of Nightforge, run: pip install ".[{extra}]"')
 
 
 def served(host: Host, target: Target, providers: tuple[str, ...] = ("anthropic", "openai", "azure")) -> Target:

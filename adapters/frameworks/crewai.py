@@ -11,10 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from nightforge.adapters import tree
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.frameworks.common import model_call, require_chat, served
-from nightforge.adapters.process import MAX_OUTPUT
+from nightforge.adapters.process import MAX_OUTPUT, end_process, start_process
 from nightforge.adapters.providers import faults
 from nightforge.adapters.providers.target import Target
 from nightforge.agent import Output, Task
@@ -111,11 +110,11 @@ class Worker:
 
     async def start(self, host: Host, settings: _Settings) -> None:
         written, places = Path(settings.crewai_python).expanduser(), [host.folder, host.root]
-        python = next((place / written for place in places if (place / written).is_file()), written)
+        python = host.find(written) or written
         env = host.environment.everything() | QUIET | {"CREWAI_STORAGE_DIR": self._scratch.name}
         setup = json.dumps({"places": list(map(str, places)), "tools": settings.crewai_tools})
         with self._log.open("ab") as log:
-            self._process = await tree.start(
+            self._process = await start_process(
                 [str(python), str(WORKER), setup], stdin=PIPE, stdout=PIPE, stderr=log, env=env, limit=MAX_OUTPUT
             )
         self._reader = asyncio.create_task(self._read(self._process))
@@ -148,7 +147,7 @@ class Worker:
         if process:
             last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
             self._said = one_line(scrub(last))
-            await tree.end(process)
+            await end_process(process)
         self._scratch.cleanup()
 
     async def _read(self, process: Process) -> None:

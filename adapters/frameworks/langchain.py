@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from nightforge.adapters.base import Adapter, Host
-from nightforge.adapters.frameworks.common import MAX_TOKENS, model_call, one_call, provider_errors, require, served
+from nightforge.adapters.frameworks.common import MAX_TOKENS, model_call, one_call, provider_errors, served
 from nightforge.adapters.providers import chat_completions, messages, responses
 from nightforge.adapters.providers.endings import ended, require_answer
 from nightforge.adapters.providers.target import Target
 from nightforge.agent import Output, Task
+from nightforge.errors import require_extra
 from nightforge.models import Reply, Request, Usage
 from nightforge.spec.config import SENT_SETTINGS
 
@@ -27,7 +28,9 @@ class LangChainAgent(Adapter):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         target = served(host, host.target(host.spec))
-        require("langchain", "langchain_anthropic" if target.provider == "anthropic" else "langchain_openai")
+        require_extra(
+            host.framework, "langchain", "langchain_anthropic" if target.provider == "anthropic" else "langchain_openai"
+        )
         self._models: dict[Target, BaseChatModel] = {}
 
     def worst_case(self, task: Task) -> float | None:

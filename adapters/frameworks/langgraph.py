@@ -9,11 +9,11 @@ from functools import lru_cache
 from typing import Any
 
 from nightforge.adapters.base import Adapter, Host
-from nightforge.adapters.frameworks.common import provider_errors, require
+from nightforge.adapters.frameworks.common import provider_errors
 from nightforge.adapters.frameworks.langchain import chat_messages, read_reply
 from nightforge.adapters.providers.endings import require_answer
 from nightforge.agent import Output, Task
-from nightforge.errors import Transient
+from nightforge.errors import Transient, require_extra
 from nightforge.spec.config import Strict
 
 
@@ -38,7 +38,7 @@ class LangGraphAgent(Adapter):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self._settings = host.spec.settings(_Settings)
-        require("langgraph", "langgraph")
+        require_extra(host.framework, "langgraph", "langgraph")
         self._graph = lru_cache(maxsize=32)(self._build)
 
     async def run(self, task: Task) -> Output:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from nightforge.cli.console import Host, Json, Port, answer, flows, show, tell
+from nightforge.cli.console import Host, Json, Port, answer, flows, project_here, show, tell
 from nightforge.errors import BadInput
 
 if TYPE_CHECKING:
@@ -44,13 +44,12 @@ def serving(listener: Listener, user_rate: int, org_rate: int) -> Iterator[None]
     from nightforge.services.dashboard.access import DashboardState
     from nightforge.services.dashboard.server import running
     from nightforge.services.dashboard.team import Team
-    from nightforge.stores.project import Project
 
     flows()
     from prefect.settings import get_current_settings
 
     settings = get_current_settings()
-    state = DashboardState(Team(Project.of(".")), user_rate, org_rate, settings.ui_url if settings.api.url else None)
+    state = DashboardState(Team(project_here()), user_rate, org_rate, settings.ui_url if settings.api.url else None)
     with running(state, listener) as link:
         show(f"Dashboard: {link}")
         if not listener.is_local:
@@ -62,9 +61,8 @@ def serving(listener: Listener, user_rate: int, org_rate: int) -> Iterator[None]
 def _team(org: str | None = None, action: str = "") -> Iterator[Team]:
     from nightforge.services.dashboard.team import Team
     from nightforge.stores.changes import OWNER
-    from nightforge.stores.project import Project
 
-    opened = Team(Project.of("."))
+    opened = Team(project_here())
     with closing(opened.store):
         yield opened
         if org:

@@ -32,10 +32,8 @@ def metrics(state: State, request: Request) -> Response:
         project_view = state.project_view(token.organisation, name)
         for agent in fleet(project_view).agents:
             night = agent.last_night
-            running, started = (
-                bool(night and night.outcome == "running"),
-                night.started_at.timestamp() if night else None,
-            )
+            running = bool(night and night.outcome == "running")
+            started = night.started_at.timestamp() if night else None
             values = agent.score, agent.held_out_score, running, started, agent.in_review
             for gauge, value in zip(gauges.values(), values, strict=True):
                 if value is not None:

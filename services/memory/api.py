@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from nightforge.environment import Environment
 from nightforge.errors import BadInput
@@ -19,7 +19,7 @@ from nightforge.services.memory.recall import MemoryRecall
 from nightforge.spec.document import Spec
 from nightforge.stores.project import locate
 from nightforge.suite import Suite
-from nightforge.validation import explain
+from nightforge.validation import invalid_as
 
 USUAL_RESULTS, MOST_RESULTS = 5, 100
 
@@ -141,7 +141,5 @@ class Memory:
 
 
 def _valid(fields: Mapping[str, Any]) -> Episode:
-    try:
+    with invalid_as(BadInput, "The episode's"):
         return Episode.model_validate(fields)
-    except ValidationError as error:
-        raise BadInput(f"The episode's {explain(error)}") from None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from nightforge.concurrency import gather_all
@@ -25,7 +25,7 @@ from nightforge.settings import SuggestSettings
 from nightforge.similarity import clusters
 from nightforge.stores.project import Project, locate
 from nightforge.text import one_line
-from nightforge.validation import explain
+from nightforge.validation import invalid_as
 
 MOST_EPISODES, SHOWN, MOST_CASES, LONGEST_TEXT = 2000, 5, 3, 1000
 SYSTEM = f"""\
@@ -136,12 +136,10 @@ async def _draft(ask: Ask, author: str, instructions: str, episodes: Sequence[Ep
         for episode in episodes[:SHOWN]
     ]
     question = to_json({"instructions": scrub(instructions)[: 4 * LONGEST_TEXT], "badly_rated": shown}).decode()
-    try:
+    with invalid_as(CallFailed, "the reply is not a draft:"):
         draft = _Draft.model_validate(
             read_object(await ask(Request(SYSTEM, (Message("user", question),), schema=SCHEMA)))
         )
-    except ValidationError as error:
-        raise CallFailed(f"the reply is not a draft: {explain(error)}") from None
     return [
         Suggestion(
             id=f"s-{digest(episodes[0].id, prompt)[:6]}",

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from nightforge.errors import BadInput
 from nightforge.files import read_json, read_text, shown, write_atomically
 from nightforge.spec import layout
 from nightforge.suite import MAX_BYTES, Suite
-from nightforge.validation import explain
+from nightforge.validation import invalid_as
 
 
 class Suggestion(BaseModel):
@@ -38,11 +38,9 @@ class Suggestions:
 
     def __init__(self, agent_folder: Path) -> None:
         self.path, self._suite = agent_folder / "evals" / "suggested.json", agent_folder / "evals" / "evals.json"
-        try:
+        with invalid_as(BadInput, f"{shown(self.path)}, case"):
             written = read_json(self.path, MAX_BYTES) if self.path.exists() else []
             self.all = TypeAdapter(list[Suggestion]).validate_python(written)
-        except ValidationError as error:
-            raise BadInput(f"{shown(self.path)}, case {explain(error)}") from None
 
     @property
     def waiting(self) -> list[Suggestion]:

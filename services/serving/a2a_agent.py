@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from contextlib import AsyncExitStack
 
 from pydantic import Field
 
 from nightforge.adapters.base import Adapter, Host
 from nightforge.agent import Output, Task
-from nightforge.errors import BadInput, CallFailed, Refused
+from nightforge.errors import BadInput, CallFailed, Refused, require_extra
 from nightforge.files import digest, shown
 from nightforge.services.serving.messages import Question
-from nightforge.services.serving.remote import require_extra
 from nightforge.services.serving.storage.peers import Peers
 from nightforge.spec.config import Strict
 from nightforge.stores.project import Project
@@ -32,33 +30,28 @@ class A2AAgent(Adapter):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        require_extra("The framework a2a")
+        require_extra("The framework a2a", "serve", "a2a")
         from nightforge.services.serving.remote.client import RemoteAgent
 
         settings, where = host.spec.settings(_Settings), shown(host.spec.path)
-        self._seconds, self._exits = settings.a2a_timeout_seconds, AsyncExitStack()
+        self._seconds = settings.a2a_timeout_seconds
         if settings.a2a_peer and not settings.a2a_url:
             peer = Peers(Project(host.root)).trusted(settings.a2a_peer)
             self._remote = RemoteAgent(peer.url, peer.token, peer.key, self._seconds)
         elif settings.a2a_url and not settings.a2a_peer:
-            token = host.environment.get(settings.a2a_token_env) if settings.a2a_token_env else None
-            if settings.a2a_token_env and not token:
-                raise BadInput(f"{where}: a2a_token_env needs {settings.a2a_token_env}. Set it, or put it in .env.")
+            token = settings.a2a_token_env and host.variable(settings.a2a_token_env, "a2a_token_env")
             self._remote = RemoteAgent(settings.a2a_url, token, timeout=self._seconds)
         else:
             raise BadInput(f"{where}: give either a2a_url or a2a_peer.")
-        self._exits.push_async_exit(self._remote)
 
     async def run(self, task: Task) -> Output:
         """A2A cannot be given a scripted past, so earlier turns go before the prompt as text."""
-        from nightforge.services.serving.remote.metering import attempt_on
-
         text = "\n\n".join([*(f"{turn.role}: {turn.text}" for turn in task.conversation[:-1]), task.prompt])
         key = digest(str(task.folder), text)  # the folder is this run's own, in each of its attempts
         try:
             question = Question.of(task.spec.agent_id, [("user", text)], key=key, evaluation=task.evaluation)
             async with asyncio.timeout(self._seconds):
-                answer = await attempt_on(self._remote, question)
+                answer = await self._remote.attempt(question)
         except TimeoutError:
             raise CallFailed(f"{self._remote.url} took longer than a2a_timeout_seconds") from None
         except Refused as error:
@@ -68,4 +61,4 @@ class A2AAgent(Adapter):
         return Output(answer.text, cost_usd=answer.cost_usd, metadata=answer.model_dump(include={"commit"}))
 
     async def close(self) -> None:
-        await self._exits.aclose()
+        await self._remote.__aexit__()

@@ -13,14 +13,14 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from nightforge.errors import BadInput, Refused
+from nightforge.errors import BadInput
 from nightforge.services.serving.dispatcher import Dispatcher
-from nightforge.services.serving.messages import Answer, Question, Turn
+from nightforge.services.serving.messages import Answer, Question, Turn, invalid_request
 from nightforge.services.serving.served_task import Asker
 from nightforge.stores.project import find_agent
-from nightforge.validation import explain
+from nightforge.validation import invalid_as
 
 T = TypeVar("T")
 Prompt = str | Sequence[Mapping[str, Any]]
@@ -94,10 +94,8 @@ class Agent:
     def _question(self, prompt: Prompt, options: Mapping[str, Any]) -> Question:
         if unknown := options.keys() - {"effort", "budget_usd", "max_tokens", "key", "context_id"}:
             raise TypeError(f"unexpected option {min(unknown)!r}")
-        try:
+        with invalid_as(invalid_request, "Give a text, or messages with `role` and `content`:"):
             turns = _TURNS.validate_python([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt)
-        except ValidationError as error:
-            raise Refused("invalid", f"Give a text, or messages with `role` and `content`: {explain(error)}") from None
         return Question.of(self.agent_id, [(turn.role, turn.text) for turn in turns], **options)
 
     async def _answer(self, question: Question, hear: Callable[[str], None] | None = None) -> Answer:

@@ -7,7 +7,6 @@ import logging
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,12 +30,6 @@ from nightforge.verse import BY_CAPABILITY
 log = logging.getLogger("nightforge.serving")
 FILE_SECONDS, REFRESH_SECONDS, GRACE_SECONDS = 2.0, 5.0, 5.0
 LONGEST_COMMENT = LONGEST_TEXT // 10
-
-
-@dataclass(frozen=True)
-class _Running:
-    task: ServedTask
-    work: asyncio.Task[None]
 
 
 class Dispatcher:
@@ -65,7 +58,7 @@ class Dispatcher:
         self._archive = TaskArchive(self.project, self.tasks)
         self._concurrency, self._stamp = concurrency, {"process": uuid.uuid4().hex, "keep": 3600 * keep_hours}
         self._alive = self.project.lock(f"desk-{self._stamp['process']}")
-        self._running: dict[str, _Running] = {}
+        self._running: dict[str, ServedTask] = {}
         self._callees, self._opening = set[str](), asyncio.Lock()
 
     async def __aenter__(self) -> Dispatcher:
@@ -97,7 +90,7 @@ class Dispatcher:
         if late := list(self._running.values()):
             log.warning("Stopping cancels %s.", count(len(late), "running task"))
             for running in late:
-                running.task.cut_short()
+                running.cut_short()
                 running.work.cancel()
             await asyncio.wait([running.work for running in late])
 
@@ -149,7 +142,7 @@ class Dispatcher:
     async def pieces(self, id_: str) -> AsyncIterator[str]:
         """The answer from its start, as it is written."""
         if running := self._running.get(id_):
-            async for piece in running.task.text:
+            async for piece in running.text:
                 yield piece
         elif text := (await self.ended(id_)).text:
             yield text
@@ -220,9 +213,9 @@ class Dispatcher:
             task = ServedTask(self, question, asker, commit, version, parent)
             self.tasks.store.insert("tasks", **task.row, **self._stamp)
         version.users += 1
-        self._running[task.id] = _Running(task, work := asyncio.create_task(task.run()))
+        self._running[task.id], task.work = task, asyncio.create_task(task.run())
         self._callees.update([task.id] if parent else [])
-        work.add_done_callback(partial(self._forget, task))
+        task.work.add_done_callback(partial(self._forget, task))
         return task.id
 
     async def _wait_for(self, id_: str, hear: Callable[[str], None] | None) -> Answer:

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from functools import partial
 from itertools import groupby
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from nightforge.errors import NightforgeError, Refused, Unfinished
 from nightforge.files import MEGABYTE, digest
 from nightforge.models import Message
 from nightforge.services.spec_scores import Audited
-from nightforge.validation import explain
+from nightforge.validation import invalid_as
 from nightforge.verse import MAX_DEPTH
 
 MAX_REQUEST, MAX_TURNS = MEGABYTE, 2000
 REPLY_TOKENS = 4096
 """For a spec without `max_tokens`."""
+invalid_request = partial(Refused, "invalid")
 _EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 
 State = Literal["working", "waiting", "completed", "failed", "cancelled", "unknown", "expired"]
@@ -82,10 +84,8 @@ class Question(RequestOptions):
             raise Refused("invalid", "The request must end with some text from the user.")
         if sum(len(turn["text"]) for turn in merged) > MAX_REQUEST or len(merged) > MAX_TURNS:
             raise Refused("too_large", f"The request is over {MAX_REQUEST // MEGABYTE} MB or {MAX_TURNS} turns.")
-        try:
+        with invalid_as(invalid_request, "The request's"):
             return cls.model_validate(terms | {"agent_id": agent_id, "conversation": merged})
-        except ValidationError as error:
-            raise Refused("invalid", f"The request's {explain(error)}") from None
 
     @property
     def prompt(self) -> str:

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from nightforge.adapters.client import Charge, MeteredClient, Service
-from nightforge.errors import BadInput, CallFailed, Refused, Untrusted
+from nightforge.errors import BadInput, CallFailed, Refused, Untrusted, require_extra
 from nightforge.services.serving.messages import Answer, Listing, Question
-from nightforge.services.serving.remote import require_extra
 from nightforge.services.serving.storage.grants import Invitation
 from nightforge.services.serving.storage.peers import Peer, Peers
 from nightforge.stores.project import Project, agent_folders, id_of
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def reach(url: str, token: str | None = None, key: str | None = None) -> RemoteAgent:
-    require_extra("Calling a peer")
+    require_extra("Calling a peer", "serve", "a2a")
     from nightforge.services.serving.remote.client import RemoteAgent
 
     return RemoteAgent(url, token, key)
@@ -70,11 +69,10 @@ async def ask_peer(project: Project, question: Question, client: MeteredClient, 
     peer, budget = await asyncio.to_thread(Peers(project).trusted, question.agent_id), max(0.0, money_left) / 2
     question = question.model_copy(update={"budget_usd": budget, "key": uuid.uuid4().hex})
     async with reach(peer.url, peer.token, peer.key) as remote:
-        from nightforge.services.serving.remote.metering import attempt_on
 
         async def attempt() -> tuple[Answer, Charge]:
             try:
-                answer = await attempt_on(remote, question)
+                answer = await remote.attempt(question)
             except (Refused, BadInput, Untrusted) as error:
                 raise CallFailed(str(error), maybe_billed=remote.has_task) from None
             return answer, Charge(budget if answer.cost_usd is None else max(0.0, answer.cost_usd), {})

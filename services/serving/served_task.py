@@ -59,6 +59,9 @@ class Asker:
 class ServedTask:
     """Runs one request, with its own budget, approvals and callees."""
 
+    work: asyncio.Task[None]
+    """Set by the dispatcher when it starts the task."""
+
     def __init__(
         self,
         dispatcher: Dispatcher,

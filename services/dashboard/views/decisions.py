@@ -51,7 +51,7 @@ def decisions(view: AgentView, decision: Decision | None, before: int | None) ->
 
 
 def waiting(view: AgentView) -> list[PendingReview]:
-    if not (view.project.root / ".git").exists():
+    if not view.project.has_git:
         return []
     repo, found = Repo(view.project), []
     for unproven, ref in ((False, review_ref(view.agent_id)), (True, unproven_ref(view.agent_id))):

@@ -58,12 +58,8 @@ def fleet(project_view: ProjectView) -> FleetOverview:
                FROM calls WHERE made_at >= ?::DATE GROUP BY 1""",
             (now() - timedelta(SPEND_DAYS)).date().isoformat(),
         )
-    spend, timetable, is_up, calls = (
-        {row["agent_id"]: row for row in bills},
-        read_timetable(project),
-        project.is_locked("up"),
-        [],
-    )
+    spend, calls = {row["agent_id"]: row for row in bills}, []
+    timetable, is_up = read_timetable(project), project.is_locked("up")
     try:
         branches = Repo(project).run("for-each-ref", "--format=%(refname)", "refs/heads/nightforge/").split()
     except BadInput:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nightforge.cli.console import Json, answer, show, tell
+from nightforge.cli.console import Json, answer, project_here, show, tell
 from nightforge.errors import BadInput
-from nightforge.services.serving.commands.choices import PORT, Agents, chosen, project_here
+from nightforge.services.serving.commands.choices import PORT, Agents, chosen
 from nightforge.text import count, dollars
 
 if TYPE_CHECKING:
@@ -59,11 +59,8 @@ def make(
     from nightforge.services.addresses import checked_url
     from nightforge.stores.project import Project
 
-    agents, invited, url = (
-        chosen(agent),
-        context.info_name == "invite",
-        checked_url(url, secret=True).removesuffix("/v1"),
-    )
+    agents, invited = chosen(agent), context.info_name == "invite"
+    url = checked_url(url, secret=True).removesuffix("/v1")
     if out:
         try:
             out.touch(0o600, exist_ok=False)

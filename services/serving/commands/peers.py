@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nightforge.cli.console import Json, answer, show, tell
+from nightforge.cli.console import Json, answer, project_here, show, tell
 from nightforge.errors import BadInput, NightforgeError
-from nightforge.services.serving.commands.choices import TokenFile, project_here, secret
+from nightforge.services.serving.commands.choices import TokenFile, secret
 from nightforge.text import one_line
 
 if TYPE_CHECKING:

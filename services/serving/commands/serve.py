@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from nightforge.cli.console import Host, Json, Port, answer, show, tell
-from nightforge.errors import BadInput, Refused, Unfinished
+from nightforge.errors import BadInput, Refused, Unfinished, require_extra
 from nightforge.services.serving.commands.choices import PORT, Agents, TokenFile, chosen, secret
 from nightforge.text import dollars
 
@@ -36,9 +36,7 @@ def serve(
     acp: Annotated[bool, typer.Option("--acp", help="Speak ACP to an editor on stdin and stdout, not HTTP.")] = False,
 ) -> None:
     """Serve the committed agents over the OpenAI chat API and A2A."""
-    from nightforge.services.serving.remote import require_extra
-
-    require_extra("nightforge serve", "acp" if acp else "a2a")
+    require_extra("nightforge serve", "serve", "acp" if acp else "a2a")
     import asyncio
     import gc
 
@@ -148,9 +146,7 @@ def mcp(
     budget: Annotated[float, typer.Option(min=0, help="Hard cap in US dollars on all that this server starts.")] = 15.0,
 ) -> None:
     """Serve an editor's assistant over MCP, on stdin and stdout. It is read-only unless you allow more."""
-    from nightforge.services.serving.remote import require_extra
-
-    require_extra("nightforge mcp", "mcp")
+    require_extra("nightforge mcp", "serve", "mcp")
     from nightforge.services.serving.protocols.mcp import create_server
     from nightforge.stores.project import Project
 

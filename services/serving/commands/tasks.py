@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nightforge.cli.console import Json, answer, show
+from nightforge.cli.console import Json, answer, project_here, show
 from nightforge.text import dollars, one_line, printable
 
 if TYPE_CHECKING:
@@ -23,9 +23,8 @@ Approval = Annotated[str, typer.Argument(help="The id of the approval, or of its
 def _tasks() -> Iterator[TaskStore]:
     from nightforge.services.serving.storage.store import open_store
     from nightforge.services.serving.storage.tasks import TaskStore
-    from nightforge.stores.project import Project
 
-    with closing(open_store(project := Project.of("."))) as store:
+    with closing(open_store(project := project_here())) as store:
         (opened := TaskStore(project, store)).recover()
         yield opened
 
@@ -37,7 +36,7 @@ def list_(
     """List the latest tasks, and what waits for approval."""
     with _tasks() as store:
         latest, waiting = store.page(last)[0][::-1], store.waiting()
-        latest = [task.model_copy(update={"error": store.problem(task.id) or task.error}) for task in latest]
+        latest = [task.model_copy(update={"error": store.row(task.id)["problem"] or task.error}) for task in latest]
     lines = [
         *(
             one_line(f"{t.id} | {t.agent_id} | {t.state} | {dollars(t.cost_usd)} | {t.error or t.text}", 160)

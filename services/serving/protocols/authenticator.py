@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from nightforge.errors import Refused
 from nightforge.files import MEGABYTE
 from nightforge.services.serving.dispatcher import Dispatcher
-from nightforge.services.serving.messages import MAX_REQUEST
+from nightforge.services.serving.messages import MAX_REQUEST, invalid_request
 from nightforge.services.serving.storage.grants import Grant, Grants
 from nightforge.services.web import RateLimiter, bearer, refusal_headers
-from nightforge.validation import explain
+from nightforge.validation import invalid_as
 
 M = TypeVar("M", bound=BaseModel)
 READ_RATE, PUBLIC_RATE = 12_000, 1200
@@ -25,11 +25,8 @@ class Authenticator:
     """Checks a request's grant and its rate limits."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self.dispatcher, self.grants, self._rates = (
-            dispatcher,
-            Grants(dispatcher.project, dispatcher.tasks.store),
-            RateLimiter(),
-        )
+        self.dispatcher, self._rates = dispatcher, RateLimiter()
+        self.grants = Grants(dispatcher.project, dispatcher.tasks.store)
 
     def grant(self, request: Request) -> Grant:
         grant = self.grants.check(bearer(request))
@@ -57,10 +54,8 @@ async def read_body(request: Request) -> bytes:
 
 
 async def read_as(model: type[M], request: Request) -> M:
-    try:
+    with invalid_as(invalid_request, "In the request,"):
         return model.model_validate_json(await read_body(request))
-    except ValidationError as error:
-        raise Refused("invalid", f"In the request, {explain(error)}") from None
 
 
 def failure(code: str, message: str) -> dict[str, object]:

@@ -79,6 +79,15 @@ class RemoteAgent:
             raise
         return self._verified(answer, question) if self._key and answer.state == "completed" else answer
 
+    async def attempt(self, question: Question) -> Answer:
+        """Like `ask`, but a busy agent is worth a retry, which the question's key makes safe."""
+        try:
+            return await self.ask(question)
+        except Refused as error:
+            if error.code in ("rate_limited", "busy"):
+                raise Transient(str(error), error.retry_after) from None
+            raise
+
     async def _send(self, client: Client, question: Question) -> Answer:
         with self._explained():
             (event,) = [

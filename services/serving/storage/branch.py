@@ -17,7 +17,7 @@ class Branch:
     """Reads specs from the served branch or, outside git, from the files as they are."""
 
     def __init__(self, project: Project) -> None:
-        self._repo = Repo(project) if (project.root / ".git").exists() else None
+        self._repo = Repo(project) if project.has_git else None
         self._ref = (self._repo and self._repo.ask("symbolic-ref", "-q", "HEAD")) or "HEAD"
         names = [f for name in (self._ref, "packed-refs", "reftable/tables.list") for f in ("--git-path", name)]
         places = self._repo.run("rev-parse", *names).splitlines() if self._repo else []

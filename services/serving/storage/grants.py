@@ -11,14 +11,14 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import jwt
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from nightforge.errors import BadInput, Refused
 from nightforge.services.tokens import Signer, after
 from nightforge.stores.keys import as_text
 from nightforge.stores.project import Project
 from nightforge.stores.sqlite import Sqlite
-from nightforge.validation import explain
+from nightforge.validation import invalid_as
 
 Action = Literal["ask", "cancel", "rate"]
 DAY = 24 * 3600
@@ -78,10 +78,8 @@ class Grants:
         self.key = as_text(self._tokens.public_key)
 
     def add(self, days: float, **fields: Any) -> Grant:
-        try:
+        with invalid_as(BadInput, "The grant's"):
             grant = Grant.model_validate(fields | {"expires_at": after(days * DAY)})
-        except ValidationError as error:
-            raise BadInput(f"The grant's {explain(error)}") from None
         lists = {"agents": json.dumps(grant.agents), "actions": json.dumps(grant.actions)}
         self._store.insert("grants", **grant.model_dump() | lists | {"expires_at": grant.expires_at.timestamp()})
         self._store.sync()

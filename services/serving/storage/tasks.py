@@ -118,18 +118,11 @@ class TaskStore:
     def page(self, limit: int, offset: int = 0, since: float = 0, **among: list[Any]) -> tuple[list[Answer], int]:
         """The latest first, and how many there are in all."""
         tests = [f"{name} IN (SELECT value FROM json_each(?))" for name in among]
-        where, given = (
-            " AND ".join(["coalesce(ended_at, started_at) >= ?", *tests]),
-            [since, *map(json.dumps, among.values())],
-        )
+        where = " AND ".join(["coalesce(ended_at, started_at) >= ?", *tests])
+        given = [since, *map(json.dumps, among.values())]
         (counted,) = self.store.run(f"SELECT count(*) AS n FROM tasks WHERE {where}", *given)
         query = f"SELECT * FROM tasks WHERE {where} ORDER BY started_at DESC LIMIT ? OFFSET ?"
         return list(map(_answer, self.store.run(query, *given, limit, offset))), counted["n"]
-
-    def problem(self, id_: str) -> str | None:
-        """What went wrong, as only the owner may know it."""
-        problem: str | None = self.row(id_)["problem"]
-        return problem
 
     def conversation(self, question: Question, grant_id: str) -> list[Message]:
         """The latest turns of its context, as many as one request could hold."""
