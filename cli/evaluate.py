@@ -53,7 +53,7 @@ def evaluate(
     """Score the agent on its evals."""
     import asyncio
 
-    from nightforge.report import wording
+    from nightforge.report import confusion, wording
     from nightforge.scoring.evaluation import Evaluator
 
     evaluator = Evaluator(agent, EvalSettings(**options))
@@ -62,7 +62,8 @@ def evaluate(
         result = flows().evaluate_agent(str(evaluator.agent.folder), **options)
     else:
         result = asyncio.run(_with_status(evaluator) if sys.stderr.isatty() else evaluator.evaluate())
-    answer(as_json, result, *([] if as_json else _failures(evaluator, result)), wording.score_line(result))
+    table = confusion.lines(result.confusion) if result.confusion else []
+    answer(as_json, result, *([] if as_json else _failures(evaluator, result)), *table, wording.score_line(result))
     if junit:
         from nightforge.report.junit import render
 

@@ -11,6 +11,8 @@ from nightforge.models import ToolCall
 from nightforge.spec.edit import Edit
 
 Interval = tuple[float, float]
+Confusion = dict[str, dict[str, int]]
+"""By the right label: how many runs gave each label. "" counts those that gave none."""
 Outcome = Literal["improved", "unconfirmed", "unchanged", "inconclusive", "undone"]
 STORED_CHARACTERS = 2000
 """Of a run's prompt, and of each text of a sample, for people to read."""
@@ -84,8 +86,13 @@ class Evaluation(BaseModel):
     """The result of scoring an agent on its suite."""
 
     agent_id: str
+    objective: str = "mean"
+    """What the score is of."""
     score: float | None
     interval: Interval | None
+    mean: float | None = None
+    """The weighted mean, whatever the objective."""
+    confusion: Confusion | None = None
     calls: int
     cost_usd: float | None
     errors: int
@@ -118,6 +125,8 @@ class Comparison(BaseModel):
     """The result of scoring several models or commits on the same cases."""
 
     agent_id: str
+    objective: str = "mean"
+    """What the scores and gains are of."""
     contenders: list[Contender]
     calls: int
     cost_usd: float | None
@@ -175,6 +184,8 @@ class Iteration(BaseModel):
 class Audit(BaseModel):
     """The night's first and last spec on the held-out cases."""
 
+    objective: str = "mean"
+    """What the scores and the gain are of."""
     before: float
     after: float
     interval: Interval
@@ -186,7 +197,7 @@ class Audit(BaseModel):
     ungraded: int = 0
     """Runs that could not be graded. Each counts against the gain."""
     broken_guards: list[str] = []
-    """The guards that passed less often with the last spec than with the first."""
+    """The guards that scored less with the last spec than with the first."""
 
     @property
     def passed(self) -> bool:
@@ -226,10 +237,14 @@ class NightResult(BaseModel):
     """Those that landed, on the user's branch or for review."""
     withheld: int = 0
     """Those that the audit kept on the branch of unproven edits."""
+    objective: str = "mean"
+    """What `held_out` measures."""
     score_before: float | None
-    """Like `score_after`, an estimate on the training cases."""
+    """Like `score_after`, an estimate of the mean on the training cases. An objective only sets its weights."""
     score_after: float | None
     held_out: Audit | None
+    confusion: Confusion | None = None
+    """Of the last spec: on the held-out cases if they were scored, else on the training cases."""
     calls: int
     cost_usd: float | None
     branch: str | None

@@ -22,6 +22,8 @@ from nightforge.grading.classes import LabelSet
 from nightforge.grading.counts import read_count
 from nightforge.grading.extract import Extractor
 from nightforge.grading.metrics import Metric
+from nightforge.grading.objective import MACRO_F1, Objective
+from nightforge.grading.weights import reweighted
 from nightforge.models import Message
 from nightforge.templates import fill
 from nightforge.validation import explain
@@ -46,6 +48,29 @@ class Suite:
     held_out: tuple[Case, ...]
     imported_from: tuple[Path, ...] = ()
     """The files that `init` took the cases from. They hold the answers."""
+    objective: Objective | None = None
+    """None for the weighted mean."""
+
+    @property
+    def objective_name(self) -> str:
+        return self.objective.name if self.objective else "mean"
+
+    @cached_property
+    def weighted(self) -> tuple[Case, ...]:
+        """The training cases as the search and the proposer weigh them."""
+        return reweighted(self.training, self.objective) if self.objective else self.training
+
+    @cached_property
+    def classifies(self) -> bool:
+        """Whether each case expects one of some labels, so that a confusion table makes sense."""
+        cases = self.training + self.held_out
+        if self.objective_name == MACRO_F1 or all(
+            any(a.check.split(" ")[0] == "label" for a in case.assertions) for case in cases
+        ):
+            return True
+        labels = {case.right_answer for case in cases}
+        matched = all(any(a.check.startswith(("equals ", "iequals ")) for a in case.assertions) for case in cases)
+        return matched and "" not in labels and 1 < len(labels) <= len(cases) / 2
 
     @cached_property
     def copies(self) -> tuple[Case, ...]:
@@ -81,6 +106,7 @@ class Suite:
             training,
             held_out,
             tuple((path.parent.parent / name).resolve() for name in written.imported_from),
+            Objective.load(written.objective, path, cases),
         )
 
 
@@ -97,7 +123,9 @@ class _Written(BaseModel):
         tidy = {re.sub("[ -]", "_", key.strip().lower()): value for key, value in values.items() if value is not None}
         for key in tidy.keys() - cls.model_fields.keys():
             # A misspelt flag would silently leak a held-out case or switch a guard off.
-            flags = [name for name in ("held_out", "guard", "negate", "weight") if name in cls.model_fields]
+            flags = [
+                name for name in ("held_out", "guard", "negate", "weight", "objective") if name in cls.model_fields
+            ]
             if meant := difflib.get_close_matches(key, flags, 1, cutoff=0.8):
                 raise ValueError(f"there is no key {key!r}. Did you mean {meant[0]!r}?")
         return tidy
@@ -150,6 +178,7 @@ class _WrittenSuite(_Written):
     imported_from: list[str] = []
     extract: Any = None
     labels: list[str] = []
+    objective: str | None = None
 
 
 class _Reader:

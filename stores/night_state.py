@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field
 
-from nightforge.results import Audit, Iteration, Point, now
+from nightforge.results import Audit, Confusion, Iteration, Point, now
 from nightforge.spec.edit import Edit
 from nightforge.stores.history import History
 from nightforge.stores.loose_files import import_loose_files
@@ -68,6 +68,8 @@ class NightState(BaseModel):
     score_before: float | None = None
     stop_reason: str | None = None
     audit: Audit | None = None
+    confusion: Confusion | None = None
+    """Of the audit's last spec. It is kept apart from `audit`, which goes into receipts and shared pages."""
     receipt: Receipt | None = None
     """The latest."""
     landing: Landing | None = None

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from statistics import NormalDist, fmean
+import random
+from collections.abc import Callable, Sequence
+from statistics import NormalDist, fmean, pvariance
 
 Z = NormalDist().inv_cdf(0.975)
+JACKKNIFE_GROUPS = 100
 
 
 def score_interval(cases: Sequence[tuple[float, float]]) -> tuple[float, float]:
@@ -53,6 +55,22 @@ def cases_needed(cases: Sequence[tuple[float, float, float]]) -> int | None:
         return None
     z = Z + NormalDist().inv_cdf(0.8)  # four times in five
     return max(math.ceil(z**2 * _floored(variance, n) / gain**2 + Z**2 / 2), len(changes) + 2, 6)
+
+
+def jackknife_margin(statistic: Callable[[Sequence[str]], float], cases: Sequence[str]) -> float:
+    """Half the interval of any statistic of the cases, from how it moves as each group of them is left out."""
+    if (groups := min(len(cases), JACKKNIFE_GROUPS)) < 2:
+        return math.inf
+    order = random.Random(0).sample(cases, len(cases))
+    values = [statistic([case for n, case in enumerate(order) if n % groups != out]) for out in range(groups)]
+    return t_quantile(groups - 1) * math.sqrt((groups - 1) * pvariance(values))
+
+
+def widened(value: float, margin: float, of_mean: tuple[float, float], least: float) -> tuple[float, float]:
+    """An interval around a value, no narrower than the mean's on the same cases, since a few may agree by luck."""
+    width = of_mean[1] - of_mean[0]
+    margin = max(margin, width / 2)
+    return max(least, min(value - margin, 100 - width)), min(100.0, max(value + margin, least + width))
 
 
 def _changes(cases: Sequence[tuple[float, float, float]]) -> list[tuple[float, float]]:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 from nightforge.cases import Case
 from nightforge.errors import Unfinished
-from nightforge.gate.intervals import cases_needed, gain_interval, score_interval
 from nightforge.night.night import Night
 from nightforge.results import Audit
-from nightforge.scoring.evaluation import Work, paired_scores, paired_shares
+from nightforge.scoring.evaluation import Work
 from nightforge.scoring.harness import CaseRun
+from nightforge.scoring.scores import compared, confusion, paired_scores
 
 Pairs = list[tuple[CaseRun, CaseRun]]
 GUARD_RERUNS = 2
@@ -35,7 +35,8 @@ async def audit(night: Night, work: Work) -> Audit | None:
     pairs = await run(cases * repeats)
     before, after = zip(*pairs, strict=True)
     ungraded = [one for one in {*before, *after} if one.run.status == "ungraded" and not one.stopped]
-    if not (shares := paired_shares(before, after)):
+    suite = night.agent.suite
+    if not (result := compared(before, after, suite.objective)):
         if ungraded:
             raise Unfinished(f"The held-out cases could not be scored: {ungraded[0].run.problem}")
         return None
@@ -43,18 +44,9 @@ async def audit(night: Night, work: Work) -> Audit | None:
         suspects = [old.case for old, new in pairs if _broken_guards([(old, new)]) & broken]
         again = await run(list({case.key: case for case in suspects}.values()) * GUARD_RERUNS)
         broken &= broken if any(old.stopped or new.stopped for old, new in again) else _broken_guards(again)
-    total = sum(weight for _, _, weight in shares)
-    return Audit(
-        before=100 * sum(share * weight for share, _, weight in shares) / total,
-        after=100 * sum(share * weight for _, share, weight in shares) / total,
-        interval=gain_interval(shares) if changed else (0.0, 0.0),
-        cases=len(shares),
-        cases_needed=cases_needed(shares) if changed else None,
-        before_interval=score_interval([(share * weight, weight) for share, _, weight in shares]),
-        after_interval=score_interval([(share * weight, weight) for _, share, weight in shares]),
-        ungraded=len(ungraded),
-        broken_guards=sorted(broken),
-    )
+    night.state.confusion = confusion(after) if suite.classifies else None
+    same = {} if changed else {"interval": (0.0, 0.0), "cases_needed": None}
+    return result.model_copy(update={"ungraded": len(ungraded), "broken_guards": sorted(broken), **same})
 
 
 def _in_order(cases: Sequence[Case], seed: int) -> list[Case]:

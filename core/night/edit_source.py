@@ -44,7 +44,7 @@ class EditSource:
             spec.config.max_spec_chars or max(LEAST_SIZE_CAP, int(GROWTH * first_size)),
             self._agent.retrieves,
         )
-        self.briefer = Briefer(suite.training)
+        self.briefer = Briefer(suite.weighted)
         self.history = EditHistory(self._agent, harness.history, harness.writer, not settings.no_hints)
         self._propose = self._proposer(harness.client, seed)
         self._offered: set[str] = set()

@@ -64,7 +64,7 @@ class Night:
         self.abandoned = None if self.resumed else saved
         """An earlier night that was cut short, and cannot be resumed."""
         self.first, self.spec = map(self.publisher.spec, (self.state.first, self.state.current))
-        self.cases = {case.key: case for case in self.agent.suite.training}
+        self.cases = {case.key: case for case in self.agent.suite.weighted}
         self.latest: dict[str, CaseRun] = {}
         """The current spec's newest graded run of each training case, oldest first."""
 

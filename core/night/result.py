@@ -8,6 +8,7 @@ from nightforge.gate.intervals import gain_interval
 from nightforge.night.night import Night
 from nightforge.proposer.briefer import Groups
 from nightforge.results import NightResult, Outcome, StillFailing, pareto_front
+from nightforge.scoring.scores import confusion
 from nightforge.stores.publisher import review_ref, short
 from nightforge.text import count
 
@@ -17,7 +18,7 @@ CAPS = {"budget": "--budget", "max_calls": "--max-calls", "until": "--until"}
 
 def night_result(night: Night, unproven: str | None) -> NightResult:
     """The result of a night that has landed. `unproven` is the branch of its unproven edits."""
-    state, landing = night.state, night.state.landing
+    state, landing, suite = night.state, night.state.landing, night.agent.suite
     assert landing
     withheld = len(state.commits) if landing.fate else 0
     landed = len(state.landed_unaudited) + len(state.commits) - withheld
@@ -39,6 +40,8 @@ def night_result(night: Night, unproven: str | None) -> NightResult:
         score_before=state.score_before,
         score_after=(night.gate.score() if state.commits else points[-1].score) if landed else state.score_before,
         held_out=state.audit,
+        objective=suite.objective_name,
+        confusion=state.confusion or confusion(night.latest.values()) if suite.classifies else None,
         calls=night.meter.calls,
         cost_usd=night.meter.cost_usd,
         branch=branch,
@@ -70,7 +73,7 @@ def _few_proposals(night: Night) -> bool:
 def _notes(night: Night, branch: str | None, unproven: str | None) -> Iterator[str]:
     state, suite, audit = night.state, night.agent.suite, night.state.audit
     if audit and not audit.passed:
-        fell = f"The held-out score fell from {audit.before:.1f} to {audit.after:.1f}"
+        fell = f"The held-out {audit.objective if suite.objective else 'score'} fell from {audit.before:.1f} to {audit.after:.1f}"
         why = f"A guard broke on the held-out cases ({'; '.join(audit.broken_guards)})" if audit.broken_guards else fell
         yield f"{why}, so the night's edits stayed off your branch." if state.commits else f"{why}."
         if early := state.landed_unaudited:

@@ -17,7 +17,8 @@ def lines(comparison: Comparison) -> Iterator[str]:
         score = f"{contender.score:5.1f} ({low:.1f} to {high:.1f})"
         yield " | ".join(filter(None, [f"{contender.name:{width}}", score, _gain(contender, first), _price(contender)]))
     bill = f"{count(comparison.calls, 'call')}, cost {dollars(comparison.cost_usd)}"
-    yield f"Intervals are 95%, and a gain's is paired by case. {bill}."
+    of = f"The scores are of {comparison.objective}. " * (comparison.objective != "mean")
+    yield f"{of}Intervals are 95%, and a gain's is paired by case. {bill}."
 
 
 def plot(comparison: Comparison) -> str:

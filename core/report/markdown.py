@@ -7,7 +7,7 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from nightforge.report import wording
+from nightforge.report import confusion, wording
 from nightforge.results import Iteration, NightResult
 from nightforge.text import count, dollars, fenced, markdown
 
@@ -77,6 +77,9 @@ def _body(report: Report) -> Iterator[str]:
     night = report.night
     if kept := [step for step in report.iterations if step.commit]:
         yield from ("## Edits withheld" if night.withheld else "## Edits kept", *map(iteration, kept))
+    if night.confusion:
+        yield f"## Confusion table\n\nThe night's last spec, on the {'held-out' if night.held_out else 'training'} cases."
+        yield table(confusion.HEAD, confusion.rows(night.confusion))
     if night.failing:
         rows = [
             (g.text, g.cases, f"{g.passed} of {count(g.runs, 'run')}" if g.runs else f"about {g.pass_rate:.0%}")

@@ -24,11 +24,12 @@ FATES: dict[str | None, str] = {
 def headline(night: NightResult) -> str:
     if not (audit := night.held_out):
         return "Held-out gain: not measured."
+    gain = f"Held-out gain{_in(audit.objective)}"
     if not night.commits and not night.withheld:
-        return f"Held-out gain: none. The unchanged spec scores {audit.after:.1f} on {count(audit.cases, 'case')}."
+        return f"{gain}: none. The unchanged spec scores {audit.after:.1f} on {count(audit.cases, 'case')}."
     low, high = audit.interval
     return "The edits were withheld. " * bool(night.withheld) + (
-        f"Held-out gain: {audit.after - audit.before:+.1f} points (95% interval {low:+.1f} to {high:+.1f}), "
+        f"{gain}: {audit.after - audit.before:+.1f} points (95% interval {low:+.1f} to {high:+.1f}), "
         f"from {audit.before:.1f} to {audit.after:.1f} on {count(audit.cases, 'case')}."
     )
 
@@ -37,6 +38,8 @@ def summary(night: NightResult) -> list[str]:
     """The held-out gain, the training estimate, the bill, and what the owner should know."""
     training = (
         f"Training score, an estimate: {night.score_before:.1f} to {night.score_after:.1f}."
+        + f" It is not {night.objective}, but a mean that weighs each case by its effect on that."
+        * (night.objective != "mean")
         if night.score_before is not None
         else None
     )
@@ -78,6 +81,7 @@ def score_line(result: Evaluation) -> str:
         "no score"
         if result.interval is None
         else f"{result.score:.1f} (95% interval {result.interval[0]:.1f} to {result.interval[1]:.1f})"
+        + f"{_in(result.objective)}, with a mean of {result.mean:.1f}," * (result.objective != "mean")
     )
     extras = [
         f"{number} {what}"
@@ -86,6 +90,10 @@ def score_line(result: Evaluation) -> str:
     ]
     runs = count(len(result.cases), "run") + (f" ({', '.join(extras)})" if extras else "")
     return f"{result.agent_id}: {score} from {runs}; {count(result.calls, 'call')}, cost {dollars(result.cost_usd)}"
+
+
+def _in(objective: str) -> str:
+    return "" if objective == "mean" else f" in {objective}"
 
 
 def fleet_summary(fleet: FleetResult) -> list[str]:

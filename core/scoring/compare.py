@@ -8,10 +8,11 @@ from statistics import fmean, median
 
 from nightforge.errors import BadEdit, BadInput, Unfinished
 from nightforge.files import shown
-from nightforge.gate.intervals import gain_interval
+from nightforge.grading.objective import Objective
 from nightforge.results import Comparison, Contender
-from nightforge.scoring.evaluation import Evaluator, case_weights, paired_shares, scored
+from nightforge.scoring.evaluation import Evaluator
 from nightforge.scoring.harness import CaseRun
+from nightforge.scoring.scores import case_weights, compared, scored
 from nightforge.settings import EvalSettings
 from nightforge.spec.apply import apply_edit
 from nightforge.spec.document import Spec
@@ -39,24 +40,35 @@ async def compare(
             if settings.budget is not None:
                 agent.require_prices([agent.agent_target(spec)], "or leave --budget out")
     plans = await evaluator.run(list(specs.values()))
-    contenders = [_contender(name, case_runs, plans[0]) for name, case_runs in zip(specs, plans, strict=True)]
+    contenders = [
+        _contender(name, case_runs, plans[0], agent.suite.objective)
+        for name, case_runs in zip(specs, plans, strict=True)
+    ]
     meter = evaluator.meter
-    return Comparison(agent_id=current.agent_id, contenders=contenders, calls=meter.calls, cost_usd=meter.cost_usd)
+    return Comparison(
+        agent_id=current.agent_id,
+        objective=agent.suite.objective_name,
+        contenders=contenders,
+        calls=meter.calls,
+        cost_usd=meter.cost_usd,
+    )
 
 
-def _contender(name: str, case_runs: Sequence[CaseRun], baseline: Sequence[CaseRun]) -> Contender:
+def _contender(
+    name: str, case_runs: Sequence[CaseRun], baseline: Sequence[CaseRun], objective: Objective | None
+) -> Contender:
     runs = [case_run.run for case_run in case_runs if case_run.run.passed is not None]
     if not runs:
         raise Unfinished(f"No run of {name} could be made and graded: {case_runs[0].run.problem}")
-    score, interval = scored(case_runs)
-    shares = paired_shares(baseline, case_runs) if case_runs is not baseline else []
-    total, costs = sum(weight for _, _, weight in shares), [run.cost_usd for run in runs if run.cost_usd is not None]
+    score, interval = scored(case_runs, objective)
+    change = compared(baseline, case_runs, objective) if case_runs is not baseline else None
+    costs = [run.cost_usd for run in runs if run.cost_usd is not None]
     return Contender(
         name=name,
         score=score,
         interval=interval,
-        gain=100 * sum((after - before) * weight for before, after, weight in shares) / total if shares else None,
-        gain_interval=gain_interval(shares) if shares else None,
+        gain=change.after - change.before if change else None,
+        gain_interval=change.interval if change else None,
         cases=len(case_weights(case_runs)),
         errors=len(case_runs) - len(runs),
         failed=sum(run.status == "failed" for run in runs),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +9,11 @@ from pathlib import Path
 from nightforge.cases import Case
 from nightforge.errors import BadInput, Unfinished
 from nightforge.files import digest, shown
-from nightforge.gate.intervals import score_interval
 from nightforge.money.meter import Meter
-from nightforge.results import Evaluation, Interval, Run, Verdict
+from nightforge.results import Evaluation, Run
 from nightforge.scoring.agent import LoadedAgent
 from nightforge.scoring.harness import CaseRun, Harness
+from nightforge.scoring.scores import confusion, scored
 from nightforge.settings import DEFAULT_BUDGET, EvalSettings
 from nightforge.spec.document import Spec
 
@@ -51,11 +50,15 @@ class Evaluator:
     async def evaluate(self, work: Work = Harness.run_and_grade) -> Evaluation:
         (case_runs,) = await self.run([self.agent.spec], work)
         require_working_agent(case_runs)
-        score, interval = scored(case_runs)
+        suite = self.agent.suite
+        score, interval = scored(case_runs, suite.objective)
         return Evaluation(
             agent_id=self.agent.spec.agent_id,
+            objective=suite.objective_name,
             score=score,
             interval=interval,
+            mean=scored(case_runs)[0],
+            confusion=confusion(case_runs) if suite.classifies else None,
             calls=self.meter.calls,
             cost_usd=self.meter.cost_usd,
             errors=sum(case_run.run.passed is None for case_run in case_runs),
@@ -69,41 +72,6 @@ def require_working_agent(case_runs: Sequence[CaseRun]) -> None:
     """An agent that crashes on everything is not set up right, and has no score."""
     if case_runs and all(case_run.run.failure == "crash" for case_run in case_runs):
         raise Unfinished(f"Every run crashed. The first: {case_runs[0].run.error}")
-
-
-def scored(case_runs: Sequence[CaseRun]) -> tuple[float | None, Interval | None]:
-    if not (weights := case_weights(case_runs).values()):
-        return None, None
-    return 100 * sum(passed for passed, _ in weights) / sum(graded for _, graded in weights), score_interval([*weights])
-
-
-def paired_scores(before: Verdict, after: Verdict) -> tuple[float, float]:
-    """A score that only one side has is filled in against the change: as 1 before, or as 0 after."""
-    return 1.0 if before.score is None else before.score, after.score or 0.0
-
-
-def paired_shares(before: Sequence[CaseRun], after: Sequence[CaseRun]) -> list[tuple[float, float, float]]:
-    """For each case: its mean score before and after, and its weight. The runs are paired by their places."""
-    sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
-    for old, new in zip(before, after, strict=True):
-        verdicts = zip(old.case.assertions, old.run.assertions, new.run.assertions, strict=True)
-        for assertion, was, now in () if old.stopped or new.stopped else verdicts:
-            if was.score is not None or now.score is not None:
-                for place, share in enumerate((*paired_scores(was, now), 1)):
-                    sums[old.case.key][place] += assertion.weight * share
-    weights = {case_run.case.key: case_run.case.weight for case_run in before}
-    return [(was / total, now / total, weights[key]) for key, (was, now, total) in sums.items()]
-
-
-def case_weights(case_runs: Sequence[CaseRun]) -> dict[str, tuple[float, float]]:
-    """Each case's earned and graded weight, summed over its repeats."""
-    weights: dict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
-    for case_run in case_runs:
-        for assertion, verdict in zip(case_run.case.assertions, case_run.run.assertions, strict=True):
-            if verdict.score is not None:
-                passed, graded = weights[case_run.case.key]
-                weights[case_run.case.key] = passed + assertion.weight * verdict.score, graded + assertion.weight
-    return dict(weights)
 
 
 async def try_once(agent: LoadedAgent, prompt: str | None) -> Run:

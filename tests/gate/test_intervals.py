@@ -23,6 +23,19 @@ def test_the_score_interval_holds_the_true_score(size, rate):
     assert sum(low <= 100 * rate <= high for low, high in intervals) >= 0.92 * 300
 
 
+@pytest.mark.parametrize("size", [3, 10, 50])
+@pytest.mark.parametrize(("a", "b"), [(0.3, 0.3), (5, 5), (4, 0.3)])
+def test_both_intervals_hold_on_graded_scores(size, a, b):
+    rng, mean, scores, gains = random.Random(0), 100 * a / (a + b), 0, 0
+    for _ in range(300):
+        cases = [(0.9 * rng.betavariate(a, b), rng.betavariate(a, b), 1) for _ in range(size)]
+        low, high = score_interval([(after, 1) for _, after, _ in cases])
+        scores += low <= mean <= high
+        low, high = gain_interval(cases)
+        gains += low <= mean / 10 <= high
+    assert min(scores, gains) >= 0.92 * 300
+
+
 def test_the_score_interval_at_the_edges():
     assert score_interval([]) == score_interval([(0, 0)]) == (0, 100)
     assert score_interval([(2, 2)] * 10) == pytest.approx((72.2, 100), abs=0.1)
