@@ -73,7 +73,8 @@ def _few_proposals(night: Night) -> bool:
 def _notes(night: Night, branch: str | None, unproven: str | None) -> Iterator[str]:
     state, suite, audit = night.state, night.agent.suite, night.state.audit
     if audit and not audit.passed:
-        fell = f"The held-out {audit.objective if suite.objective else 'score'} fell from {audit.before:.1f} to {audit.after:.1f}"
+        measure = audit.objective if suite.objective else "score"
+        fell = f"The held-out {measure} fell from {audit.before:.1f} to {audit.after:.1f}"
         why = f"A guard broke on the held-out cases ({'; '.join(audit.broken_guards)})" if audit.broken_guards else fell
         yield f"{why}, so the night's edits stayed off your branch." if state.commits else f"{why}."
         if early := state.landed_unaudited:

@@ -78,7 +78,8 @@ def _body(report: Report) -> Iterator[str]:
     if kept := [step for step in report.iterations if step.commit]:
         yield from ("## Edits withheld" if night.withheld else "## Edits kept", *map(iteration, kept))
     if night.confusion:
-        yield f"## Confusion table\n\nThe night's last spec, on the {'held-out' if night.held_out else 'training'} cases."
+        cases = "held-out" if night.held_out else "training"
+        yield from ("## Confusion table", f"The night's last spec, on the {cases} cases.")
         yield table(confusion.HEAD, confusion.rows(night.confusion))
     if night.failing:
         rows = [
