@@ -9,7 +9,7 @@ from nightforge.adapters.estimate import Estimate
 from nightforge.adapters.process import ProcessResult, run_process
 from nightforge.errors import BadInput, CallFailed
 from nightforge.models import Reply
-from nightforge.proposer.briefing import Briefing
+from nightforge.proposer.briefing import Briefing, ProposedEdit
 from nightforge.replies import read_object
 from nightforge.spec.edit import Edit
 from nightforge.validation import invalid_as
@@ -31,7 +31,7 @@ class CommandProposer:
 
     async def __call__(self, briefing: Briefing) -> Edit:
         async def attempt() -> tuple[ProcessResult, Charge]:
-            finished = await run_process(self._command, briefing.model_dump_json(), self._timeout)
+            finished = await run_process(self._command, briefing.model_dump_json(exclude={"refused"}), self._timeout)
             if finished.status in _NOT_RUNNABLE:
                 raise BadInput(f"The proposer command {finished.complaint}. Check --proposer-command.")
             return finished, Charge(_cost(finished.stdout), {})
@@ -40,7 +40,7 @@ class CommandProposer:
         if finished.status:
             raise CallFailed(f"the proposer command {finished.complaint}")
         with invalid_as(CallFailed, "the proposer command printed no edit:"):
-            return Edit.model_validate(read_object(Reply(finished.stdout)))
+            return ProposedEdit.model_validate(read_object(Reply(finished.stdout)))
 
 
 def _cost(stdout: str) -> float:

@@ -27,7 +27,7 @@ async def iteration(agent_id: str, number: int, night: Night, view: NightView) -
     """Propose one edit, test it against the evals, and commit it if it helps. None if a cap allowed no proposal."""
     spec, gate, edits, flow_run_id = night.spec, night.gate, night.edits, view.start_iteration(number)
 
-    briefing = edits.briefing(spec, gate, reversed(night.latest.values()), night.state.rejections)
+    briefing = edits.briefing(spec, gate, night.latest.values(), night.state.rejections, runs_left=night.runs_left())
     proposal = await propose(edits, number, spec, briefing, night.replaying)
     raise_if_interrupted(night.meter)
     if proposal.stopped:

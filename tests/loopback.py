@@ -62,6 +62,7 @@ class Models(Arena):
         self.requests = {"agent": [], "judge": [], "proposer": [], "probe": []}
         self.probe = lambda request: {"word": "hello", "state": "ready", "numbers": [1]}
         """Answers the preflight check's request to the proposer's model."""
+        self.mends = []
         self.billed_output = 200
         self.paths, self._placebos = [], 0
         self.held = False
@@ -86,6 +87,12 @@ class Models(Arena):
             await asyncio.sleep(0.05)
             raise ConnectionError
 
+    def _proposal(self, briefing):
+        """Asked to mend a refused edit, the proposer gives one of `mends`, or else the same edit."""
+        if '"refused":{"section":' not in briefing:
+            return self._next_edit()
+        return self.mends.pop(0) if self.mends else json.loads(briefing)["refused"]
+
     def _next_edit(self):
         self._placebos += not self.edits
         edit = self.edits.pop(0) if self.edits else rule(f"Keep in mind point {self._placebos}.")
@@ -103,7 +110,7 @@ class Models(Arena):
         self.requests[role].append(request)
         script = {"agent": lambda: self.agent(system, prompt), "judge": lambda: self.judge(request)}
         script["probe"] = lambda: self.probe(request)
-        text = script.get(role, self._next_edit)()
+        text = script.get(role, lambda: self._proposal(prompt))()
         if isinstance(text, Use):
             return 200, text.reply(path)
         if isinstance(text, Raw):

@@ -24,6 +24,7 @@ class _ToolCall(BaseModel):
     arguments: dict[str, Any] | Json[dict[str, Any]] = Field(
         {}, validation_alias=AliasChoices("arguments", "args", "input")
     )
+    result: Any = ""
 
     @model_validator(mode="before")
     @classmethod
@@ -42,14 +43,18 @@ class _Answer(BaseModel):
     metadata: dict[str, Any] | None = None
 
 
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
 def read_answer(answer: object) -> Output:
     """A bare count of tokens is priced as output, the dearer kind."""
     with invalid_as(AgentCrashed, "in the agent's answer,"):
         given = _Answer.model_validate(answer)
     tokens = given.tokens
     return Output(
-        text=given.output if isinstance(given.output, str) else json.dumps(given.output, ensure_ascii=False),
-        tool_calls=tuple(ToolCall(call.name, call.arguments) for call in given.tool_calls or ()),
+        text=_text(given.output),
+        tool_calls=tuple(ToolCall(call.name, call.arguments, _text(call.result)) for call in given.tool_calls or ()),
         cost_usd=given.cost_usd,
         usage=Usage(tokens.input, tokens.output)
         if isinstance(tokens, _Tokens)

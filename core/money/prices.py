@@ -56,6 +56,7 @@ class ListedTariff:
 
     def __init__(self, provider: Provider, model: ModelInfo, premium: float) -> None:
         self._provider, self._model, self._premium = provider, model, premium
+        self.context_window = model.context_window
         self._cost, self._rates = lru_cache(4096)(self._calculate), lru_cache(2)(self._distinct_rates)
 
     def __call__(self, usage: Usage) -> float:

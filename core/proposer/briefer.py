@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 from nightforge.cases import Assertion, Case
 from nightforge.environment import scrub, without_keys
-from nightforge.proposer.briefing import FailedRun, Failing, Tried
+from nightforge.proposer.briefing import Failing, ShownEdit, Tried
+from nightforge.proposer.mistakes import failed_assertions, format_faults
 from nightforge.report.wording import FATES
 from nightforge.results import Iteration, Run
 from nightforge.spec.document import Spec
+from nightforge.spec.edit import Edit
 from nightforge.spec.layout import FRAMEWORK_CONFIG
 
-MOST_FAILING, MOST_HOLDING, MOST_TRIED, MOST_AIMS = 60, 12, 20, 8
+MOST_FAILING, MOST_HOLDING, MOST_TRIED, MOST_AIMS = 60, 40, 20, 8
 LONGEST_TEXT = 600
-FEEDBACK_CHARACTERS = 12_000
-"""About 3,000 tokens of failing runs."""
+LONGEST_EDIT, SHOWN_AT_LENGTH = 4000, 4
 
 
-Counts = Mapping[str, tuple[int, int]]
-"""By an assertion's id: how often it passed, and how often it was graded."""
+Counts = Mapping[str, tuple[float, int]]
+"""By an assertion's id: the sum of its scores, and how often it was graded."""
 
 
 class Groups(NamedTuple):
@@ -68,43 +69,40 @@ class Briefer:
         return list(dict.fromkeys([*(aim.text for aim in aims), *(aim.check for aim in aims if aim.check)]))
 
 
+def with_formats(failing: Sequence[Failing], runs: Iterable[tuple[Case, Run]]) -> list[Failing]:
+    """The groups, each with the commonest faults of form in these runs."""
+    first_ids = {id_: group.ids[0] for group in failing for id_ in group.ids}
+    faults: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for case, run in runs:
+        for assertion in failed_assertions(case, run):
+            faults[first_ids.get(assertion.id)].update(format_faults(case, assertion, run))
+    return [g.model_copy(update={"formats": dict(faults[g.ids[0]].most_common(MOST_AIMS))}) for g in failing]
+
+
 def spec_view(spec: Spec) -> dict[str, str]:
     return {name: without_keys(text) for name, text in spec.sections.items() if name != FRAMEWORK_CONFIG}
 
 
+def edit_view(edit: Edit, width: int = LONGEST_EDIT) -> ShownEdit:
+    return ShownEdit(section=edit.section, op=edit.op, find=clip(edit.find, width), text=clip(edit.text, width))
+
+
 def tried_view(steps: Sequence[Iteration]) -> list[Tried]:
+    """The latest edits are shown at length, so that a near miss can be refined."""
+    latest = len(steps) - SHOWN_AT_LENGTH
     return [
         Tried(
-            section=edit.section,
-            op=edit.op,
-            find=_clip(edit.find),
-            text=_clip(edit.text),
+            **edit_view(step.edit, LONGEST_EDIT if place >= latest else LONGEST_TEXT).model_dump(),
             decision=step.decision,
-            reason=FATES[step.fate] if step.fate not in (None, "unaudited") else _clip(step.reason),
+            reason=FATES[step.fate] if step.fate not in (None, "unaudited") else clip(step.reason),
+            gain=step.gain and round(step.gain, 1),
+            runs=step.runs,
+            mended=[clip(text, 200) for text in step.mended[:MOST_AIMS]],
+            broke=[clip(text, 200) for text in step.broke[:MOST_AIMS]],
         )
-        for step in steps
-        if (edit := step.edit)
+        for place, step in enumerate(steps)
+        if step.edit
     ]
-
-
-def failed_runs(runs: Iterable[tuple[Case, Run]], reasons: bool) -> list[FailedRun]:
-    """As many failing runs as fit the feedback's budget."""
-    shown: list[FailedRun] = []
-    room = FEEDBACK_CHARACTERS
-    for case, run in runs:
-        failed = [
-            _clip(f"{assertion.statement} ({verdict.reason})" if reasons else assertion.statement)
-            for assertion, verdict in zip(case.assertions, run.assertions, strict=True)
-            if verdict.passed is False
-        ]
-        if failed:
-            entry = FailedRun(
-                prompt=_clip(case.transcript, 1200), output=_clip(run.output or "", 1200), failed=failed[:8]
-            )
-            if (room := room - len(entry.model_dump_json())) < 0:
-                break
-            shown.append(entry)
-    return shown
 
 
 def _group(group: Sequence[Assertion], counts: Counts, estimates: Mapping[str, float]) -> Failing:
@@ -114,18 +112,18 @@ def _group(group: Sequence[Assertion], counts: Counts, estimates: Mapping[str, f
     passed, runs = sum(passed for passed, _ in seen), sum(runs for _, runs in seen)
     return Failing(
         ids=[assertion.id for assertion in group],
-        text=_clip(group[0].statement),
+        text=clip(group[0].statement),
         weight=weight,
         pass_rate=round(
             passed / runs if runs else fmean([estimates[a.id] for a in group if a.id in estimates] or [1]), 4
         ),
-        passed=passed,
+        passed=int(passed) if passed == int(passed) else round(passed, 2),
         runs=runs,
-        check=check if check == _clip(check) else "",
+        check=check if check == clip(check) else "",
     )
 
 
-def _clip(text: str, width: int = LONGEST_TEXT) -> str:
+def clip(text: str, width: int = LONGEST_TEXT) -> str:
     """Keeps both ends, since formats go wrong at the end as often as at the start."""
     text = scrub(text)
     return text if len(text) <= width else f"{text[: width * 2 // 3]} [...] {text[-width // 3 :]}"

@@ -124,6 +124,8 @@ class ModelEntry(Endpoint, Thinking):
     model_config = ConfigDict(extra="allow")
 
     max_tokens: int | None = Field(None, gt=0)
+    context_window: int | None = Field(None, gt=0)
+    """In tokens. A proposer's briefing is cut to fit it."""
 
 
 class ContextTokens(Strict):

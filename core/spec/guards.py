@@ -3,32 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 
 from nightforge.environment import MASK, without_keys
 from nightforge.errors import BadEdit, BadInput
 from nightforge.spec import layout
 from nightforge.spec.apply import apply_edit, examples_home
 from nightforge.spec.config import RetrievalConfig
+from nightforge.spec.copies import CopyRule
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
-from nightforge.spec.examples import parse_examples
 from nightforge.spec.layout import CONSTRAINTS, EXAMPLES, MODEL_CONFIG, RETRIEVAL_CONFIG, SYSTEM_PROMPT, TOOL_ROUTING
 from nightforge.spec.placeholders import PLACEHOLDER, broken_placeholder
-from nightforge.text import words
 from nightforge.tokens import count_tokens, fits
 
-COPIED_WORDS = 8
-"""This many words in a row from an eval prompt are a copy."""
-SHORTEST_PROMPT = 4
-"""A whole prompt of fewer words is a copy only as an example's input: "thank you" may stand in a rule."""
 _THINKING = re.compile(r"</?think(ing)?>", re.IGNORECASE)
 _TUNABLE = {
     MODEL_CONFIG: {"default_model", "temperature", "max_tokens"},
     RETRIEVAL_CONFIG: {*RetrievalConfig.model_fields},
 }
-Words = tuple[str, ...]
 
 
 def editable_sections(spec: Spec, retrieves: bool = False) -> list[str]:
@@ -45,18 +38,13 @@ class EditRules:
 
     def __init__(
         self,
-        prompts: Iterable[str],
-        assertions: Iterable[str],
+        copies: CopyRule,
         models: Sequence[str],
         max_size: int,
         retrieves: bool = False,
     ) -> None:
-        """`assertions` are texts that the proposer is shown, and so may repeat."""
         self._models, self.max_size, self._retrieves = models, max_size, retrieves
-        self._prompts = {words(prompt) for prompt in prompts}
-        self._copies = {hash(run) for prompt in self._prompts for run in _runs(prompt, COPIED_WORDS)}
-        self._copies |= {hash(prompt) for prompt in self._prompts if SHORTEST_PROMPT <= len(prompt) < COPIED_WORDS}
-        self._copies -= {phrase for text in set(assertions) for phrase in _phrases(text)}
+        self._copies = copies
 
     def candidate(self, spec: Spec, edit: Edit) -> Spec:
         """The edited spec. Raises BadEdit, with the reason, when the edit is not allowed."""
@@ -87,11 +75,8 @@ class EditRules:
             raise BadEdit(f"it drops or invents the placeholder {min(changed)}")
         _check_parts(spec, candidate)
         self._check_settings(spec, candidate)
-        self._check_copies(spec, candidate, edit)
+        self._copies.check(spec, candidate)
         return candidate
-
-    def quotes_a_prompt(self, text: str) -> bool:
-        return bool(_phrases(text) & self._copies)
 
     def _too_large(self) -> BadEdit:
         return BadEdit(f"the spec would pass its cap of {self.max_size} characters (max_spec_chars)")
@@ -109,14 +94,6 @@ class EditRules:
             raise BadEdit("it changes nothing that the agent is sent")
         if candidate.model != spec.model and candidate.model not in self._models:
             raise BadEdit(f"{candidate.model} is not among the models that the owner listed")
-
-    def _check_copies(self, spec: Spec, candidate: Spec, edit: Edit) -> None:
-        examples = list(candidate.examples)
-        with suppress(ValueError):  # they may have gone into a prompt as text
-            examples += parse_examples(edit.text) if edit.section == EXAMPLES else ()
-        inputs = {words(e.input) for e in examples if e not in spec.examples}
-        if inputs & self._prompts or (_phrases(candidate.sent) - _phrases(spec.sent)) & self._copies:
-            raise BadEdit("it copies text from an eval prompt")
 
 
 def _check_text(edit: Edit, spec: Spec) -> None:
@@ -152,12 +129,3 @@ def _others(spec: Spec, touched: Collection[str | None]) -> dict[str, str]:
 
 def _placeholders(spec: Spec) -> set[str]:
     return set(PLACEHOLDER.findall(spec.sent))
-
-
-def _runs(said: Words, length: int) -> list[Words]:
-    return [said[start : start + length] for start in range(len(said) - length + 1)]
-
-
-def _phrases(text: str) -> set[int]:
-    said = words(text)
-    return {hash(run) for length in range(SHORTEST_PROMPT, COPIED_WORDS + 1) for run in _runs(said, length)}

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from nightforge.errors import BadEdit, BadInput
 from nightforge.spec.apply import apply_edit
+from nightforge.spec.copies import CopyRule
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.guards import EditRules, editable_sections
@@ -66,7 +67,7 @@ def spec_of(parts, files, body="", framework="python"):
 
 def edited(location, text, /, **edit):
     spec = spec_of({"p": location}, {location.partition(":")[0]: text})
-    return EditRules([], [], [], 10_000).candidate(spec, Edit(**{"section": "p", "op": "add", **edit}))
+    return EditRules(CopyRule([], []), [], 10_000).candidate(spec, Edit(**{"section": "p", "op": "add", **edit}))
 
 
 def file_of(spec):
@@ -153,7 +154,7 @@ def test_a_template_still_fills(string, fill):
 def test_each_part_keeps_its_own_placeholders():
     spec = spec_of({"A": "a.py:A", "B": "a.py:B"}, {"a.py": "A = 'Route {q}'\nB = 'Answer {q}'"})
     with pytest.raises(BadEdit, match=r"placeholder \{q\}"):
-        EditRules([], [], [], 999).candidate(spec, Edit(section="A", op="replace", text="Route."))
+        EditRules(CopyRule([], []), [], 999).candidate(spec, Edit(section="A", op="replace", text="Route."))
 
 
 def test_parts_are_named_stored_and_shown():

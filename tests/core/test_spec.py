@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nightforge.cases import Case
 from nightforge.errors import BadEdit, BadInput
 from nightforge.spec.apply import apply_edit
+from nightforge.spec.copies import CopyRule
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.examples import Example, parse_examples, render_examples
@@ -59,7 +61,9 @@ PROMPTS = ["I was charged twice for the same month and want it back", "Cancel my
 
 
 def edited(spec=TEXT, /, **edit):
-    guards = EditRules(PROMPTS, [], ["claude-haiku-4-5", "claude-sonnet-4-6"], 400)
+    guards = EditRules(
+        CopyRule([Case(p, p, p, "", False, ()) for p in PROMPTS], []), ["claude-haiku-4-5", "claude-sonnet-4-6"], 400
+    )
     return guards.candidate(Spec(PATH, spec), Edit(**{"section": "CONSTRAINTS", "op": "add", **edit}))
 
 

@@ -9,7 +9,7 @@ import pytest
 from nightforge.errors import BadEdit, CallFailed, Unfinished
 from nightforge.grading.checks import describe
 from nightforge.models import Reply
-from nightforge.proposer.briefing import Briefing, FailedRun, Failing, Tried
+from nightforge.proposer.briefing import Briefing, Failing, ShownRun, Tried
 from nightforge.proposer.steps import StepsProposer
 from nightforge.spec.examples import Example, parse_examples, render_examples
 
@@ -133,7 +133,7 @@ def test_an_output_that_fails_its_check_or_is_cut_off_is_no_example(output):
 
 @pytest.mark.parametrize("message", ["I cannot sort repair requests for you", "There is mould behind my bed now"])
 def test_an_input_that_echoes_the_spec_or_a_shown_prompt_is_no_example(message):
-    runs = [FailedRun(prompt="Mould behind my bed!", output="keys", failed=["Says mould"])]
+    runs = [ShownRun(prompt="Mould behind my bed!", output="keys", failed=["Says mould"])]
     with pytest.raises(BadEdit, match="no example"):
         propose(briefing(label("mould"), label("keys"), editable=[EXAMPLES], runs=runs), Script(invent=message))
 

@@ -68,7 +68,7 @@ def test_richer_feedback_shows_training_runs_within_a_budget(project, models, fe
     models.agent = lambda system, prompt: "Reply: " + "long " * 20_000
     project.night(options=["--feedback", feedback])
     briefing = models.requests["proposer"][0]["messages"][0]["content"]
-    assert "Open question" in briefing and "Hidden" not in briefing and len(briefing) < 15_000
+    assert "Open question" in briefing and "Hidden" not in briefing and len(briefing) < 65_000
     assert ("not met" in briefing) == (feedback == "traces")
 
 
