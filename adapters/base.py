@@ -94,6 +94,8 @@ class Adapter(ABC):
 
     def __init__(self, host: Host) -> None:
         self.host = host
+        self.takes_attachments = False
+        """Whether it passes on the images and PDFs of `task.messages`. If not, a case that has any is refused."""
         self.default_workspace: Path | None = None
         """What each run's folder is a copy of, when the spec names no `workspace`."""
 

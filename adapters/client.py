@@ -82,8 +82,9 @@ class ClientPool:
         self.quirks, self.limits = quirks, TokenLimits(quirks)
         self._models: dict[Target, Model] = {}
 
-    def model(self, target: Target, role: str) -> Model:
-        if self.elsewhere and role == "agent":
+    def model(self, target: Target, role: str, has_files: bool = False) -> Model:
+        """A call with attachments is made here, where their files are."""
+        if self.elsewhere and role == "agent" and not has_files:
             return self.elsewhere(target)
         if target not in self._models:
             self._models[target] = target.open(self._environment, self.settings.timeout)
@@ -117,9 +118,11 @@ class MeteredClient:
 
     async def complete(self, target: Target, role: str, request: Request) -> Completion:
         """Raises AgentFailed, with its cost, when the model was reached and gave no answer."""
+        if request.attachments and not target.sees:
+            raise CallFailed(f"{target} cannot take images or PDFs")
         request = replace(request, max_tokens=target.max_tokens or request.max_tokens)
         if target.sdk == "local":
-            schema = request.schema or target.options.reply_schema
+            schema = target.reply_schema(request)
             request = replace(request, max_tokens=request.max_tokens or PLAIN_LIMITS[0], schema=schema)
         if request.max_tokens:
             completion = await self._complete(target, role, request)
@@ -138,8 +141,8 @@ class MeteredClient:
             nonlocal fitted, sent, worst
             limit = request.max_tokens or limits.limit(target, role)
             fitted, sent = quirks.fit(target, replace(request, max_tokens=limit))
-            priced = replace(sent, schema=sent.schema or target.options.reply_schema)
-            worst = worst_case(tariff, priced, limits.overrun(target)) if tariff else None
+            priced = replace(sent, schema=target.reply_schema(sent))
+            worst = worst_case(tariff, priced, limits.overrun(target), target.name) if tariff else None
             return worst
 
         def headroom() -> float:
@@ -152,7 +155,8 @@ class MeteredClient:
             start = time.monotonic()
             try:
                 with quirks.learning(fitted, sent):
-                    reply = await complete_with_valid_names(self.pool.model(fitted, role), sent)
+                    model = self.pool.model(fitted, role, bool(sent.attachments))
+                    reply = await complete_with_valid_names(model, sent)
             except CallFailed as error:
                 error.cost_usd = tariff(error.usage) if tariff and error.usage else None
                 if isinstance(error, LimitSpent):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ class Task:
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        return (*self.examples, *self.conversation[:-1], Message("user", self.prompt))
+        return (*self.examples, *self.conversation[:-1], replace(self.conversation[-1], text=self.prompt))
 
     @property
     def prompt(self) -> str:
@@ -47,7 +47,10 @@ class Task:
         """The task as JSON, for an agent in another process."""
         *earlier, request = ({"role": message.role, "content": message.text} for message in self.conversation)
         context = {**self.context, **({"messages": earlier} if earlier else {}), **self.recalled.as_json()}
-        return {"prompt": request["content"], "context": context, "spec": self.spec.view(self.context)}
+        payload = {"prompt": request["content"], "context": context, "spec": self.spec.view(self.context)}
+        attached = self.conversation[-1].attachments
+        files = [{"name": one.name, "media_type": one.media_type, "data": one.base64()} for one in attached]
+        return payload | ({"files": files} if files else {})
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nightforge.files import digest, read_text
+from nightforge.attachments import Attachment, from_file
+from nightforge.errors import BadInput
+from nightforge.files import MEGABYTE, digest, read_bytes, read_text, shown
 from nightforge.grading import checks
 from nightforge.grading.answers import AnswerCheck
 from nightforge.grading.classes import LabelSet
@@ -129,11 +132,20 @@ class Case:
             [*(f"{turn.role}: {turn.text}" for turn in self.turns), "user: " * bool(self.turns) + self.prompt]
         )
 
-    def prompt_with_files(self) -> str:
-        """For an agent that has no folder to find them in."""
-        return "\n\n".join(
-            [self.prompt, *(f'<file name="{name}">\n{read_text(path)}\n</file>' for name, path in self.files)]
-        )
+    @cached_property
+    def attachments(self) -> tuple[Attachment, ...]:
+        """The files that are images or PDFs."""
+        return tuple(filter(None, (from_file(name, path) for name, path in self.files)))
+
+    @property
+    def other_files(self) -> list[tuple[str, Path]]:
+        attached = {attachment.name for attachment in self.attachments}
+        return [(name, path) for name, path in self.files if name not in attached]
+
+    def message_with_files(self) -> Message:
+        """The prompt for an agent that has no folder to find them in."""
+        texts = (f'<file name="{name}">\n{_text_of(path)}\n</file>' for name, path in self.other_files)
+        return Message("user", "\n\n".join([self.prompt, *texts]), attachments=self.attachments)
 
     @property
     def gist(self) -> str:
@@ -147,3 +159,9 @@ class Case:
     @property
     def weight(self) -> float:
         return sum(assertion.weight for assertion in self.assertions)
+
+
+def _text_of(path: Path) -> str:
+    if b"\0\0" in read_bytes(path, 100 * MEGABYTE)[:4096]:
+        raise BadInput(f"{shown(path)} is neither text nor a PNG, JPEG, GIF, WebP or PDF. Convert it to one of those.")
+    return read_text(path)

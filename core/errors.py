@@ -3,7 +3,10 @@
 import re
 from importlib.util import find_spec
 
-from nightforge.models import Usage
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nightforge.models import Usage
 
 
 class NightforgeError(Exception):

@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol
 
+from nightforge.attachments import Attachment
+
 
 @dataclass(frozen=True)
 class ToolCall:
@@ -25,6 +27,12 @@ class Tool:
     name: str
     description: str
     schema: Mapping[str, Any]
+    strict: bool = False
+    """Whether the provider is asked to hold the arguments to the schema."""
+
+
+ToolChoice = Literal["none", "required"] | Tool
+"""That the model may call no tool, must call some tool, or must call this one."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class Message:
     """What the assistant called in this turn, with the results."""
     native: Any = None
     """That turn as its provider sent it, which has to be sent back unchanged."""
+    attachments: tuple[Attachment, ...] = ()
 
 
 class Stream:
@@ -90,6 +99,14 @@ class Request:
     """Where a model that can stream writes its text as it comes. Not together with tools."""
     json_mode: bool = False
     """Whether to ask for any JSON object, of a server that takes no schema."""
+    response_format: Mapping[str, Any] | None = None
+    """In place of the spec's, as Chat Completions has it. Unlike `schema`, it never moves into the prompt."""
+    tool_choice: ToolChoice | None = None
+    parallel_tool_calls: bool = True
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [attachment for message in self.messages for attachment in message.attachments]
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,18 @@ def refuses_json_schema(call):
         raise Rejected("invalid_request_error", "This response_format type is unavailable now", 400)
 
 
+def takes_simple_schemas(call):
+    """Claude: the keywords that anthropic/lib/_parse/_transform.py moves out of a schema."""
+    if '"maximum"' in json.dumps(call.request.get("output_config")):
+        raise Rejected(400, "output_config.format.schema: For 'integer' type, property 'maximum' is not supported")
+
+
+def takes_no_images(call):
+    """A text model behind Chat Completions."""
+    if '"image_url"' in json.dumps(call.request):
+        raise Rejected(400, "Invalid content type. image_url is only supported by certain models.")
+
+
 def takes_tools_only_in_responses(call):
     """GPT-5.6 and later: litellm pull request 34569."""
     if call.api == CHAT and call.request.get("tools") and call.request.get("reasoning_effort") != "none":

@@ -32,6 +32,7 @@ class HttpAgent(Adapter):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
+        self.takes_attachments = True
         self._settings = host.spec.settings(_Settings)
         self._name, self._headers = scrub(self._settings.http_endpoint.partition("?")[0]), self._auth()
         self._healthy = self._settings.http_health_endpoint is None

@@ -13,7 +13,7 @@ from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.spec.config import Strict
 
-OFFERED = ("prompt", "system", "messages", "spec", "context", "folder")
+OFFERED = ("prompt", "system", "messages", "spec", "context", "folder", "files")
 
 
 class _Settings(Strict):
@@ -30,6 +30,7 @@ class PythonAgent(Adapter):
         parameters = inspect.signature(self._function).parameters.values() if callable(self._function) else ()
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         self._wanted = [name for name in OFFERED if takes_all or name in (p.name for p in parameters)]
+        self.takes_attachments = bool({"files", "folder"} & set(self._wanted))
         unknown = [
             p.name for p in parameters if p.name not in OFFERED and p.default is p.empty and p.kind < p.VAR_KEYWORD
         ]
@@ -42,5 +43,7 @@ class PythonAgent(Adapter):
     async def run(self, task: Task) -> Output:
         messages = [{"role": message.role, "content": message.text} for message in task.messages]
         offered: dict[str, Any] = task.payload() | {"system": task.system, "messages": messages, "folder": task.folder}
+        attached = task.conversation[-1].attachments
+        offered["files"] = [{"name": one.name, "media_type": one.media_type, "data": one.read()} for one in attached]
         answer = await call_function(self._function, {name: offered[name] for name in self._wanted}, self.host.timeout)
         return read_answer(answer if isinstance(answer, dict) else {"output": answer})

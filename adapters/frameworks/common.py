@@ -39,7 +39,8 @@ def model_call(host: Host, target: Target, task: Task) -> tuple[Target, Request]
 
 def one_call(target: Target, request: Request) -> float | None:
     """The most that a run of a single model call can cost."""
-    return worst_case(target.tariff, replace(request, schema=target.options.reply_schema)) if target.tariff else None
+    priced = replace(request, schema=target.reply_schema(request))
+    return worst_case(target.tariff, priced, model=target.name) if target.tariff else None
 
 
 def require_chat(host: Host, target: Target) -> None:

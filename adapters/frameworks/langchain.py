@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.frameworks.common import MAX_TOKENS, model_call, one_call, provider_errors, served
 from nightforge.adapters.providers import chat_completions, messages, responses
+from nightforge.adapters.providers.content import content_of
 from nightforge.adapters.providers.endings import ended, require_answer
 from nightforge.adapters.providers.target import Target
 from nightforge.agent import Output, Task
+from nightforge.attachments import Attachment
 from nightforge.errors import require_extra
-from nightforge.models import Reply, Request, Usage
+from nightforge.models import Message, Reply, Request, Usage
 from nightforge.spec.config import SENT_SETTINGS
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ class LangChainAgent(Adapter):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
+        self.takes_attachments = True
         target = served(host, host.target(host.spec))
         require_extra(
             host.framework, "langchain", "langchain_anthropic" if target.provider == "anthropic" else "langchain_openai"
@@ -96,7 +99,15 @@ def read_reply(model: str, message: AIMessage) -> Reply:
 def chat_messages(task: Task) -> list[BaseMessage]:
     from langchain_core.messages import convert_to_messages
 
-    return convert_to_messages([(message.role, message.text) for message in task.messages])
+    return convert_to_messages([{"role": message.role, "content": _content(message)} for message in task.messages])
+
+
+def _content(message: Message) -> str | list[dict[str, Any]]:
+    def block(one: Attachment) -> dict[str, Any]:
+        kind = {"type": "image"} if one.pixels else {"type": "file", "filename": one.name}
+        return kind | {"base64": one.base64(), "mime_type": one.media_type}
+
+    return content_of(message, "text", block)
 
 
 def usage_of(reply: AIMessage) -> Usage | None:

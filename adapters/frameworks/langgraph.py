@@ -39,6 +39,7 @@ class LangGraphAgent(Adapter):
         super().__init__(host)
         self._settings = host.spec.settings(_Settings)
         require_extra(host.framework, "langgraph", "langgraph")
+        self.takes_attachments = True
         self._graph = lru_cache(maxsize=32)(self._build)
 
     async def run(self, task: Task) -> Output:

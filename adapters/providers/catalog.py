@@ -56,6 +56,8 @@ CATALOG = {
 }
 AZURE_API_VERSION, AZURE_RESPONSES_VERSION = "2024-10-21", "2025-04-01-preview"
 OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d|chatgpt|ft:")
+TEXT_ONLY = re.compile(r"(^|/)(gpt-3\.5|gpt-4(-\d{4}|-32k|$)|gpt-oss|o[13]-mini|deepseek-(chat|reasoner|r1|v3))")
+"""Any other hosted model that takes no images is found out by its refusal, which is free."""
 THINKS_BY_DEFAULT = re.compile(
     r"claude-[a-z]+-[5-9](?!\d)|gpt-(5\.[5-9]|[6-9]|oss|5(?!\.|-chat)|[\d.]+-pro)|(^|/)o\d|gemini-(2\.5|[3-9])"
 )

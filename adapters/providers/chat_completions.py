@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+import json
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from nightforge.adapters.providers import faults
+from nightforge.adapters.providers.content import content_of
 from nightforge.adapters.providers.endings import ended
 from nightforge.adapters.providers.target import Target
+from nightforge.attachments import Attachment
 from nightforge.errors import CallFailed
-from nightforge.models import Message, Reply, Request, Stream, ToolCall, Usage
+from nightforge.models import Message, Reply, Request, Stream, Tool, ToolCall, Usage
 from nightforge.replies import read_object
 
 PATH = "/chat/completions"
@@ -23,8 +26,8 @@ def body(target: Target, request: Request) -> dict[str, Any]:
     messages = system + [turn for message in request.messages for turn in _turns(message)]
     sent = {"model": target.name, "messages": messages} | settings(target, request)
     if request.tools:
-        functions = [{"name": t.name, "description": t.description, "parameters": t.schema} for t in request.tools]
-        sent["tools"] = [{"type": "function", "function": function} for function in functions]
+        sent["tools"] = [{"type": "function", "function": function(tool)} for tool in request.tools]
+        sent |= tool_settings(request, lambda name: {"function": {"name": name}})
     if request.stop:
         sent["stop"] = list(request.stop[:4])
     return sent
@@ -38,9 +41,34 @@ def settings(target: Target, request: Request) -> dict[str, Any]:
     if request.schema:
         schema = {"name": "answer", "strict": True, "schema": request.schema}
         sent["response_format"] = {"type": "json_schema", "json_schema": schema}
+    elif request.response_format:
+        sent["response_format"] = request.response_format
     elif request.json_mode:
         sent["response_format"] = {"type": "json_object"}
     return sent
+
+
+def function(tool: Tool) -> dict[str, Any]:
+    strict = {"strict": True} if tool.strict else {}
+    return {"name": tool.name, "description": tool.description, "parameters": tool.schema} | strict
+
+
+def tool_settings(request: Request, naming: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
+    """Which tools the model may call, where that is not the default. `naming` is how the API names one."""
+    sent: dict[str, Any] = {} if request.parallel_tool_calls else {"parallel_tool_calls": False}
+    if choice := request.tool_choice:
+        sent["tool_choice"] = {"type": "function", **naming(choice.name)} if isinstance(choice, Tool) else choice
+    return sent
+
+
+def written_call(call: ToolCall) -> dict[str, Any]:
+    arguments = json.dumps(dict(call.arguments), ensure_ascii=False)
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+
+
+def calls_of(message: Message) -> dict[str, Any]:
+    """The part of an assistant's turn that holds its tool calls."""
+    return message.native or {"tool_calls": list(map(written_call, message.tool_calls))}
 
 
 def read(target: Target, completion: Mapping[str, Any]) -> Reply:
@@ -110,7 +138,13 @@ def _thought(message: Mapping[str, Any]) -> str:
     return str(message.get("reasoning_content") or message.get("reasoning") or "")
 
 
+def _part(attachment: Attachment) -> dict[str, Any]:
+    if attachment.pixels:
+        return {"type": "image_url", "image_url": {"url": attachment.data_url()}}
+    return {"type": "file", "file": {"filename": attachment.name, "file_data": attachment.data_url()}}
+
+
 def _turns(message: Message) -> list[dict[str, Any]]:
-    turn = {"role": message.role, "content": message.text}
+    turn = {"role": message.role, "content": content_of(message, "text", _part)}
     results = [{"role": "tool", "tool_call_id": call.id, "content": call.result} for call in message.tool_calls]
-    return [turn | message.native, *results] if results else [turn]
+    return [turn | calls_of(message), *results] if results else [turn]

@@ -35,9 +35,12 @@ _SETTINGS = {
         ("chat", "openai_api"): r"v1/responses|responses api|not a chat model|chatCompletion operation does not work",
         ("max_tokens",): r"use .?max_completion_tokens",
         ("temperature",): rf"\A{_UNSUPPORTED}.*temperature",
-        ("json_schema", "json_object", "response_format"): _FORMAT,
+        ("json_schema", "json_object", "response_format", "schema_keywords"): _FORMAT,
         ("reasoning_effort",): r"effort|thinking\.type\.disabled",
         ("thinking",): r"thinking",
+        ("tools",): r"tool_choice|tools[.\[]\d|schema for function",
+        ("attachments",): r"\A(?=.*(support|unknown variant|not a multimodal))"
+        r".*(image|vision|multimodal|pdf|document|\bfile\b|content type)",
     }.items()
     for name in names
 }
@@ -55,6 +58,10 @@ class SettingRefused(CallFailed):
     def __init__(self, message: str, settings: frozenset[str] = frozenset()) -> None:
         super().__init__(message)
         self.settings = settings
+
+
+class AttachmentRefused(BadInput):
+    """The server says that its model takes no images, or no PDFs."""
 
 
 class LimitSpent(AgentFailed):

@@ -6,9 +6,11 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from nightforge.adapters.providers import faults
+from nightforge.adapters.providers.content import content_of
 from nightforge.adapters.providers.endings import ended
 from nightforge.adapters.providers.target import Target
-from nightforge.models import Message, Reply, Request, Stream, ToolCall, Usage
+from nightforge.attachments import Attachment
+from nightforge.models import Message, Reply, Request, Stream, Tool, ToolCall, Usage
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 
@@ -23,10 +25,13 @@ def body(target: Target, request: Request) -> dict[str, Any]:
         sent["tools"] = [
             {"name": t.name, "description": t.description, "input_schema": t.schema} for t in request.tools
         ]
+        if request.tool_choice or not request.parallel_tool_calls:
+            sent["tool_choice"] = _tool_choice(request)
     if request.messages[-1].tool_calls:
         messages[-1]["content"][-1] |= _CACHED
-    elif len(messages) > 1 and messages[-2]["content"]:
-        messages[-2]["content"] = [{"type": "text", "text": messages[-2]["content"], **_CACHED}]
+    elif len(messages) > 1 and (shared := messages[-2]["content"]):
+        *earlier, last = [{"type": "text", "text": shared}] if isinstance(shared, str) else shared
+        messages[-2]["content"] = [*earlier, last | _CACHED]
     if stops := [stop for stop in request.stop if stop.strip()]:  # white space alone is refused
         sent["stop_sequences"] = stops
     return sent
@@ -42,7 +47,7 @@ def settings(target: Target, request: Request) -> dict[str, Any]:
         output["effort"] = options.reasoning_effort
     if options.thinking:
         sent["thinking"] = options.thinking
-    if schema := request.schema or options.reply_schema:
+    if schema := target.reply_schema(request):
         output["format"] = {"type": "json_schema", "schema": schema}
     return sent | ({"output_config": output} if output else {})
 
@@ -70,11 +75,26 @@ async def collect(events: AsyncIterator[Any], stream: Stream) -> dict[str, Any]:
     return {"content": content, "stop_reason": end["stop_reason"], "usage": usage}
 
 
+def _tool_choice(request: Request) -> dict[str, Any]:
+    choice = request.tool_choice
+    if choice == "none":
+        return {"type": "none"}
+    kind = {"type": "tool", "name": choice.name} if isinstance(choice, Tool) else {"type": "any" if choice else "auto"}
+    return kind | ({} if request.parallel_tool_calls else {"disable_parallel_tool_use": True})
+
+
+def _block(attachment: Attachment) -> dict[str, Any]:
+    source = {"type": "base64", "media_type": attachment.media_type, "data": attachment.base64()}
+    return {"type": "image" if attachment.pixels else "document", "source": source}
+
+
 def _turns(message: Message) -> list[dict[str, Any]]:
     if not message.tool_calls:
-        return [{"role": message.role, "content": message.text}]
+        return [{"role": message.role, "content": content_of(message, "text", _block)}]
     results = [{"type": "tool_result", "tool_use_id": call.id, "content": call.result} for call in message.tool_calls]
-    return [{"role": "assistant", "content": message.native}, {"role": "user", "content": results}]
+    said = [{"type": "text", "text": message.text}] if message.text.strip() else []
+    uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in message.tool_calls]
+    return [{"role": "assistant", "content": message.native or [*said, *uses]}, {"role": "user", "content": results}]
 
 
 def _usage(usage: Mapping[str, Any] | None) -> Usage | None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
 
-from nightforge.adapters.providers.faults import SettingRefused
+from nightforge.adapters.providers.faults import AttachmentRefused, SettingRefused
 from nightforge.adapters.providers.target import Target
 from nightforge.errors import BadInput, Transient
 from nightforge.files import digest, write_atomically
@@ -25,7 +25,8 @@ class Quirks(BaseModel):
     """How one model at one address behaves."""
 
     refuses: set[str] = set()
-    """Of `chat` (Chat Completions), `max_tokens` (by that name), `temperature`, `json_schema` and `json_object`."""
+    """Of `chat` (Chat Completions), `max_tokens` (by that name), `temperature`, `json_schema`, `json_object`, and
+    `schema_keywords` (all of JSON Schema in a `response_format`)."""
     thinks: bool | None = None
     """None until it has replied."""
     uncapped_tokens: int = 0
@@ -59,6 +60,8 @@ class QuirkStore:
             target = replace(target, refuses_max_tokens=True)
         if "temperature" in refuses:
             request = replace(request, temperature=None)
+        if "schema_keywords" in refuses:
+            request = _with_simple_schema(target, request)
         if request.schema and "json_schema" in refuses:
             system = f"{request.system}\n\nYour reply must follow this JSON schema: {json.dumps(request.schema)}"
             json_mode = target.sdk == "openai" and "json_object" not in refuses
@@ -71,6 +74,9 @@ class QuirkStore:
         try:
             yield
         except SettingRefused as error:
+            if request.attachments and "attachments" in error.settings:
+                names = ", ".join(attachment.name for attachment in request.attachments[:3])
+                raise AttachmentRefused(f"{error}\nIt cannot take {names}. Choose a model that can.") from None
             on_chat = target.sdk == "openai" and target.openai_api != "responses"
             avoidable = {
                 "chat": on_chat and not target.openai_api,
@@ -78,13 +84,14 @@ class QuirkStore:
                 "temperature": request.temperature is not None,
                 "json_schema": bool(request.schema),
                 "json_object": request.json_mode,
+                "schema_keywords": _with_simple_schema(target, request) != request,
             }
             if found := next((name for name, sent in avoidable.items() if sent and name in error.settings), None):
                 if self._update(target, refuses={found}) and found == "temperature":
                     log.warning(temperature_note(target))
                 raise Transient(str(error)) from None
             chosen = {*target.options.given, *(["openai_api"] if on_chat else [])} & error.settings
-            if chosen:
+            if chosen and not request.tool_choice:  # which a caller set, and which thinking rules out
                 raise BadInput(f"{error}\nIt refuses the setting {min(chosen)}. Change or remove it.") from None
             raise
 
@@ -113,6 +120,17 @@ class QuirkStore:
             quirks = merged(known := self.of(target), new)
             write_atomically(self._project.state("models") / _file(target), quirks.model_dump_json().encode())
         return quirks != known
+
+
+def _with_simple_schema(target: Target, request: Request) -> Request:
+    """Claude takes a subset of JSON Schema. Its SDK closes each object, and moves other keywords to descriptions."""
+    if target.sdk == "anthropic" and not request.schema and (schema := target.reply_schema(request)):
+        from anthropic import transform_schema
+
+        with suppress(ValueError, TypeError, AttributeError):  # the server says what is wrong with such a schema
+            if (simple := transform_schema(dict(schema))) != schema:
+                return replace(request, response_format={"type": "json_schema", "json_schema": {"schema": simple}})
+    return request
 
 
 def temperature_note(target: Target) -> str:

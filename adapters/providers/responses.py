@@ -6,8 +6,10 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from nightforge.adapters.providers import chat_completions, faults
+from nightforge.adapters.providers.content import content_of
 from nightforge.adapters.providers.endings import ended
 from nightforge.adapters.providers.target import Target
+from nightforge.attachments import Attachment
 from nightforge.models import Message, Reply, Request, Stream
 
 PATH = "/responses"
@@ -22,10 +24,8 @@ def body(target: Target, request: Request) -> dict[str, Any]:
     sent = {"model": target.name, "input": system + items} | settings(target, request)
     if request.tools:
         sent["include"] = ["reasoning.encrypted_content"]
-        sent["tools"] = [
-            {"type": "function", "name": t.name, "description": t.description, "parameters": t.schema, "strict": False}
-            for t in request.tools
-        ]
+        sent["tools"] = [{"type": "function", "strict": False} | chat_completions.function(t) for t in request.tools]
+        sent |= chat_completions.tool_settings(request, lambda name: {"name": name})
     return sent
 
 
@@ -68,12 +68,20 @@ async def collect(events: AsyncIterator[Any], stream: Stream) -> Any:
     raise ValueError("the stream ended before its response")
 
 
+def _part(attachment: Attachment) -> dict[str, Any]:
+    if attachment.pixels:
+        return {"type": "input_image", "image_url": attachment.data_url(), "detail": "auto"}
+    return {"type": "input_file", "filename": attachment.name, "file_data": attachment.data_url()}
+
+
 def _items(message: Message) -> list[dict[str, Any]]:
     if not message.tool_calls:
-        return [{"role": message.role, "content": message.text}]
+        return [{"role": message.role, "content": content_of(message, "input_text", _part)}]
     results = [{"type": "function_call_output", "call_id": c.id, "output": c.result} for c in message.tool_calls]
     if isinstance(message.native, list):
         return [*message.native, *results]
-    # The turn came through Chat Completions, before the model was found to need this API.
-    calls = [{"type": "function_call", "call_id": c["id"], **c["function"]} for c in message.native["tool_calls"]]
-    return [*calls, *results]
+    # The turn came from a caller, or through Chat Completions before the model was found to need this API.
+    written = chat_completions.calls_of(message)["tool_calls"]
+    calls = [{"type": "function_call", "call_id": call["id"], **call["function"]} for call in written]
+    said = [{"role": "assistant", "content": message.text}] if message.text else []
+    return [*said, *calls, *results]

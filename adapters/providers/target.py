@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
+from typing import Any
 
 from nightforge.adapters.providers import catalog
 from nightforge.adapters.providers.catalog import CATALOG, Provider
 from nightforge.environment import Environment, keep_secret
 from nightforge.errors import BadInput
 from nightforge.files import digest, shown
-from nightforge.models import Model
+from nightforge.models import Model, Request
 from nightforge.money import prices
 from nightforge.spec.config import PROVIDERS, Endpoint, ModelEntry, ModelOptions, Price
 from nightforge.spec.document import Spec
@@ -72,6 +74,16 @@ class Target:
         """Whether its options or its name say that it thinks before it answers."""
         asked = self.options.asks_for_thinking
         return bool(catalog.THINKS_BY_DEFAULT.search(self.name)) if asked is None else asked
+
+    @property
+    def sees(self) -> bool:
+        """Whether it may be sent images and PDFs."""
+        return self.sdk != "local" and not catalog.TEXT_ONLY.search(self.name)
+
+    def reply_schema(self, request: Request) -> Mapping[str, Any] | None:
+        """The JSON schema that the reply has to follow: the request's, or else the spec's."""
+        form = request.response_format or self.options.response_format or {}
+        return request.schema or form.get("json_schema", {}).get("schema")
 
     @property
     def limit_name(self) -> str:

@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 from nightforge.models import Request, Usage
+from nightforge.money.vision import most_tokens
 from nightforge.spec.config import Price
 
 if TYPE_CHECKING:
@@ -98,19 +99,19 @@ def listed(provider: str, model: str, base_url: str | None, premium: float = 1.0
     return None
 
 
-def worst_case(tariff: Tariff, request: Request, overrun: int = 0) -> float:
+def worst_case(tariff: Tariff, request: Request, overrun: int = 0, model: str = "") -> float:
     """No tokenizer makes more tokens than bytes, and none costs more than when it is written to the cache.
 
-    `overrun` is the output tokens that the server may add to the request's limit.
+    `overrun` is the output tokens that the server may add to the request's limit. `model` is the name that says
+    how images are counted.
     """
     assert request.max_tokens is not None
     texts = [request.system, *(json.dumps(asdict(tool)) for tool in request.tools)]
     for message in request.messages:
-        texts += [
-            json.dumps(message.native) if message.native else message.text,
-            *(c.result for c in message.tool_calls),
-        ]
+        calls = message.native or [(call.id, call.name, dict(call.arguments)) for call in message.tool_calls]
+        texts += [message.text + (json.dumps(calls) if calls else ""), *(c.result for c in message.tool_calls)]
     tokens = sum(len(text.encode()) + TOKENS_PER_MESSAGE for text in texts)
+    tokens += sum(most_tokens(model, attachment) for attachment in request.attachments)
     if request.schema or request.tools:
         tokens += len(json.dumps(request.schema)) + TOKENS_PER_SCHEMA
     return tariff.worst(Usage(tokens, request.max_tokens + overrun, cache_write_tokens=tokens))

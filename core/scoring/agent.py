@@ -17,6 +17,7 @@ from nightforge.adapters.providers.target import DEFAULT_MODELS, Target, keyed_p
 from nightforge.adapters.registry import BUILT_IN, adapter_class, takes_edits
 from nightforge.adapters.tools import Toolbox
 from nightforge.adapters.workspace import Workspace
+from nightforge.attachments import require_within_limits
 from nightforge.cases import Assertion, Case
 from nightforge.environment import Environment
 from nightforge.errors import BadInput
@@ -166,13 +167,34 @@ class LoadedAgent:
         """The models that these cases make Nightforge call. Refuses any that cannot be called."""
         self.recall.check(self.spec)
         targets = {self.agent_target(self.spec)} if not self.adapter or self.adapter.calls_the_model else set()
-        for assertion in (assertion for case in cases for assertion in case.assertions):
-            targets.update(self.judges(assertion) if assertion.judged else ())
-            if assertion.probe and assertion.probe.like:
+        for case in cases:
+            judges = [judge for assertion in case.assertions if assertion.judged for judge in self.judges(assertion)]
+            targets.update(judges)
+            if case.files:
+                self._check_files(case, judges)
+            if any(assertion.probe and assertion.probe.like for assertion in case.assertions):
                 require_embeddings("similar")
         for target in targets:
             target.check(self.environment)
         return targets
+
+    def _check_files(self, case: Case, judges: list[Target]) -> None:
+        """Refuse a case whose files would not reach the agent or its judges."""
+        where, adapter = f"{shown(self.suite.path)}, case {case.id}", self.adapter
+        in_folder = bool(adapter and adapter.works_in_folder)
+        if (in_folder and not judges) or not (case if in_folder else case.message_with_files()).attachments:
+            return
+        require_within_limits(case.attachments, where)
+        refusal = f"cannot take images or PDFs, such as {case.attachments[0].name}"
+        if adapter and not in_folder and not adapter.takes_attachments:
+            remedy = (
+                "Use anthropic-sdk, openai-sdk, langchain, http, subprocess, or a python function that takes `files`"
+            )
+            raise BadInput(f"{where}: this {self.spec.config.framework} agent {refusal}. {remedy}.")
+        own = [self.agent_target(self.spec)] if not adapter or (adapter.calls_the_model and not in_folder) else []
+        for role, targets in (("model", own), ("judge", judges)):
+            if blind := next((target for target in targets if not target.sees), None):
+                raise BadInput(f"{where}: the {role} {blind} {refusal}. Choose a {role} that can.")
 
     def proposing_adapter(self, name: str | None) -> Adapter | None:
         adapter = self.new_adapter(name) if name in BUILT_IN and name else None

@@ -148,7 +148,9 @@ class Grader:
                 calls[target, key * self._agent.settings.judge_each][key] = statement
         for (target, _), statements in calls.items():
             try:
-                verdicts = await judge(self._client.asker(target, "judge"), shown, list(statements.values()))
+                verdicts = await judge(
+                    self._client.asker(target, "judge"), shown, list(statements.values()), case.attachments
+                )
             except Unreadable as error:
                 self._unreadable += 1
                 if self._unreadable >= MOST_UNREADABLE:

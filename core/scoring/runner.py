@@ -24,6 +24,7 @@ from nightforge.replies import split_thinking
 from nightforge.results import Run
 from nightforge.scoring.agent import LoadedAgent
 from nightforge.scoring.callees import Callee
+from nightforge.scoring.caller import CallerOptions
 from nightforge.scoring.metered import MeteredAdapter
 from nightforge.spec.document import Spec
 from nightforge.templates import fill
@@ -52,19 +53,26 @@ class Runner:
         self.agent = agent
         self._adapter = MeteredAdapter(agent, agent.adapter, "agent") if agent.adapter else None
 
-    async def run(self, spec: Spec, case: Case, run: Run, context: RunContext) -> None:
-        """Fill in the run. Raises CallFailed or Stop, and then leaves it as it was."""
-        agent, made = self.agent, Run(id=run.id)
+    async def run(
+        self, spec: Spec, case: Case, run: Run, context: RunContext, caller: CallerOptions | None = None
+    ) -> None:
+        """Fill in the run. Raises CallFailed or Stop, and then leaves it as it was.
+
+        A run that stops for the caller's tools has its rounds of tool calls in the metadata, under `paused`.
+        """
+        agent, made, caller = self.agent, Run(id=run.id), caller or CallerOptions()
+        caller.require_support(None if agent.adapter else agent.agent_target(spec), case.turns)
         in_folder = bool(agent.adapter and agent.adapter.works_in_folder)
         needs_folder = agent.adapter or case.commands
         async with agent.workspace.copy(spec, case.files) if needs_folder else nullcontext(Path()) as folder:
             task = Task(spec, fill(spec.system, case.variables), _examples(spec, case), (), case.variables, folder)
             task = replace(task, evaluation=context.evaluation)
-            script = [*case.turns, Message("user", case.prompt if in_folder else case.prompt_with_files())]
+            prompt = Message("user", case.prompt) if in_folder else case.message_with_files()
+            script = [*case.turns, replace(prompt, attachments=prompt.attachments + caller.attachments)]
             for message, following in zip(script, [*script[1:], None], strict=True):
                 task = replace(task, conversation=(*task.conversation, message))
                 if message.role == "user" and not (following and following.role == "assistant"):
-                    text = await self._turn(task, made, context)
+                    text = await self._turn(task, made, context, caller)
                     task = replace(task, conversation=(*task.conversation, Message("assistant", text)))
             for command in case.commands:
                 made.exits[command] = await self._exit_of(command, text, folder)
@@ -77,10 +85,10 @@ class Runner:
         if self.agent.adapter:
             await self.agent.adapter.close()
 
-    async def _turn(self, task: Task, run: Run, context: RunContext) -> str:
+    async def _turn(self, task: Task, run: Run, context: RunContext, caller: CallerOptions) -> str:
         task = await self.agent.recall.fill(task)
         output, seconds = await (
-            self._adapter.run(context.client, task) if self._adapter else self._tool_loop(task, context)
+            self._adapter.run(context.client, task) if self._adapter else self._tool_loop(task, context, caller)
         )
         if len(output.text) > MAX_OUTPUT:
             raise AgentFailed(f"the output is longer than {MAX_OUTPUT // MEGABYTE} MB")
@@ -97,16 +105,20 @@ class Runner:
             raise AgentFailed("the agent only thought, and gave no answer")
         return answer
 
-    async def _tool_loop(self, task: Task, context: RunContext) -> tuple[Output, float]:
+    async def _tool_loop(self, task: Task, context: RunContext, caller: CallerOptions) -> tuple[Output, float]:
         """Each call to the model passes the meter by itself, so the cap is hard here too."""
         toolbox, target, config = self.agent.toolbox, self.agent.agent_target(task.spec), task.spec.model_config
         ours = list(self._own_tools(context))
         tools = {tool.name: tool for tool in (*(tool for tool, _ in ours), *await toolbox.tools())}
         functions = {tool.name: function for tool, function in ours}
         request = Request(task.system, task.messages, config.max_tokens, config.temperature, tools=(*tools.values(),))
-        request = request if tools else replace(request, stream=context.stream)
+        request = caller.added_to(request)
+        request = request if request.tools else replace(request, stream=context.stream)
+        given, callers = len(request.messages), {tool.name for tool in caller.tools if tool in request.tools}
 
         async def use(call: ToolCall) -> ToolCall:
+            if call.name in callers:
+                return call
             objection = call.name in toolbox.side_effects and await context.objection(call)
             return replace(call, result=objection) if objection else await toolbox.call(call, functions)
 
@@ -116,15 +128,18 @@ class Runner:
             answer = await context.client.complete(target, "agent", request)
             reply, start = answer.reply, time.monotonic()
             seconds, cost = seconds + answer.seconds, cost + (answer.cost_usd or 0.0)
+            total = None if answer.cost_usd is None else cost
             if not reply.tool_calls or reply.truncated:
                 cut = {"truncated": True} if reply.truncated else {}
-                total = None if answer.cost_usd is None else cost
                 return Output(reply.text, called, total, metadata=cut, reasoning=reply.reasoning), seconds
-            if len(request.messages) - len(task.messages) < toolbox.max_rounds:
+            pauses = any(call.name in callers for call in reply.tool_calls)
+            if pauses or len(request.messages) - given < toolbox.max_rounds:
                 results = tuple(await gather_all(map(use, reply.tool_calls)))
                 turn = Message("assistant", reply.text, results, reply.native)
                 request, called = replace(request, messages=(*request.messages, turn)), called + results
                 seconds += time.monotonic() - start
+            if pauses:
+                return Output(reply.text, called, total, metadata={"paused": request.messages[given:]}), seconds
         raise AgentFailed(f"the agent was still calling tools after {toolbox.max_rounds} rounds (max_tool_rounds)")
 
     def _own_tools(self, context: RunContext) -> Iterator[tuple[Tool, Function]]:
