@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from html import escape
 from typing import Any
 
@@ -57,14 +57,16 @@ def fit_passages(passages: Sequence[Passage], budget: int, request: str) -> tupl
 
 
 def fit_conversation(conversation: Sequence[Message], budget: int) -> tuple[tuple[Message, ...], str]:
-    """The request with the latest turns before it, and a summary of the older ones."""
+    """The request with the latest turns before it, and a summary of the older ones, whose images it keeps."""
     *earlier, request = conversation
     kept, room = _trim([turn.text for turn in reversed(earlier)], budget)
     start = len(earlier) - kept
     while start and conversation[start].role != "user":
         start += 1
     dropped = [f"{turn.role}: {sentence}" for turn in earlier[:start] for sentence in sentences(turn.text)]
-    return tuple(conversation[start:]), summarise(dropped, room, request.text)
+    first, *rest = conversation[start:]
+    attachments = tuple(one for turn in conversation[: start + 1] for one in turn.attachments)
+    return (replace(first, attachments=attachments), *rest), summarise(dropped, room, request.text)
 
 
 def summarise(texts: Sequence[str], budget: int, request: str) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from importlib.util import find_spec
-
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:

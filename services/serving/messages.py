@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import groupby
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf
 
 from nightforge.errors import NightforgeError, Refused, Unfinished
 from nightforge.files import MEGABYTE, digest
-from nightforge.models import Message
+from nightforge.models import Message, ToolCall
+from nightforge.scoring.caller import CallerOptions
 from nightforge.services.spec_scores import Audited
 from nightforge.validation import invalid_as
 from nightforge.verse import MAX_DEPTH
@@ -28,20 +30,28 @@ Label = Annotated[str, Field(min_length=1, max_length=255)]
 Effort = Annotated[Label, BeforeValidator(lambda name: _EFFORTS.get(str(name).lower(), str(name).lower()))]
 
 
-class _Part(BaseModel):
+class TextPart(BaseModel):
+    """A piece of text in a message's content."""
+
     type: Literal["text"]
     text: str
 
 
 class Turn(BaseModel):
-    """A message as the chat API has it."""
+    """A message of text, as the chat API has it."""
 
     role: Literal["system", "developer", "user", "assistant"]
-    content: list[_Part] | str | None = None
+    content: list[TextPart] | str | None = None
 
     @property
     def text(self) -> str:
-        return "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
+        return text_of(self.content)
+
+
+def text_of(content: Sequence[object] | str | None) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.text for part in content or () if isinstance(part, TextPart))
 
 
 class RequestOptions(BaseModel):
@@ -69,20 +79,22 @@ class Question(RequestOptions):
     context_id: Label | None = None
     """The caller's earlier tasks with this id are the conversation so far."""
 
+    caller: InstanceOf[CallerOptions] = CallerOptions()
+
     @classmethod
-    def of(cls, agent_id: str, turns: Iterable[tuple[str, str]], **terms: Any) -> Question:
-        """From roles and texts. A caller's system message counts as the user's: only the spec instructs the agent."""
-        said = (
-            ("assistant" if role == "assistant" else "user", text.encode(errors="replace").decode())
-            for role, text in turns
-            if text.strip()
+    def of(cls, agent_id: str, turns: Iterable[tuple[str, str] | Message], **terms: Any) -> Question:
+        """A caller's system message counts as the user's: only the spec instructs the agent."""
+        given = (
+            turn if isinstance(turn, Message) else Message("assistant" if turn[0] == "assistant" else "user", turn[1])
+            for turn in turns
         )
+        said = [turn for turn in given if turn.text.strip() or turn.tool_calls or turn.attachments]
         merged = [
-            {"role": role, "text": "\n\n".join(text for _, text in run)} for role, run in groupby(said, lambda t: t[0])
+            _merged(list(run)) for _, run in groupby(said, lambda turn: id(turn) if turn.tool_calls else turn.role)
         ]
-        if not merged or merged[-1]["role"] != "user":
+        if not merged or merged[-1].role != "user":
             raise Refused("invalid", "The request must end with some text from the user.")
-        if sum(len(turn["text"]) for turn in merged) > MAX_REQUEST or len(merged) > MAX_TURNS:
+        if sum(len(turn.text) for turn in merged) > MAX_REQUEST or len(merged) > MAX_TURNS:
             raise Refused("too_large", f"The request is over {MAX_REQUEST // MEGABYTE} MB or {MAX_TURNS} turns.")
         with invalid_as(invalid_request, "The request's"):
             return cls.model_validate(terms | {"agent_id": agent_id, "conversation": merged})
@@ -93,7 +105,17 @@ class Question(RequestOptions):
 
     @property
     def digest(self) -> str:
-        return digest(self.agent_id, self.effort, [(turn.role, turn.text) for turn in self.conversation])
+        """Equal for the same request. An image stands in it by its hash."""
+        plain = digest(self.agent_id, self.effort, [(turn.role, turn.text) for turn in self.conversation])
+        more = [
+            (n, t.tool_calls, t.attachments) for n, t in enumerate(self.conversation) if t.tool_calls or t.attachments
+        ]
+        return digest(plain, more, self.caller) if more or self.caller != CallerOptions() else plain
+
+
+def _merged(turns: list[Message]) -> Message:
+    text = "\n\n".join(turn.text for turn in turns if turn.text.strip()).encode(errors="replace").decode()
+    return replace(turns[0], text=text, attachments=tuple(one for turn in turns for one in turn.attachments))
 
 
 class Answer(BaseModel):
@@ -104,6 +126,8 @@ class Answer(BaseModel):
     state: State
     text: str = ""
     truncated: bool = False
+    tool_calls: list[ToolCall] = []
+    """Calls of the caller's own tools, which it is to run."""
     commit: str | None = None
     model: str | None = None
     cost_usd: float | None = None

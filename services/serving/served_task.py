@@ -8,19 +8,23 @@ import logging
 import math
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_json
+
 from nightforge.adapters.client import MeteredClient
+from nightforge.adapters.providers.faults import AttachmentRefused, SettingRefused
 from nightforge.agent import SIMULATED
 from nightforge.cases import Case
 from nightforge.environment import scrub, without_keys
 from nightforge.errors import AgentFailed, NightforgeError, Refused, Stop, Unfinished
-from nightforge.models import Stream, ToolCall
+from nightforge.models import Message, Stream, ToolCall
 from nightforge.results import Run
 from nightforge.scoring.callees import Callee
+from nightforge.scoring.caller import CallerOptions
 from nightforge.services.memory.episode import MOST_DECISIONS
 from nightforge.services.serving.archive import receipt_facts
 from nightforge.services.serving.messages import REPLY_TOKENS, Answer, Question
@@ -29,6 +33,7 @@ from nightforge.services.serving.request_meter import RequestMeter
 from nightforge.services.serving.served_agent import ServedVersion
 from nightforge.services.serving.storage.grants import Grant
 from nightforge.services.serving.storage.tasks import OWNER
+from nightforge.services.serving.tool_rounds import ROUNDS, handed_out, resumed, task_of
 from nightforge.services.tokens import seal
 from nightforge.stores.receipts import fingerprint
 from nightforge.text import one_line
@@ -85,7 +90,7 @@ class ServedTask:
             dispatcher.tasks, self.id, asker.grant_id, budget, above, config.approval_above_usd, self._approved
         )
         self.client = MeteredClient(self._meter, self._meter, version.pool)
-        record = dispatcher.record and not question.evaluation
+        record = dispatcher.record and not question.evaluation and not question.conversation[-1].attachments
         self.row = question.model_dump(include={"agent_id", "key", "context_id", "parent", "depth"}) | {
             "id": self.id,
             "grant_id": asker.grant_id,
@@ -106,11 +111,15 @@ class ServedTask:
         run = Run(id=self.id)
         outcome: dict[str, Any]
         try:
-            await self._version.runner.run(self._spec, self._case(), run, self)
+            await self._version.runner.run(self._spec, self._case(), run, self, self._caller())
             text = without_keys(run.output or "") if self._version.agent.adapter else run.output or ""
             calls = [one_line(scrub(f"{call.name} {json.dumps(call.arguments)}"), 1000) for call in run.tool_calls]
             outcome = {"state": "completed", "text": text, "truncated": bool(run.metadata.get("truncated"))}
             outcome["decisions"] = json.dumps(calls[:MOST_DECISIONS]) if self.row["record"] else None
+            if tools := run.metadata.get("paused") and self._question.caller.tools:
+                rounds = ROUNDS.validate_python(run.metadata["paused"])
+                outcome["tool_calls"] = to_json(handed_out(self.id, rounds, tools)).decode()
+                outcome |= {"rounds": ROUNDS.dump_json(rounds).decode(), "record": False}
             self.text.write(text[len(self.text.text) :])
         except Refused as error:
             outcome = {"state": "failed", "code": error.code, "error": str(error)}
@@ -127,6 +136,8 @@ class ServedTask:
             log.warning("%s failed on task %s: %s", self._spec.agent_id, self.id, problem)
             told = "The agent could not answer. Its owner's log says why." if self._asker.grant else problem
             outcome = {"state": "failed", "code": "failed", "error": told, "problem": problem}
+            if refused := self._refused_by_model(error):
+                outcome |= {"code": "invalid", "error": f"The agent's model refused the request's {refused}."}
         self._outcome = outcome
 
     def cut_short(self) -> None:
@@ -177,6 +188,28 @@ class ServedTask:
     def _link(self, name: str, answer: Answer) -> None:
         self._asked.append({"agent": name, "task": answer.id, "link": answer.seal and fingerprint(answer.seal)})
         self._dispatcher.tasks.update(self.id, asked=json.dumps(self._asked))
+
+    def _refused_by_model(self, error: Exception) -> str | None:
+        """Which of the caller's additions the provider refused, if one."""
+        caller, named = self._question.caller, error.settings if isinstance(error, SettingRefused) else frozenset()
+        if isinstance(error, AttachmentRefused):
+            return "images"
+        if caller.response_format and "response_format" in named:
+            return "response_format"
+        return "tools or tool_choice" if caller.tools and "tools" in named else None
+
+    def _caller(self) -> CallerOptions:
+        question = self._question
+        return replace(question.caller, attachments=question.conversation[-1].attachments, rounds=tuple(self._rounds()))
+
+    def _rounds(self) -> Iterator[Message]:
+        """A turn that this server did not hand out to this caller, or no longer has, stands as the caller wrote it."""
+        for turn in self._question.caller.rounds:
+            row = self._dispatcher.tasks.paused(task_of(turn), self._asker.grant_id, self._question.agent_id)
+            if row and {call["id"] for call in json.loads(row["tool_calls"])} == {call.id for call in turn.tool_calls}:
+                yield from resumed(turn, row, all(row[name] == self.row[name] for name in ("commit", "model")))
+            else:
+                yield turn
 
     def _case(self) -> Case:
         question = self._question

@@ -5,6 +5,7 @@ import io
 import json
 import random
 from math import ceil
+from pathlib import Path
 
 import misbehaving as bad
 import pytest
@@ -85,6 +86,14 @@ def test_agent_and_judge_see_the_files_on_a_small_budget_and_caches_notice_a_cha
     attach({"a.jpg": image(seed=1)})
     assert project.cli("eval").code == 0
     assert len(models.requests["agent"]) == len(models.requests["judge"]) == 2
+
+
+def test_the_manuals_example_runs(project, models, attach):
+    page = (Path(__file__).parents[2] / "docs/images-and-pdfs.md").read_text()
+    attach({"receipt.png": image(), "order.pdf": pdf()})
+    project.suite.write_text(page.split("```")[1].removeprefix("jsonc"))
+    assert project.cli("eval", "--json").json["score"] == 100
+    assert encoded(image()) in json.dumps(models.requests["judge"])
 
 
 def test_the_cap_holds_when_pages_are_billed_at_their_most(project, models, agent, attach):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import TypeVar
 
 from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
+from nightforge.attachments import MAX_BYTES
 from nightforge.errors import Refused
 from nightforge.files import MEGABYTE
 from nightforge.services.serving.dispatcher import Dispatcher
@@ -16,6 +18,7 @@ from nightforge.services.serving.storage.grants import Grant, Grants
 from nightforge.services.web import RateLimiter, bearer, refusal_headers
 from nightforge.validation import invalid_as
 
+_IMAGE_DATA = re.compile(rb'"url":\s*"data:[^",]{0,100},[\w+/=\\]*')
 M = TypeVar("M", bound=BaseModel)
 READ_RATE, PUBLIC_RATE = 12_000, 1200
 """A minute: a grant's requests that start no task, and an address's requests that need no grant."""
@@ -40,22 +43,26 @@ class Authenticator:
         self._rates.count(PUBLIC_RATE, "address", request.client.host if request.client else "")
 
 
-async def read_body(request: Request) -> bytes:
-    """Refuses as soon as it is too long, by its header or by what arrives."""
-    too_large = Refused("too_large", f"The request is over {MAX_REQUEST // MEGABYTE} MB.")
-    if int(request.headers.get("content-length", 0)) > MAX_REQUEST:
+async def read_body(request: Request, takes_images: bool = False) -> bytes:
+    """Refuses as soon as it is too long, by its header or by what arrives. Images have a limit of their own."""
+    images = f", or its images are over {MAX_BYTES // MEGABYTE} MB" * takes_images
+    too_large = Refused("too_large", f"The request is over {MAX_REQUEST // MEGABYTE} MB{images}.")
+    limit = MAX_REQUEST + takes_images * MAX_BYTES * 4 // 3
+    if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MAX_REQUEST:
+        if len(body) > limit:
             raise too_large
+    if len(body) > MAX_REQUEST and len(_IMAGE_DATA.sub(b"", body)) > MAX_REQUEST:
+        raise too_large
     return bytes(body)
 
 
-async def read_as(model: type[M], request: Request) -> M:
+async def read_as(model: type[M], request: Request, takes_images: bool = False) -> M:
     with invalid_as(invalid_request, "In the request,"):
-        return model.model_validate_json(await read_body(request))
+        return model.model_validate_json(await read_body(request, takes_images))
 
 
 def failure(code: str, message: str) -> dict[str, object]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
@@ -12,29 +12,16 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from nightforge.adapters.providers.chat_completions import written_call
 from nightforge.errors import Refused
-from nightforge.services.serving.messages import Answer, Question, Turn
+from nightforge.services.serving.messages import Answer
 from nightforge.services.serving.protocols.authenticator import Authenticator, failure, read_as
+from nightforge.services.serving.protocols.chat_request import ChatRequest
 from nightforge.services.serving.served_task import Asker
 
 T = TypeVar("T")
 _MODEL = {"object": "model", "created": 0, "owned_by": "nightforge"}
 _STATUSES = Refused.STATUSES | {"cancelled": 409, "unknown": 409, "expired_result": 410, "no_answer": 422}
-
-
-class _Chat(BaseModel):
-    """Sampling settings are the spec's, so a caller's are ignored."""
-
-    model: str = ""
-    messages: list[Turn]
-    stream: bool | None = None
-    stream_options: dict[str, Any] | None = None
-    reasoning_effort: str | None = None
-    max_tokens: int | None = None
-    max_completion_tokens: int | None = None
-    n: Literal[1] | None = None
-    tools: list[Any] | None = None
-    response_format: dict[str, Any] | None = None
 
 
 class _Rating(BaseModel):
@@ -58,16 +45,9 @@ class ChatRoutes:
 
     async def _complete(self, request: Request) -> Response:
         self._authenticator.count_task(grant := self._authenticator.grant(request))
-        chat = await read_as(_Chat, request)
-        if chat.tools or (chat.response_format or {}).get("type", "text") != "text":
-            raise Refused("invalid", "The agent's spec sets its tools and format. Leave out tools and response_format.")
-        question = Question.of(
-            await self._dispatcher.route(chat.model or grant.agents[0], grant.agents),
-            [(turn.role, turn.text) for turn in chat.messages],
-            effort=chat.reasoning_effort,
-            max_tokens=chat.max_tokens if chat.max_completion_tokens is None else chat.max_completion_tokens,
-            key=request.headers.get("idempotency-key"),
-        )
+        chat = await read_as(ChatRequest, request, takes_images=True)
+        agent_id = await self._dispatcher.route(chat.model or grant.agents[0], grant.agents)
+        question = chat.question(agent_id, request.headers.get("idempotency-key"))
         is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
         id_ = await self._dispatcher.submit(question, Asker(grant, bool(chat.stream), is_retry))
         pieces = self._dispatcher.pieces(id_)
@@ -80,11 +60,10 @@ class ChatRoutes:
             return JSONResponse(_failure(answer), status, headers | {"x-should-retry": "false"})
         if chat.stream:
             return self._stream(answer, "", pieces, chat)
-        choice = {
-            "index": 0,
-            "message": {"role": "assistant", "content": answer.text},
-            "finish_reason": _finish(answer),
-        }
+        message: dict[str, Any] = {"role": "assistant", "content": answer.text}
+        if answer.tool_calls:
+            message |= {"content": answer.text or None, "tool_calls": list(map(written_call, answer.tool_calls))}
+        choice = {"index": 0, "message": message, "finish_reason": _finish(answer)}
         return JSONResponse(_envelope(answer, "chat.completion", [choice]) | _usage(answer), headers=headers)
 
     async def _while_connected(self, request: Request, id_: str, work: Awaitable[T]) -> T:
@@ -100,8 +79,8 @@ class ChatRoutes:
             result.cancel()
             gone.cancel()
 
-    def _stream(self, begun: Answer, first: str, rest: AsyncIterator[str], chat: _Chat) -> Response:
-        def chunk(delta: dict[str, str], finish: str | None = None) -> bytes:
+    def _stream(self, begun: Answer, first: str, rest: AsyncIterator[str], chat: ChatRequest) -> Response:
+        def chunk(delta: dict[str, Any], finish: str | None = None) -> bytes:
             choice = {"index": 0, "delta": delta, "finish_reason": finish}
             return _event(_envelope(begun, "chat.completion.chunk", [choice]))
 
@@ -112,6 +91,8 @@ class ChatRoutes:
             if (answer := await self._dispatcher.ended(begun.id)).state != "completed":
                 yield _event(_failure(answer))
                 return
+            for index, call in enumerate(answer.tool_calls):
+                yield chunk({"tool_calls": [{"index": index} | written_call(call)]})
             counted = _event(_envelope(answer, "chat.completion.chunk", []) | _usage(answer))
             wanted = bool((chat.stream_options or {}).get("include_usage"))
             yield chunk({}, _finish(answer)) + counted * wanted + b"data: [DONE]\n\n"
@@ -161,7 +142,7 @@ def _headers(answer: Answer) -> dict[str, str]:
 
 
 def _finish(answer: Answer) -> str:
-    return "length" if answer.truncated else "stop"
+    return "length" if answer.truncated else "tool_calls" if answer.tool_calls else "stop"
 
 
 def _failure(answer: Answer) -> dict[str, object]:

@@ -34,6 +34,10 @@ MIGRATIONS = (
     CREATE TABLE approvals (id TEXT PRIMARY KEY, task_id TEXT NOT NULL, what TEXT NOT NULL, allowed INTEGER);
     CREATE TABLE peers (name TEXT PRIMARY KEY, peer TEXT NOT NULL, token TEXT NOT NULL)
     """,
+    """
+    ALTER TABLE tasks ADD COLUMN tool_calls TEXT;
+    ALTER TABLE tasks ADD COLUMN rounds TEXT
+    """,
 )
 
 

@@ -138,6 +138,12 @@ class TaskStore:
             size += sum(len(row["text"]) + len(row["prompt"]) for row in rows)
         return turns[::-1]
 
+    def paused(self, id_: str, grant_id: str, agent_id: str) -> dict[str, Any] | None:
+        """This grant's task that stopped for the caller's tools, while its result is kept."""
+        query = """SELECT * FROM tasks WHERE id = ? AND grant_id = ? AND agent_id = ? AND rounds IS NOT NULL
+                   AND ended_at + keep > ?"""
+        return next(iter(self.store.run(query, id_, grant_id, agent_id, time.time())), None)
+
     def ask_to_stop(self, id_: str) -> None:
         if not self.get(id_).is_open:
             raise Refused("conflict", "The task has ended already.")
@@ -160,7 +166,7 @@ class TaskStore:
         """An expired task keeps its key for a while longer, so that a late retry still does not run."""
         erased = self.store.run(
             """UPDATE tasks SET state = 'expired', prompt = NULL, text = '', decisions = NULL, comment = NULL,
-               problem = NULL
+               problem = NULL, tool_calls = NULL, rounds = NULL
                WHERE filed AND state != 'expired' AND ended_at + keep < ? RETURNING 1""",
             time.time(),
         )
@@ -204,4 +210,5 @@ class TaskStore:
 
 def _answer(row: dict[str, Any]) -> Answer:
     expired = row["ended_at"] and row["ended_at"] + row["keep"] < time.time()
+    row = row | {"tool_calls": json.loads((not expired and row["tool_calls"]) or "[]")}
     return Answer.model_validate(row | _EXPIRED if expired else row)
