@@ -40,7 +40,7 @@ _SETTINGS = {
         ("thinking",): r"thinking",
         ("tools",): r"tool_choice|tools[.\[]\d|schema for function",
         ("attachments",): r"\A(?=.*(support|unknown variant|not a multimodal))"
-        r".*(image|vision|multimodal|pdf|document|\bfile\b|content type)",
+        r".*\b(images?|image_url|input_image|vision|multimodal|pdfs?|documents?|file|content type)\b",
     }.items()
     for name in names
 }

@@ -74,9 +74,6 @@ class QuirkStore:
         try:
             yield
         except SettingRefused as error:
-            if request.attachments and "attachments" in error.settings:
-                names = ", ".join(attachment.name for attachment in request.attachments[:3])
-                raise AttachmentRefused(f"{error}\nIt cannot take {names}. Choose a model that can.") from None
             on_chat = target.sdk == "openai" and target.openai_api != "responses"
             avoidable = {
                 "chat": on_chat and not target.openai_api,
@@ -90,6 +87,9 @@ class QuirkStore:
                 if self._update(target, refuses={found}) and found == "temperature":
                     log.warning(temperature_note(target))
                 raise Transient(str(error)) from None
+            if request.attachments and "attachments" in error.settings:
+                names = ", ".join(attachment.name for attachment in request.attachments[:3])
+                raise AttachmentRefused(f"{error}\nIt cannot take {names}. Choose a model that can.") from None
             chosen = {*target.options.given, *(["openai_api"] if on_chat else [])} & error.settings
             if chosen and not request.tool_choice:  # which a caller set, and which thinking rules out
                 raise BadInput(f"{error}\nIt refuses the setting {min(chosen)}. Change or remove it.") from None
