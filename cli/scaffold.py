@@ -19,6 +19,7 @@ from nightforge.importers.binding import bind, system_of
 from nightforge.importers.documents import MAX_BYTES
 from nightforge.importers.draft import Choices, Draft, Prompt
 from nightforge.importers.evals import as_suite, read_evals, require_cases, suite_text
+from nightforge.importers.kinds import needs_traces
 from nightforge.importers.split import hold_out
 from nightforge.spec import layout
 from nightforge.spec.config import PROVIDERS
@@ -40,6 +41,10 @@ class NewAgent:
     source: Path | None = None
     cases: int = 0
     held_out: int = 0
+    task: str | None = None
+    """What a table of right answers was found to hold."""
+    objective: str | None = None
+    feedback: str | None = None
     notes: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
 
@@ -74,12 +79,12 @@ def adopt(folder: Path, prompt_file: Path | None, evals_file: Path | None, choic
     root = _root_for(folder, prompt.path)
 
     if in_place:
-        _count(made, _own_suite(folder, draft))
+        _describe(made, _own_suite(folder, draft), draft, existing)
     elif evals_file:
         bind(draft, prompt, choices)
         require_cases(draft)
         hold_out(draft, choices)
-        _count(made, as_suite(draft))
+        _describe(made, as_suite(draft), draft, existing)
         draft.origins = [path for path in draft.origins if path.is_relative_to(root)]
         new[folder / SUITE] = suite_text(draft, folder)
     else:
@@ -135,6 +140,19 @@ def _own_suite(folder: Path, draft: Draft) -> Suite:
     return suite
 
 
+def _describe(made: NewAgent, suite: Suite, draft: Draft, existing: Spec | None) -> None:
+    _count(made, suite)
+    made.task, made.objective = draft.task, draft.shared.get("objective")
+    if not needs_traces(suite) or (existing and "feedback" in existing.front_matter):
+        return
+    why = "The assertions state no rule to learn from, so"
+    if existing:
+        draft.note(f"{why} add `feedback: traces` to the front matter of {SPEC}, to show the proposer training cases.")
+    else:
+        made.feedback = "traces"
+        draft.note(f"{why} {SPEC} has `feedback: traces`: the proposer sees training cases, and never held-out ones.")
+
+
 def _count(made: NewAgent, suite: Suite) -> None:
     made.cases, made.held_out = len(suite.training) + len(suite.held_out), len(suite.held_out)
 
@@ -163,6 +181,7 @@ def _spec_text(made: NewAgent, root: Path, prompt: Prompt, draft: Draft) -> str:
     front = _front_matter(made, root, draft.model)
     if made.source:
         front["source"] = json.dumps(Path(os.path.relpath(made.source, made.folder)).as_posix(), ensure_ascii=False)
+    front |= {"feedback": made.feedback} if made.feedback else {}
     front |= {"version": "1", "current_score": "0", "loop_iterations": "0"}
     sections = {} if made.source else {layout.SYSTEM_PROMPT: system_of(prompt).strip()}
     if draft.model_config:

@@ -45,7 +45,13 @@ def init(
     input_column: Annotated[
         list[str] | None, typer.Option(help="The column with the input, when that is not clear. May be repeated.")
     ] = None,
-    label_column: Annotated[str | None, typer.Option(help="The column with the right answer.")] = None,
+    label_column: Annotated[
+        str | None, typer.Option(help="The column with the right answer, or a field in it: a.b.")
+    ] = None,
+    task: Annotated[
+        Literal["label", "number", "answer", "json", "text", "exact"] | None,
+        typer.Option(help="What the right answers are: label, number, answer, json, text or exact. Default: detected."),
+    ] = None,
     sheet: Annotated[str | None, typer.Option(help="The workbook's sheet, by name or number.")] = None,
     hold_out: Annotated[float, typer.Option(min=0, max=0.9, help="The share of cases to hold out.")] = 0.25,
     seed: Annotated[int, typer.Option(help="Seed for drawing the held-out cases.")] = 0,
@@ -57,11 +63,11 @@ def init(
     from nightforge.importers.draft import Choices
     from nightforge.text import count
 
-    choices = Choices(tuple(input_column or ()), label_column, sheet, hold_out, seed)
+    choices = Choices(tuple(input_column or ()), label_column, sheet, hold_out, seed, task)
     if not hold_out >= 0:
         raise typer.BadParameter("--hold-out must be a number.")
     if choices != Choices() and not evals:
-        raise typer.BadParameter("The options for columns, sheet and held-out cases need --evals.")
+        raise typer.BadParameter("The options for columns, task, sheet and held-out cases need --evals.")
     made = adopt(folder, prompt, evals, choices) if prompt or evals else scaffold(folder, example)
     where = shlex.quote(shown(made.folder))
     lines = [f"Committed {made.agent_id} in {shown(made.folder)}/{made.model and f', on the model {made.model}'}."]

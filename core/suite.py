@@ -17,7 +17,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 from nightforge.cases import Assertion, Case
 from nightforge.errors import BadInput
 from nightforge.files import MEGABYTE, digest, read_bytes, read_json, shown
-from nightforge.grading import answers, checks, probes
+from nightforge.grading import answers, checks, fields, probes
 from nightforge.grading.classes import LabelSet
 from nightforge.grading.counts import read_count
 from nightforge.grading.extract import Extractor
@@ -30,7 +30,10 @@ from nightforge.validation import explain
 
 MAX_BYTES = 100 * MEGABYTE
 JUDGED = ("binary", "semantic", "numeric", "rubric")
-CODE = (*checks.TYPES, *answers.TYPES, "python", *probes.TYPES)
+CODE = (*checks.TYPES, *answers.TYPES, "fields", "python", *probes.TYPES)
+AGREES = "The output agrees with the expected output"
+_UNSPOKEN = answers.STATEMENTS | {"fields": fields.STATEMENT}
+"""The checks whose value is one case's own answer, and what is said in its place."""
 LONGEST_LABEL = 100
 """In characters. A longer expected output is no class."""
 M = TypeVar("M", bound=BaseModel)
@@ -215,7 +218,7 @@ class _Reader:
             raise BadInput(f"{where}: nothing to check. Add `assertions` or an `expected_output`.")
         assertions = tuple(
             self._assertion(_valid(_WrittenAssertion, _filled(entry, variables), place), name, n, expected, place)
-            for n, (entry, place) in enumerate(placed or [("The output agrees with the expected output", where)], 1)
+            for n, (entry, place) in enumerate(placed or [(AGREES, where)], 1)
         )
         files = tuple(self._file(file, where) for file in case.files)
         contents = [(file, sha256(read_bytes(path, MAX_BYTES)).hexdigest()) for file, path in files]
@@ -270,6 +273,8 @@ class _Reader:
                 elif kind in answers.TYPES:
                     value = answers.alternatives(expected) if value is None else value
                     test = answers.build(kind, value, self._labels)
+                elif kind == "fields":
+                    test = fields.FieldsCheck.of(expected if value is None else value)
                 elif kind in checks.TYPES:
                     test = checks.build(kind, value)
                 else:
@@ -277,7 +282,7 @@ class _Reader:
             except ValueError as error:
                 raise BadInput(f"{where}: {kind} {error}") from None
             check = checks.describe(kind, value, written.negate)
-            if statement := answers.STATEMENTS.get(kind):
+            if statement := _UNSPOKEN.get(kind):
                 check, text = "not " * written.negate + kind, text or "NOT: " * written.negate + statement
         elif kind not in JUDGED:
             kinds = ", ".join((*JUDGED, *CODE))

@@ -104,4 +104,6 @@ def _ends_in(text: str, form: str) -> bool:
 
 def _form(answer: str) -> str:
     """Equal for answers that differ only in letter case, punctuation or a leading article."""
-    return re.sub(r"^(?:the|an?) ", "", gist(bare(answer).replace("#", " sharp") or answer))
+    if not re.search(r"\w", answer):
+        return answer.replace(" ", "").removesuffix(".")
+    return re.sub(r"^(?:the|an?) ", "", gist(bare(answer).replace("#", " sharp")))

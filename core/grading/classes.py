@@ -16,6 +16,8 @@ _DENIED = re.compile(
     r"|\bno $|\u4e0d\u662f?$"
 )
 _CONCLUDES = re.compile(r"(?i)\b(?:so|therefore|thus|hence|overall|actually|finally|in conclusion)\b|=|->|\u2192")
+_DECIDES = re.compile(r"(?i)\b(?:(?:it|this|that)(?: is|'s)|choose|pick|go with|classif\w+|I(?:'d| would)? say)\b")
+_HEDGES = re.compile(r"(?i)\b(?:could|might|may|maybe|perhaps|possibl\w|also|or|if|unclear|unsure)\b")
 _JOINED = re.compile(r"(?i)[\"') ]*(?:[,/|&]|,? ?(?:or|and)(?: maybe| perhaps| possibly)?)[\"'( ]*(?:an? )?")
 _ORDINARY = re.compile(r"(?:[Nn]o|[Oo]ther|[Nn]one|A|I) (?!(?:because|since|as|or|and|is)\b)[a-z]")
 """Labels that are also everyday words, as in "no idea"."""
@@ -51,6 +53,8 @@ class LabelSet:
         rest = [*opening[1:], *parts[1:]]
         if (first := self._whole(opening[0])) and not any(self._starts_with_other(part, first) for part in rest):
             return first
+        if _DECIDES.search(parts[-1]) and not _HEDGES.search(parts[-1]) and (last := self._only(parts[-1])):
+            return last
         return self._only(text)
 
     def exactly(self, reply: str) -> str | None:
@@ -58,7 +62,8 @@ class LabelSet:
         return self._exact.get(plain(reply).casefold())
 
     def _whole(self, text: str) -> str | None:
-        return self._exact.get(text.casefold()) or self._loose.get(_loose(bare(text)))
+        text = text.casefold()
+        return self._exact.get(text) or self._exact.get(text.removesuffix(".")) or self._loose.get(_loose(bare(text)))
 
     def _of(self, mention: re.Match[str]) -> str | None:
         return self._whole(mention[0])

@@ -42,10 +42,10 @@ class Extractor:
         raise ValueError(f"must be {FORMS}, got {written!r}")
 
 
-def find_json(output: str) -> Any:
+def find_json(output: str, kind: type | tuple[type, ...] = (dict, list)) -> Any:
     """The JSON in an output, whatever fence or prose is around it: the last object, or else the last list."""
     decoder, end, found = json.JSONDecoder(), 0, [MISSING]
-    for start in [match.start() for match in re.finditer(r'\{\s*["}]|\[', output)][: _MOST_STARTS * 500]:
+    for start in [match.start() for match in re.finditer(r'\{\s*["}]|\[', output)]:
         if start >= end and len(found) < _MOST_STARTS:
             try:
                 value, end = decoder.raw_decode(output, start)
@@ -54,7 +54,8 @@ def find_json(output: str) -> Any:
             except (ValueError, RecursionError):
                 break
             found.append(value)
-    return max(reversed(found), key=lambda value: (isinstance(value, dict), isinstance(value, list)))
+    fitting = [value for value in reversed(found) if isinstance(value, kind)]
+    return max(fitting, key=lambda value: isinstance(value, dict), default=MISSING)
 
 
 def _text(value: Any) -> str | None:

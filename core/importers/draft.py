@@ -6,11 +6,12 @@ import re
 import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from nightforge.errors import BadInput
 
 Entry = dict[str, Any]
+Task = Literal["label", "number", "answer", "json", "text", "exact"]
 MAX_CASES = 100_000
 
 
@@ -23,6 +24,7 @@ class Choices:
     sheet: str | None = None
     share: float = 0.25
     seed: int = 0
+    task: Task | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Draft:
     model_config: Entry = field(default_factory=dict)
     origins: list[Path] = field(default_factory=list)
     """The files that the cases were read from."""
+    task: Task | None = None
+    """What a table of right answers was found to hold."""
     notes: list[str] = field(default_factory=list)
     _left_out: dict[str, list[str]] = field(default_factory=dict)
 

@@ -29,6 +29,8 @@ def read_evals(path: Path, choices: Choices, wants_prompt: bool = True) -> Draft
         _from_document(read_document(path), path, choices, draft, wants_prompt)
     else:
         raise BadInput(f"{draft.where}: expected a file that ends in {', '.join((*DOCUMENTS, *TABLES))}. Save it so.")
+    if choices.task and not draft.task:
+        raise BadInput(f"{draft.where} has its own assertions, and --task is for a table of right answers. Drop it.")
     require_cases(draft)
     return draft
 

@@ -3,49 +3,100 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
 from nightforge.errors import BadInput
-from nightforge.importers.draft import Choices, Draft, Entry, folded, key
+from nightforge.importers.draft import Choices, Draft, Entry, folded, key, keyed
+from nightforge.importers.kinds import DESCRIPTIONS, assertion_for, parsed, starter_for, task_of
 from nightforge.importers.promptfoo_asserts import from_cell
 from nightforge.importers.split import take_mark
-from nightforge.importers.tables import CLASS_NAMES, INPUT_NAMES, LABEL_NAMES, Table
+from nightforge.importers.tables import CLASS_NAMES, INPUT_NAMES, LABEL_NAMES, Table, as_cell, from_records
 
-LONGEST_LABEL = 8
-"""In words. No model repeats a longer answer to the letter, so the judge compares those."""
 _BOOKKEEPING = ("id", "held_out", "split")
-_SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
+_NO_ANSWER = ("", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
+_WRAPPERS = ("outputs", "reference_outputs", "answers")
+"""Columns whose object holds the answer, and is not itself the answer."""
+_OTHER_LABEL_NAMES = (*_WRAPPERS, "targets", "labels", "ground_truth", "gold", "reference", "solution")
+
+
+def read_examples(examples: Sequence[Entry], choices: Choices | None = None) -> Draft:
+    """A case for each dict, in order, with the check that suits their answers. `shared` has any objective."""
+    draft = Draft("examples")
+    read_labelled(from_records(list(examples), draft.where), choices or Choices(), draft)
+    return draft
 
 
 def read_labelled(table: Table, choices: Choices, draft: Draft) -> None:
-    column = _label_column(table, choices)
+    table = _with_inputs_spread(table)
+    column, name, cells = _answers(table, choices, draft)
+    usable = [cell for cell in cells if cell not in _NO_ANSWER]
+    if usable and not choices.label and all(":" in cell and from_cell(cell)["value"] != cell for cell in usable):
+        raise BadInput(f"{table.where}: {column!r} holds promptfoo assertions, not labels. Rename it to __expected.")
+    task = draft.task = choices.task or task_of(usable, name.rpartition(".")[2])
+    if task == "label":
+        cells = _spelt_alike(cells, draft)
+    for (place, row), cell in zip(table.rows, cells, strict=True):
+        if cell in _NO_ANSWER:
+            draft.leave_out(f"rows with nothing in the column {name!r}", place)
+        elif not (assertion := assertion_for(task, cell)):
+            draft.leave_out(f"rows whose {name!r} does not suit the task {task!r}", place)
+        else:
+            variables = {other: value for other, value in row.items() if other != column}
+            mark = take_mark(variables, f"{table.where}, {place}")
+            expected = cell if task in ("label", "text", "exact") else as_cell(parsed(cell))
+            draft.add({"vars": variables, "expected_output": expected, **mark, "assertions": [assertion]})
+    draft.note(f"Task: {task}. The column {name!r} holds {DESCRIPTIONS[task]}. --task picks another check.")
+    draft.starter = starter_for(task, [case["expected_output"] for case in draft.cases]) or draft.starter
+    if task == "label":
+        draft.shared["objective"] = "macro_f1"
+
+
+def _spelt_alike(labels: list[str], draft: Draft) -> list[str]:
     spellings: dict[str, str] = {}
-    for spelling, _ in Counter(row[column] for _, row in table.rows).most_common():
+    for spelling, _ in Counter(labels).most_common():
         if (usual := spellings.setdefault(folded(spelling), spelling)) != spelling:
             draft.note(f'The label "{spelling}" is read as "{usual}".')
-    labels = sorted(label for label in spellings.values() if label and label not in _SPREADSHEET_ERRORS)
-    if labels and not choices.label and all(":" in label and from_cell(label)["value"] != label for label in labels):
-        raise BadInput(f"{table.where}: {column!r} holds promptfoo assertions, not labels. Rename it to __expected.")
-    usable, judged = set(labels), any(len(label.split()) > LONGEST_LABEL for label in labels)
-    for place, row in table.rows:
-        if (label := spellings[folded(row[column])]) not in usable:
-            draft.leave_out(f"rows with nothing in the column {column!r}", place)
-            continue
-        variables = {name: cell for name, cell in row.items() if name != column}
-        mark = take_mark(variables, f"{table.where}, {place}")
-        draft.add({"vars": variables, "expected_output": label, **mark, "assertions": [_assertion(label, judged)]})
-    if judged:
-        draft.note(f"The column {column!r} holds free text, so a model judges whether each output agrees with it.")
-    elif column in ("label", *CLASS_NAMES) or 2 * len(labels) <= len(draft.cases):
-        listing = "\n".join(f"- {label}" for label in labels)
-        draft.starter = f"Classify the message. Reply with one of these labels, and nothing else:\n\n{listing}"
-    else:
-        draft.starter = "Reply with the answer, and nothing else."
+    return [spellings[folded(label)] for label in labels]
 
 
-def _assertion(label: str, judged: bool) -> Entry:
-    if judged:
-        return {"text": "The output agrees with the expected output"}
-    return {"text": f'The label is "{label}"', "type": "iequals", "value": label}
+def _with_inputs_spread(table: Table) -> Table:
+    """`"inputs": {"question": ...}` gives a column for each of its fields."""
+    inputs = [parsed(row.get("inputs", "")) for _, row in table.rows]
+    if not inputs or not all(isinstance(fields, dict) for fields in inputs):
+        return table
+    rest = [{name: cell for name, cell in row.items() if name != "inputs"} for _, row in table.rows]
+    spread = from_records([fields | row for fields, row in zip(inputs, rest, strict=True)], table.where)
+    return replace(spread, rows=[(old[0], new[1]) for old, new in zip(table.rows, spread.rows, strict=True)])
+
+
+def _answers(table: Table, choices: Choices, draft: Draft) -> tuple[str, str, list[str]]:
+    """The answers' column, their name with any field inside it, and each row's answer."""
+    outer, *path = [""] if not choices.label or key(choices.label) in table.columns else choices.label.split(".")
+    column = _label_column(table, replace(choices, label=outer) if outer in table.columns else choices)
+    cells = [row[column] for _, row in table.rows]
+    values = list(map(parsed, cells))
+    if not path and choices.task != "json" and (field := _answer_field(column, values)):
+        path = [field]
+        for other in sorted({name for value in values if isinstance(value, dict) for name in keyed(value)} - {field}):
+            draft.leave_out(f"the field {other!r} of {column!r}: --task json checks every field")
+    for step in path:
+        values = [keyed(value).get(key(step)) if isinstance(value, dict) else None for value in values]
+    if path:
+        cells = list(map(as_cell, values))
+    if choices.task != "json" and all(isinstance(value, list) and len(value) == 1 for value in values):
+        cells = [cell if isinstance(only, dict) else as_cell(only) for cell, (only,) in zip(cells, values, strict=True)]
+    return column, ".".join([column, *path]), cells
+
+
+def _answer_field(column: str, values: Sequence[object]) -> str | None:
+    """The field that holds the answer, where the cells are objects that only wrap it."""
+    if not all(isinstance(value, dict) or value == "" for value in values):
+        return None
+    names = {name for value in values if isinstance(value, dict) for name in keyed(value)}
+    usual = names & {*LABEL_NAMES, *["text"] * (column == "answers")}
+    found = (usual or names) if column in _WRAPPERS else names if usual else set()
+    return found.pop() if len(found) == 1 else None
 
 
 def _label_column(table: Table, choices: Choices) -> str:
@@ -56,6 +107,7 @@ def _label_column(table: Table, choices: Choices) -> str:
     else:
         found = [name for name in free if name in LABEL_NAMES] or [name for name in free if name in CLASS_NAMES]
         others = [name for name in free if name not in _BOOKKEEPING and (inputs or name not in INPUT_NAMES)]
+        found = found or [name for name in free if name in _OTHER_LABEL_NAMES]
         found = found or (others if inputs or set(free) & set(INPUT_NAMES) else [])
     if len(found) != 1:
         problem = f"no column {choices.label!r} for the label" if choices.label else "the label's column is not clear"

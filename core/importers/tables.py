@@ -77,7 +77,7 @@ def read_table(path: Path, choices: Choices, draft: Draft) -> Table:
 
 
 def from_records(records: list[Entry], where: str) -> Table:
-    rows = [{key(name): _cell(value) for name, value in record.items()} for record in records]
+    rows = [{key(name): as_cell(value) for name, value in record.items()} for record in records]
     columns = list(dict.fromkeys(name for row in rows for name in row))
     if len(columns) * len(rows) > MAX_CELLS:
         raise _too_large(where)
@@ -164,7 +164,7 @@ def _workbook(path: Path, sheet: str | None, known: set[str], draft: Draft) -> l
 def _filled(rows: Iterable[tuple[int, Iterable[Any]]], where: str) -> list[Line]:
     lines, size = [], 0
     for number, values in rows:
-        cells = [_cell(value) for value in values]
+        cells = [as_cell(value) for value in values]
         if any(cells):
             lines.append((number, cells))
         if (size := size + max(len(cells), 1)) > MAX_CELLS or len(lines) > MAX_CASES + _SAMPLE:
@@ -176,7 +176,7 @@ def _too_large(where: str) -> BadInput:
     return BadInput(f"{where} passes the limit of {MAX_CASES:,} rows or {MAX_CELLS:,} cells. Import a sample of it.")
 
 
-def _cell(value: Any) -> str:
+def as_cell(value: Any) -> str:
     if isinstance(value, str):
         return value.replace("_x000D_", "").replace("\r\n", "\n").strip()  # a workbook's spelling of a carriage return
     if isinstance(value, float) and value.is_integer():

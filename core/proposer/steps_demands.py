@@ -13,7 +13,7 @@ from nightforge.proposer.briefing import Briefing, Failing
 
 MOST = 0.8
 """An assertion made of this share of the cases is taken to hold for every reply."""
-_WHOLE_REPLY = ("equals", "iequals")
+_WHOLE_REPLY = ("equals", "iequals", "label")
 _PART_OF_REPLY = ("contains", "icontains", "starts_with")
 
 
@@ -86,7 +86,7 @@ class Demands:
     def of(cls, briefing: Briefing) -> Demands:
         demands = [Demand.of(group) for group in (*briefing.failing, *briefing.holding)]
         cases = briefing.cases or max((len(demand.group.ids) for demand in demands), default=0)
-        always = [demand for demand in demands if len(demand.group.ids) >= MOST * cases]
+        always = [d for d in demands if len(d.group.ids) >= MOST * cases and d.kind != "label"]
         rivals: dict[str, list[Demand]] = defaultdict(list)
         for demand in demands:
             if demand.label and demand not in always:

@@ -41,7 +41,7 @@ def test_labels_are_worded_alike_and_gaps_are_named(save, imported):
     draft, cases = imported(save("t.csv", "sep=;\rQuestion;Intent;Who\ra;bug;x\rb;bug;x\nc;Bug;x\nd;;x\n;bug;x\n"))
     assert pairs(cases) == [("a", "bug"), ("b", "bug"), ("c", "bug")]
     assert {one.text for case in cases for one in case.assertions} == {'The label is "bug"'}
-    assert cases[0].assertions[0].test("Bug\n") and not cases[0].assertions[0].test("no bug")
+    assert (cases[0].answer("Bug\n"), cases[0].answer("no bug")) == ("bug", None)
     assert draft.starter.endswith("\n- bug")
     assert draft.left_out == [
         "rows with nothing in the column 'intent' (row 6)",
