@@ -33,7 +33,7 @@ def bare(text: str) -> str:
 
 def clauses(text: str) -> list[str]:
     """The sentences and lines of a plain text."""
-    return [part.strip() for part in re.split(_SENTENCE_END, text) if part and part.strip(" \n\"'*_.,:-}")]
+    return [part.strip() for part in re.split(_SENTENCE_END, text) if part and part.strip(" \n\"'*_.,:-")]
 
 
 def announced(text: str, nouns: str = ANSWER_WORDS) -> list[str]:
