@@ -97,6 +97,7 @@ class EditSource:
             spec=spec_view(spec),
             editable=editable_sections(spec, agent.retrieves),
             agent_model=agent.agent_target(spec).name if known_model else None,
+            objective=agent.suite.objective.name if agent.suite.objective else None,
             mode="explore" if self.explores(rejections) else "exploit",
             failing=with_formats(failing, runs),
             confusions=self._mistakes.confusions(runs),
