@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nightforge.cases import Assertion, Case
 from nightforge.environment import scrub, without_keys
 from nightforge.proposer.briefing import Failing, ShownEdit, Tried
-from nightforge.proposer.mistakes import failed_assertions, format_faults
+from nightforge.proposer.mistakes import FIELD_FAULT, failed_assertions, format_faults
 from nightforge.report.wording import FATES
 from nightforge.results import Iteration, Run
 from nightforge.spec.document import Spec
@@ -76,6 +76,8 @@ def with_formats(failing: Sequence[Failing], runs: Iterable[tuple[Case, Run]]) -
     for case, run in runs:
         for assertion in failed_assertions(case, run):
             faults[first_ids.get(assertion.id)].update(format_faults(case, assertion, run))
+    for counts in faults.values():
+        counts -= Counter(fault for fault, runs in counts.items() if runs == 1 and fault.startswith(FIELD_FAULT))
     return [g.model_copy(update={"formats": dict(faults[g.ids[0]].most_common(MOST_AIMS))}) for g in failing]
 
 

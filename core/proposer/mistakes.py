@@ -10,11 +10,14 @@ from typing import Any
 from nightforge.cases import Assertion, Case
 from nightforge.grading.checks import MISSING, at_path
 from nightforge.grading.extract import find_json
+from nightforge.grading.fields import FieldsCheck
 from nightforge.proposer.briefing import Confusion
 from nightforge.results import Run
 
 LONGEST_LABEL, MOST_CONFUSIONS = 100, 60
 NO_LABEL = "(no known label)"
+FIELD_FAULT = "the field "
+"""Starts a fault that names a key of an expected output. A key that only one case has may be its data."""
 _NO_ANSWER = {
     "refused": "refused",
     "filter": "stopped by a content filter",
@@ -80,6 +83,10 @@ def format_faults(case: Case, assertion: Assertion, run: Run) -> list[str]:
         return [_NO_ANSWER["cut off"]]
     if not (text := (assertion.graded_text(run.output) or "").strip()):
         return [f"no {assertion.extract.what}" if assertion.extract and run.output.strip() else "empty"]
+    if isinstance(assertion.test, FieldsCheck) and find_json(text) is MISSING:
+        return list(_json_faults(text, ()))
+    if isinstance(assertion.test, FieldsCheck):
+        return list(_field_faults(assertion.test.expected, find_json(text)))
     kind, value = _parsed(assertion)
     if "json" in kind or (assertion.metric and case.expected_output.lstrip().startswith("{")):
         return list(_json_faults(text, _required_keys(assertion)))
@@ -103,6 +110,12 @@ def _json_faults(text: str, keys: Iterable[str]) -> Iterator[str]:
     if not text.endswith(("}", "]", "```")):
         yield "prose after the JSON"
     yield from (f"the key {key} is missing" for key in keys if at_path(data, key.split(".")) is MISSING)
+
+
+def _field_faults(expected: Any, given: Any) -> Iterator[str]:
+    for name, value in expected.items() if isinstance(expected, dict) and isinstance(given, dict) else ():
+        if FieldsCheck({name: value})(json.dumps({name: given.get(name)}))[0] < 1:
+            yield f"{FIELD_FAULT}{name[:LONGEST_LABEL]} is {'wrong' if name in given else 'missing'}"
 
 
 def _parsed(assertion: Assertion) -> tuple[str, Any]:

@@ -9,9 +9,10 @@ from loopback import Raw, rule
 from workspace import cases
 
 from nightforge.errors import BadEdit
+from nightforge.proposer.briefer import Briefer, with_formats
 from nightforge.proposer.mistakes import format_faults
 from nightforge.proposer.traces import _varied
-from nightforge.results import Run
+from nightforge.results import Run, Verdict
 from nightforge.spec.copies import COPIES, CopyRule
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
@@ -77,6 +78,17 @@ def test_faults_of_form_are_fixed_phrases(project, run, faults):
     project.write(cases(1, 0, [{"type": "json_field", "value": {"team": "a"}}]))
     (case,) = Suite.load(project.spec.parent).training
     assert format_faults(case, case.assertions[0], Run(id=1, **run)) == faults
+
+
+def test_a_field_is_named_only_when_several_cases_have_it(project):
+    wanted = [{"total": 5, "city": "Oslo", "date": "May", name: 1} for name in ("Ada", "Bo")]
+    project.write([{"prompt": str(one), "assertions": [{"type": "fields", "value": one}]} for one in wanted])
+    training = Suite.load(project.spec.parent).training
+    failing = Briefer(training).groups({case.assertions[0].id: (0.3, 1) for case in training}).failing
+    run = Run(id=1, output='{"total": 6, "city": "Oslo"}', assertions=[Verdict(id="a", score=0.3)])
+    (group,) = with_formats(failing, [(case, run) for case in training])
+    assert group.formats == {"the field total is wrong": 2, "the field date is missing": 2}
+    assert (group.pass_rate, group.passed, group.runs) == (0.3, 0.6, 2)
 
 
 @pytest.mark.parametrize("seed", range(20))
