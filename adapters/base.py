@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.spec.document import Spec
 from nightforge.stores.project import Project
-from nightforge.user_code import import_user_module
+from nightforge.user_code import import_root, import_user_module
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,29 @@ class Host:
     @property
     def folder(self) -> Path:
         return self.spec.path.parent
+
+    @property
+    def places(self) -> tuple[Path, Path]:
+        """Where the files that the spec's settings name are looked for."""
+        return self.folder, self.root
+
+    @property
+    def copied(self) -> Path:
+        """What each run's folder is a copy of, for an app that reads its parts from its own files."""
+        return (self.folder / named).resolve() if (named := self.spec.config.workspace) else self.root
+
+    def in_copy(self, path: Path, task: Task) -> Path:
+        """A path of the project as the run's folder has it. One that was not copied stays as it is."""
+        path = Path(os.path.normpath(path))
+        copy = task.folder / path.relative_to(self.copied) if path.is_relative_to(self.copied) else path
+        return copy if copy.exists() else path
+
+    def import_path(self, task: Task, *first: Path) -> list[str]:
+        """Where Python finds the run's copy of the project's modules, even if the project is installed."""
+        homes = (import_root(path) for path in self.spec.part_files if path.suffix == ".py")
+        places = (*first, *self.places, self.root / "src", *homes, *(Path(one).resolve() for one in sys.path if one))
+        copies = dict.fromkeys(self.in_copy(place, task) for place in places)
+        return [str(copy) for copy in copies if copy.is_relative_to(task.folder)]
 
     @property
     def quirks(self) -> QuirkStore:
@@ -98,6 +122,10 @@ class Adapter(ABC):
         """Whether it passes on the images and PDFs of `task.messages`. If not, a case that has any is refused."""
         self.default_workspace: Path | None = None
         """What each run's folder is a copy of, when the spec names no `workspace`."""
+
+        self.reads_parts_from_files = False
+        """Whether the parts under test reach the agent only as files of the run's folder."""
+        self.warnings: list[str] = []
 
     @abstractmethod
     async def run(self, task: Task) -> Output: ...

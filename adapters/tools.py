@@ -65,13 +65,15 @@ class Toolbox:
     def __bool__(self) -> bool:
         return bool(self._tools or self._settings.mcp_servers)
 
-    async def tools(self) -> tuple[Tool, ...]:
+    async def tools(self, descriptions: Mapping[str, str] | None = None) -> tuple[Tool, ...]:
+        """`descriptions` are the docstrings under test, by the name of their function."""
         if self._settings.mcp_servers:
             self._connection = self._connection or asyncio.create_task(self._stay_connected())
             await self._connected.wait()
         if self._fault:
             raise Unfinished(self._fault)
-        return tuple(tool for tool, _ in self._tools.values())
+        tools = (tool for tool, _ in self._tools.values())
+        return tuple(replace(t, description=(descriptions or {}).get(t.name, t.description)) for t in tools)
 
     async def call(self, call: ToolCall, ours: Mapping[str, Function]) -> ToolCall:
         """The call with its result. A tool's failure is a result too, for the model to deal with.

@@ -30,10 +30,19 @@ class Workspace:
         """The files that are kept from the runs because they hold this suite's cases."""
         self._files = [(name, path) for name, path in listed if path not in self.withheld]
 
+    def require(self, spec: Spec) -> None:
+        """Refuse a spec whose edits would be missing from the copy."""
+        if missing := spec.files.keys() - {spec.path, *(path for _, path in self._files)}:
+            why = "holds the evals' answers" if min(missing) in self.withheld else "is ignored or outside `workspace`"
+            raise BadInput(
+                f"{shown(spec.path)}: {shown(min(missing))} {why}, so it is not copied for a run, and no edit of it "
+                "would reach the agent. Change that, or remove the part."
+            )
+
     @asynccontextmanager
     async def copy(self, spec: Spec, case_files: Iterable[tuple[str, Path]]) -> AsyncIterator[Path]:
         scratch = tempfile.TemporaryDirectory(prefix="nightforge-run-", ignore_cleanup_errors=True)
-        folder = Path(scratch.name)
+        folder = Path(scratch.name).resolve()
         try:
             if copies := [*self._files, *case_files]:
                 await asyncio.to_thread(self._fill, folder, spec, copies)
@@ -41,14 +50,17 @@ class Workspace:
         finally:
             await asyncio.to_thread(scratch.cleanup)
 
-    def _fill(self, folder: Path, spec: Spec, copies: Iterable[tuple[str, Path]]) -> None:
+    def _fill(self, folder: Path, spec: Spec, copies: list[tuple[str, Path]]) -> None:
         """Links are followed, so that no run can write through one; a link to the spec gets the spec under test."""
+        files = spec.files
+        for parent in {name.rpartition("/")[0] for name, _ in copies}:
+            (folder / parent).mkdir(parents=True, exist_ok=True)
         for name, origin in copies:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            if (text := spec.files.get(origin)) is None:
+            if (text := files.get(origin)) is None:
                 shutil.copy(origin, folder / name)
             else:
                 (folder / name).write_bytes(text.encode())
+                shutil.copymode(origin, folder / name)
 
     def _list(self, folder: Path) -> Iterable[tuple[str, Path]]:
         from nightforge.stores.repo import Repo

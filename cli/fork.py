@@ -10,7 +10,10 @@ from pathlib import Path
 from nightforge.cli.scaffold import NewAgent, id_for, require_free
 from nightforge.errors import BadInput
 from nightforge.files import shown
+from nightforge.spec import layout
+from nightforge.spec.data_strings import DataString
 from nightforge.spec.document import Spec
+from nightforge.spec.parts import Location
 from nightforge.stores.project import agent_folders, id_of, locate
 from nightforge.stores.repo import Repo
 
@@ -42,8 +45,8 @@ def fork(agent: str | None, folder: Path) -> NewAgent:
         made.source = folder / (source.relative_to(parent) if source.is_relative_to(parent) else source.name)
         front["source"] = json.dumps(Path(os.path.relpath(made.source, folder)).as_posix())
         copies[made.source] = source
-    text = spec.with_front_matter(front)
-    if Spec(folder / "AGENT.md", text, spec.source_text).config.lineage != tuple(lineage):
+    text = _with_own_parts(spec, spec.with_front_matter(front), folder, project.root, copies)
+    if Spec(folder / "AGENT.md", text, read=lambda path: spec.files[copies[path]]).config.lineage != tuple(lineage):
         raise BadInput(f"{shown(spec.path)}: write `lineage` on one line of the front matter.")
     require_free([folder / "AGENT.md", *copies])
     branch = repo.require_branch()
@@ -58,3 +61,26 @@ def fork(agent: str | None, folder: Path) -> NewAgent:
     made.notes += [f"Left out, since git does not track it: {name}" for name in untracked[:-1][:20]]
     made.notes.append(f"Its lineage: {', '.join(lineage)}.")
     return made
+
+
+def _with_own_parts(spec: Spec, text: str, folder: Path, root: Path, copies: dict[Path, Path]) -> str:
+    """The fork's AGENT.md, with its parts in files of its own. Those are added to `copies`."""
+    parent = spec.path.parent
+    settings = spec.front_matter | spec.yaml[layout.FRAMEWORK_CONFIG]
+    runs_parent = f"{parent.relative_to(root).as_posix()}/" in json.dumps(settings)
+    for name, part in spec.placed.items():
+        path = part.location.path
+        beside = path.is_relative_to(parent)
+        if spec.config.framework in ("python", "subprocess", "langgraph") and (runs_parent or not beside):
+            raise BadInput(
+                f"The app reads {shown(path)} where it is, so a fork's copy of it would not be used. Try the variant on a "
+                "git branch, or keep the app in the agent's folder and name its files from there."
+            )
+        copies[copy := folder / path.relative_to(parent if beside else root)] = path
+        if (written := Location(copy, part.location.name).written(folder)) != spec.config.parts[name]:
+            front = layout.front_matter(text)[0] or layout.Span(0, 0)
+            try:
+                text = front.swap(text, DataString(front.of(text), f"parts.{name}", is_json=False).write(written))
+            except ValueError:
+                raise BadInput(f"{shown(spec.path)}: write `parts` in the front matter, to fork it.") from None
+    return text

@@ -12,6 +12,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from nightforge.adapters.providers.target import DEFAULT_MODELS, keyed_provider, resolve
+from nightforge.cli.init_parts import Origins
 from nightforge.environment import Environment
 from nightforge.errors import BadInput
 from nightforge.files import read_text, shown
@@ -39,6 +40,8 @@ class NewAgent:
     folder: Path
     model: str = ""
     source: Path | None = None
+    parts: dict[str, str] = field(default_factory=dict)
+    """Where each part lives, by its name."""
     cases: int = 0
     held_out: int = 0
     task: str | None = None
@@ -64,19 +67,19 @@ def scaffold(folder: Path, example: str) -> NewAgent:
     return made
 
 
-def adopt(folder: Path, prompt_file: Path | None, evals_file: Path | None, choices: Choices) -> NewAgent:
+def adopt(folder: Path, origins: Origins, evals_file: Path | None, choices: Choices) -> NewAgent:
     """An agent from the user's own files. Everything is read and checked before anything is written."""
     folder = folder.resolve()
     made, new = NewAgent(id_for(folder), folder), dict[Path, str]()
-    existing = Spec.load(folder) if (folder / SPEC).is_file() and not prompt_file else None
+    existing = Spec.load(folder) if (folder / SPEC).is_file() and not origins.locations else None
     if not existing:
         require_free([folder / SPEC])
     in_place = (folder / SUITE).is_file() and not existing
     evals_file = evals_file.resolve() if evals_file else folder / SUITE if in_place else None
     in_place = in_place and evals_file == (folder / SUITE).resolve()
-    draft = read_evals(evals_file, choices, not (prompt_file or existing)) if evals_file else Draft("")
-    prompt = _prompt(prompt_file, existing, draft)
-    root = _root_for(folder, prompt.path)
+    draft = read_evals(evals_file, choices, not (origins.locations or existing)) if evals_file else Draft("")
+    prompt = _prompt(origins, existing, draft)
+    root = _root_for(folder, next(iter(origins.files), prompt.path))
 
     if in_place:
         _describe(made, _own_suite(folder, draft), draft, existing)
@@ -95,6 +98,13 @@ def adopt(folder: Path, prompt_file: Path | None, evals_file: Path | None, choic
     theirs = [folder / SUITE] if in_place else []
     if existing:
         made.agent_id, made.model, made.source = existing.agent_id, existing.model or "", existing.source_path
+    elif origins.are_parts:
+        if outside := next((path for path in origins.files if not _holds(root, path)), None):
+            raise BadInput(f"{shown(outside)} is outside the repository {root}. Give a DIR in the repository of that file.")
+        theirs += origins.files
+        own = Prompt(None, "" if origins.has_prompt else prompt.text)
+        new[folder / SPEC] = _spec_text(made, root, own, draft, origins.front_matter(folder, root, draft))
+        made.parts = {name: str(part.location) for name, part in Spec(folder / SPEC, new[folder / SPEC]).placed.items()}
     else:
         made.source = prompt.path
         if prompt.path and not _holds(root, prompt.path):
@@ -111,10 +121,12 @@ def adopt(folder: Path, prompt_file: Path | None, evals_file: Path | None, choic
     return made
 
 
-def _prompt(file: Path | None, existing: Spec | None, draft: Draft) -> Prompt:
+def _prompt(origins: Origins, existing: Spec | None, draft: Draft) -> Prompt:
     if existing:
         return Prompt(existing.source_path, existing.source_text or existing.system)
-    prompt = Prompt(file.resolve(), read_text(file)) if file else draft.prompt
+    if origins.are_parts:
+        return origins.prompt(draft.starter)
+    prompt = Prompt(origins.files[0], read_text(origins.files[0])) if origins.files else draft.prompt
     if not prompt:
         draft.note(f"No prompt was given, so {SPEC} starts with a plain one. --from takes your own.")
         return Prompt(None, draft.starter)
@@ -177,18 +189,18 @@ def _front_matter(made: NewAgent, root: Path, wanted: tuple[str, str] | None = N
     return {"agent_id": f'"{made.agent_id}"', "framework": framework, "model": made.model}
 
 
-def _spec_text(made: NewAgent, root: Path, prompt: Prompt, draft: Draft) -> str:
-    front = _front_matter(made, root, draft.model)
+def _spec_text(made: NewAgent, root: Path, prompt: Prompt, draft: Draft, more: Mapping[str, str] = {}) -> str:
+    front = _front_matter(made, root, draft.model) | dict(more)
     if made.source:
         front["source"] = json.dumps(Path(os.path.relpath(made.source, made.folder)).as_posix(), ensure_ascii=False)
     front |= {"feedback": made.feedback} if made.feedback else {}
     front |= {"version": "1", "current_score": "0", "loop_iterations": "0"}
-    sections = {} if made.source else {layout.SYSTEM_PROMPT: system_of(prompt).strip()}
+    sections = {} if made.source or not prompt.text else {layout.SYSTEM_PROMPT: system_of(prompt).strip()}
     if draft.model_config:
         settings = [f"{key}: {json.dumps(value)}" for key, value in draft.model_config.items()]
         lock = "<!-- LOCKED: as in the promptfoo config, which an edit here would not reach -->"
         sections[layout.MODEL_CONFIG] = "\n".join([lock, *settings])
-    head = "".join(f"{key}: {value}\n" for key, value in front.items())
+    head = "".join(f"{key}: {value}\n" for key, value in front.items()).replace(": \n", ":\n")
     return f"---\n{head}---\n" + "".join(f"\n## [{n}]\n{text}\n<!-- END_{n} -->\n" for n, text in sections.items())
 
 

@@ -34,8 +34,10 @@ def demo(
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     prompt: Annotated[
-        Path | None, typer.Option("--from", help="Your prompt, SKILL.md or AGENTS.md. Accepted edits land in it.")
+        list[str] | None, typer.Option("--from", help="A prompt file, SKILL.md, FILE.py:NAME or FILE.yaml:a.b. Accepted edits land in it. May be repeated.")
     ] = None,
+    function: Annotated[str | None, typer.Option(help="FILE.py:NAME of the function or graph that runs your app.")] = None,
+    command: Annotated[str | None, typer.Option(help="The command that runs your app, as a subprocess agent.")] = None,
     evals: Annotated[
         Path | None, typer.Option(help="A skill's evals.json, promptfoo tests, or a labelled CSV, TSV, JSONL or xlsx.")
     ] = None,
@@ -58,6 +60,7 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Start an agent in a folder, from your own prompt and evals or from an example, and commit it."""
+    from nightforge.cli.init_parts import Origins
     from nightforge.cli.scaffold import adopt, scaffold
     from nightforge.files import shown
     from nightforge.importers.draft import Choices
@@ -68,10 +71,12 @@ def init(
         raise typer.BadParameter("--hold-out must be a number.")
     if choices != Choices() and not evals:
         raise typer.BadParameter("The options for columns, task, sheet and held-out cases need --evals.")
-    made = adopt(folder, prompt, evals, choices) if prompt or evals else scaffold(folder, example)
+    origins = Origins.read(prompt or (), function, command)
+    made = adopt(folder, origins, evals, choices) if prompt or evals else scaffold(folder, example)
     where = shlex.quote(shown(made.folder))
     lines = [f"Committed {made.agent_id} in {shown(made.folder)}/{made.model and f', on the model {made.model}'}."]
     lines += [f"Accepted edits land in {shown(made.source)}."] if made.source else []
+    lines += [f"Accepted edits of {name} land in {location}." for name, location in made.parts.items()]
     lines += [f"It has {count(made.cases, 'case')}, {made.held_out} held out."] if made.cases else []
     lines += [*made.notes, *(f"Left out: {what}" for what in made.left_out)]
     if made.cases:

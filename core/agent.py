@@ -52,6 +52,11 @@ class Task:
         files = [{"name": one.name, "media_type": one.media_type, "data": one.base64()} for one in attached]
         return payload | ({"files": files} if files else {})
 
+    def arguments(self) -> dict[str, Any]:
+        """What the owner's Python function may take, by name."""
+        messages = [{"role": message.role, "content": message.text} for message in self.messages]
+        return self.payload() | {"system": self.system, "messages": messages, "folder": self.folder}
+
 
 @dataclass(frozen=True)
 class Output:

@@ -6,10 +6,12 @@ private package, and the import statements of its modules look in that package f
 
 from __future__ import annotations
 
+import ast
 import builtins
 import site
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -33,10 +35,30 @@ def import_user_module(name: str, folders: Sequence[Path], root: Path | None = N
     if not name.endswith(".py"):
         package = _package(tuple(folders))
         return import_module(f"{package}.{name}" if _is_own(package, name.partition(".")[0]) else name)
-    places = (place / name for place in (*folders, root) if place)
-    if not (path := next((place.resolve() for place in places if place.is_file()), None)):
+    if not (path := find_module_file(name, [place for place in (*folders, root) if place])):
         raise FileNotFoundError(f"there is no file {name}")
     return _file(path, path.stat().st_mtime_ns, tuple(dict.fromkeys((*folders, path.parent))))
+
+
+def find_module_file(name: str, places: Sequence[Path]) -> Path | None:
+    """The file of the module `a.b`, or the file `a/b.py`, in the first of these folders that has it."""
+    stem = name.replace(".", "/")
+    files = [name] if name.endswith(".py") else [f"{stem}.py", f"{stem}/__init__.py", f"src/{stem}.py"]
+    return next(((place / file).resolve() for place in places for file in files if (place / file).is_file()), None)
+
+
+def import_root(file: Path) -> Path:
+    """The folder that has to be on Python's path for a file: the first above it that is no package."""
+    return next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+
+
+def parameters_of(file: Path, function: str) -> set[str]:
+    """The names that a function of this file takes, with `**` if it takes any, found without running it."""
+    with suppress(SyntaxError):
+        for node in ast.parse(file.read_bytes()).body:
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == function:
+                return {one.arg for one in (*node.args.args, *node.args.kwonlyargs)} | ({"**"} if node.args.kwarg else set())
+    return set()
 
 
 @cache

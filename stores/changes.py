@@ -10,6 +10,7 @@ from pathlib import Path
 from nightforge.errors import BadInput
 from nightforge.spec import layout
 from nightforge.spec.document import Spec
+from nightforge.spec.parts import read_part
 from nightforge.stores.history import History
 from nightforge.stores.messages import AcceptedCommit, message, standing_edits
 from nightforge.stores.night_state import recover
@@ -55,7 +56,7 @@ def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[Accept
             after, before = (repo.read(commit, then) or "" for commit in (edit.commit, f"{edit.commit}^"))
             if path == spec.path and after != text:  # the counters have moved on
                 after, before = (version[layout.front_matter(version)[1] :] for version in (after, before))
-            if (reverted := transplant(after, before, text)) is None:
+            if (reverted := _transplant_file(spec, path, after, before, text)) is None:
                 raise BadInput(f"The lines of iteration {edit.iteration} have changed since. Edit {path.name} by hand.")
             files[path] = reverted
         older = spec.with_files(files)
@@ -87,7 +88,8 @@ def approve(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
         files = {}
         for path in (repo.project.root / name for name in names if name):
             repo.require_committed([path])
-            merged = transplant(repo.read(fork, path) or "", repo.read(tip, path) or "", text_on_disk(path) or "")
+            before, after = (repo.read(commit, path) or "" for commit in (fork, tip))
+            merged = _transplant_file(spec, path, before, after, text_on_disk(path) or "")
             if merged is None:
                 raise BadInput(f"{path.name} has changed in the same lines as on {short(ref)}. {by_hand}")
             files[path] = merged
@@ -132,6 +134,22 @@ def transplant(before: str, after: str, current: str) -> str | None:
             return None
         lines[at : at + end - start] = new[new_start:new_end]
     return "".join(lines)
+
+
+def _transplant_file(spec: Spec, path: Path, before: str, after: str, current: str) -> str | None:
+    """A string inside a file is compared by its own lines, since all of them may be written on one."""
+    locations = [part.location for part in spec.placed.values() if part.location.path == path and part.location.name]
+    if not locations or current == before or before == after:
+        return transplant(before, after, current)
+    try:
+        for location in locations:
+            old, new, now = (read_part(location, text) for text in (before, after, current))
+            if (text := transplant(f"{old.text}\n", f"{new.text}\n", f"{now.text}\n")) is None:
+                return None
+            current = current if old.text == new.text else now.write(text.strip())
+    except (BadInput, ValueError):
+        return None
+    return current
 
 
 @contextmanager

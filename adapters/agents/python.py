@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from nightforge.adapters.agents.app import App
 from nightforge.adapters.agents.protocol import read_answer
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.functions import call_function
@@ -12,6 +13,7 @@ from nightforge.agent import Output, Task
 from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.spec.config import Strict
+from nightforge.user_code import find_module_file, parameters_of
 
 OFFERED = ("prompt", "system", "messages", "spec", "context", "folder", "files")
 
@@ -26,6 +28,10 @@ class PythonAgent(Adapter):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         reference = host.spec.settings(_Settings).python_function
+        self._app = App(host, reference) if _reads_own_files(host, reference) else None
+        if self._app:
+            self.default_workspace, self.reads_parts_from_files = host.root, True
+            return
         self._function = host.load(reference)
         parameters = inspect.signature(self._function).parameters.values() if callable(self._function) else ()
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
@@ -37,13 +43,29 @@ class PythonAgent(Adapter):
         if unknown or not {"system", "spec", "folder"} & set(self._wanted):
             raise BadInput(
                 f"{shown(host.spec.path)}: {reference} must be a function that takes `system` or `spec`, so that edits "
-                f"reach it, and needs nothing but: {', '.join(OFFERED)}"
+                f"reach it, and needs nothing but: {', '.join(OFFERED)}. Or name the files that it reads under `parts`."
             )
+        if "spec" not in self._wanted and (unread := [name for name in host.spec.parts if name in host.spec.spans]):
+            self.warnings.append(f"{reference} takes no `spec`, so no edit of [{unread[0]}] would reach it.")
 
     async def run(self, task: Task) -> Output:
-        messages = [{"role": message.role, "content": message.text} for message in task.messages]
-        offered: dict[str, Any] = task.payload() | {"system": task.system, "messages": messages, "folder": task.folder}
-        attached = task.conversation[-1].attachments
-        offered["files"] = [{"name": one.name, "media_type": one.media_type, "data": one.read()} for one in attached]
+        offered = task.arguments()
+        if self._app:
+            return await self._app.run(task, offered)
         answer = await call_function(self._function, {name: offered[name] for name in self._wanted}, self.host.timeout)
         return read_answer(answer if isinstance(answer, dict) else {"output": answer})
+
+    async def close(self) -> None:
+        if self._app:
+            await self._app.close()
+
+
+def _reads_own_files(host: Host, reference: str) -> bool:
+    """Whether edits reach the function through the app's files rather than through its arguments."""
+    spec, (module, _, name) = host.spec, reference.partition(":")
+    if not (spec.placed or spec.source_path) or not (file := find_module_file(module, host.places)):
+        return False
+    takes = parameters_of(file, name)
+    if not spec.placed:
+        return bool(takes) and not {"system", "spec", "folder", "**"} & takes
+    return any(path.suffix == ".py" for path in spec.part_files) or "spec" not in takes

@@ -41,20 +41,28 @@ class SubprocessAgent(Adapter):
         if settings.subprocess_cwd and not self._cwd:
             raise BadInput(f"{where}: subprocess_cwd {settings.subprocess_cwd} is not a folder. Check it.")
         self.default_workspace = None if self._cwd else host.folder
+        if host.spec.placed:
+            self.default_workspace, self.reads_parts_from_files = host.root, True
+            beside = all(path.is_relative_to(host.folder) for path in host.spec.part_files)
+            self._cwd = self._cwd or (host.folder if beside and not host.spec.config.workspace else host.copied)
 
     async def run(self, task: Task) -> Output:
-        imports = filter(None, [os.environ.get("PYTHONPATH"), str(self.host.root)])
+        imports = [*filter(None, [os.environ.get("PYTHONPATH"), str(self.host.root)])]
+        command = self._command if self._cwd else [self._located(word, task) for word in self._command]
+        cwd = self._cwd or task.folder
+        if self.reads_parts_from_files:
+            imports = [*self.host.import_path(task), *imports[:-1]]
+            command, cwd = [self._in_copy(word, cwd, task) for word in command], self.host.in_copy(cwd, task)
         own = {
             "NIGHTFORGE_RUN_DIR": str(task.folder),
             "PYTHONPATH": os.pathsep.join(imports),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
-        command = self._command if self._cwd else [self._located(word, task) for word in self._command]
         finished = await run_process(
             command,
             json.dumps(task.payload()),
             self._settings.subprocess_timeout_seconds,
-            self._cwd or task.folder,
+            cwd,
             self.host.environment.everything() | own,
         )
         if finished.status:
@@ -62,6 +70,13 @@ class SubprocessAgent(Adapter):
         printed = finished.stdout.strip()
         last = printed.rpartition("\n")[2]  # a one-line answer may follow what the program logs
         return read_json_answer(last if last.startswith("{") and last.endswith("}") else printed)
+
+    def _in_copy(self, word: str, cwd: Path, task: Task) -> str:
+        """A path of the project, as the run's copy has it. One that was not copied, such as .venv, stays outside."""
+        if not {"/", "."} & set(word) or len(word) > 255:
+            return word
+        places = (place / word for place in (cwd, *self.host.places))
+        return next((str(self.host.in_copy(place, task)) for place in places if place.exists()), word)
 
     def _located(self, word: str, task: Task) -> str:
         """A path that leads out of the run's folder is taken from the agent's folder, or the project's root."""

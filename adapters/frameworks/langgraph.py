@@ -8,6 +8,8 @@ import uuid
 from functools import lru_cache
 from typing import Any
 
+from nightforge.adapters.agents.app import App
+from nightforge.adapters.agents.app_worker import SpecView
 from nightforge.adapters.base import Adapter, Host
 from nightforge.adapters.frameworks.common import provider_errors
 from nightforge.adapters.frameworks.langchain import chat_messages, read_reply
@@ -22,16 +24,6 @@ class _Settings(Strict):
     langgraph_build_fn: str = "build_graph"
 
 
-class SpecView(dict[str, Any]):
-    """Reads as `spec["system_prompt"]` and as `spec.system_prompt`."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(f"the spec has no {name!r}, only {', '.join(self)}") from None
-
-
 class LangGraphAgent(Adapter):
     """Invokes the owner's graph once for each run."""
 
@@ -41,6 +33,11 @@ class LangGraphAgent(Adapter):
         require_extra(host.framework, "langgraph", "langgraph")
         self.takes_attachments = True
         self._graph = lru_cache(maxsize=32)(self._build)
+        self._app = None
+        if host.spec.placed:
+            module, _, name = self._settings.langgraph_module.partition(":")
+            self._app = App(host, f"{module}:{name or self._settings.langgraph_build_fn}", builds_graph=True)
+            self.default_workspace, self.reads_parts_from_files = host.root, True
 
     async def run(self, task: Task) -> Output:
         from langchain_core.messages import AIMessage, convert_to_messages
@@ -50,6 +47,8 @@ class LangGraphAgent(Adapter):
 
         target, recorder = self.host.target(task.spec), Recorder(self.host)
         view = task.spec.view(task.context) | {"system": task.system, "model": target.name}
+        if self._app:
+            return await self._app.run(task, task.arguments() | {"spec": view})
         graph = self._graph(json.dumps(view))
         config = {"callbacks": [recorder], "configurable": {"thread_id": uuid.uuid4().hex}}
         try:
@@ -68,6 +67,8 @@ class LangGraphAgent(Adapter):
 
     async def close(self) -> None:
         self._graph.cache_clear()
+        if self._app:
+            await self._app.close()
 
     def _build(self, view: str) -> Any:
         """Cases that see the same spec share a graph, and so its models' connections."""

@@ -22,7 +22,7 @@ class TestConditions:
 
     @classmethod
     def of(cls, spec: Spec, surroundings: object) -> TestConditions:
-        lines = [*spec.system.splitlines(), *(turn.text for turn in spec.turns)]
+        lines = [*"\n".join([spec.system, *spec.parts.values()]).splitlines(), *(turn.text for turn in spec.turns)]
         return cls(digest(spec.tuning, surroundings), {digest(words(line))[:8]: line for line in lines if words(line)})
 
     @property

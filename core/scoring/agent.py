@@ -109,7 +109,10 @@ class LoadedAgent:
         named = self.spec.config.workspace
         folder = self.folder / named if named else self.adapter.default_workspace if self.adapter else None
         scored = folder and not self.served and (self.folder / "evals" / "evals.json").exists()
-        return Workspace(folder, self.suite if scored else None)
+        workspace = Workspace(folder, self.suite if scored else None)
+        if self.adapter and self.adapter.reads_parts_from_files:
+            workspace.require(self.spec)
+        return workspace
 
     def is_repeatable(self, case: Case) -> bool:
         """Whether a run depends on nothing but what its key holds. The owner's own code may have changed."""
@@ -246,7 +249,7 @@ class LoadedAgent:
             f"{shown(path)} holds the evals' answers, so runs do not get it." for path in self.workspace.withheld
         ]
         others = *self.recall.warnings(), *self.callees.warnings(), *self._model_warnings()
-        return [*self.spec.warnings, *withheld, *others]
+        return [*self.spec.warnings, *(self.adapter.warnings if self.adapter else ()), *withheld, *others]
 
     def _model_warnings(self) -> list[str]:
         """A model that cannot be resolved, or a suite that cannot be read, is reported where it is needed."""

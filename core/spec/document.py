@@ -35,7 +35,7 @@ CODE_FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
 
 
 class Spec:
-    """The text of an AGENT.md and of the files that its `source` and `parts` name, and what they mean. Never changed in place."""
+    """An AGENT.md and the files of its `source` and `parts`, and what they mean. Never changed in place."""
 
     def __init__(
         self,
@@ -133,6 +133,11 @@ class Spec:
         return [entry.partition("@")[0] for entry in self.config.lineage]
 
     @property
+    def prose_sections(self) -> list[str]:
+        """The sections of AGENT.md itself that hold prompt text."""
+        return [name for name in self.spans if name in (*layout.PROSE, *self.parts) and self.sections[name]]
+
+    @property
     def sent(self) -> str:
         return "\n".join([self._prose, *self.parts.values(), *(turn.text for turn in self.turns)])
 
@@ -166,6 +171,13 @@ class Spec:
         found = []
         if not self.sections and self.text[self._body :].strip():
             found.append(f"{self._where}: text outside a section is not sent. Put it under `## [{SYSTEM_PROMPT}]`.")
+        if self.prompt_parts and not self.main_part and self.config.framework not in OWN_CODE:
+            found.append(
+                f"{self._where}: no app is named, so {', '.join(self.prompt_parts)} go to the model in one system "
+                "prompt. To run your app, set `framework: python` and `python_function: FILE.py:NAME`."
+            )
+        if self.placed and self.config.framework == "http":
+            found.append(f"{self._where}: edits reach the service only if it takes its prompts from `spec.parts`.")
         for name in self._unsent:
             found.append(
                 f"{self._where}: [{name}] is neither sent nor tuned. Further sections are for an agent with its own "
@@ -258,10 +270,21 @@ class Spec:
             self.parts[name] = _plain(layout.without_comments(written))
             self._find_locks(name, written)
         self.sections |= self.parts
-        prompts = [name for name, part in self.placed.items() if not part.is_docstring]
-        self.main_part = prompts[0] if len(prompts) == 1 and not self._prose else None
+        self._route_parts()
+
+    def _route_parts(self) -> None:
+        """With no code of the owner's to place them, parts describe their tools or join the system prompt."""
+        own_code, settings = self.config.framework in OWN_CODE, self.front_matter | self.yaml[FRAMEWORK_CONFIG]
+        listed = settings.get("python_tools")
+        tools = {str(tool).rpartition(":")[2] for tool in listed} if isinstance(listed, list) else set()
+        described = {name: part.location.name for name, part in self.placed.items() if part.is_docstring}
+        self.tool_descriptions = {tool: self.parts[name] for name, tool in described.items() if tool in tools}
+        """By function: the docstrings of `python_tools` that are parts."""
+        self.prompt_parts = [n for n in self.placed if n not in described or not (own_code or described[n] in tools)]
+        self.main_part = self.prompt_parts[0] if len(self.prompt_parts) == 1 and not self._prose else None
         """The only prompt, if that is a part. It is then the system prompt."""
-        self.system = self.parts[self.main_part] if self.main_part else self._prose
+        if self.main_part or not own_code:
+            self.system = "\n\n".join(filter(None, [self._prose, *(self.parts[name] for name in self.prompt_parts)]))
 
     def _find_locks(self, name: str, text: str) -> None:
         if layout.LOCKED.search(layout.LOCKED_PASSAGE.sub("", text)):
