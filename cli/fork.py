@@ -67,14 +67,14 @@ def _with_own_parts(spec: Spec, text: str, folder: Path, root: Path, copies: dic
     """The fork's AGENT.md, with its parts in files of its own. Those are added to `copies`."""
     parent = spec.path.parent
     settings = spec.front_matter | spec.yaml[layout.FRAMEWORK_CONFIG]
-    runs_parent = f"{parent.relative_to(root).as_posix()}/" in json.dumps(settings)
+    runs_parent = f"{parent.relative_to(root).as_posix()}/" in str(settings)
     for name, part in spec.placed.items():
         path = part.location.path
         beside = path.is_relative_to(parent)
         if spec.config.framework in ("python", "subprocess", "langgraph") and (runs_parent or not beside):
             raise BadInput(
-                f"The app reads {shown(path)} where it is, so a fork's copy of it would not be used. Try the variant on a "
-                "git branch, or keep the app in the agent's folder and name its files from there."
+                f"The app reads {shown(path)} where it is, so a fork's copy of it would not be used. Try the variant "
+                "on a git branch, or keep the app in the agent's folder and name its files from there."
             )
         copies[copy := folder / path.relative_to(parent if beside else root)] = path
         if (written := Location(copy, part.location.name).written(folder)) != spec.config.parts[name]:

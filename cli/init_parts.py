@@ -69,7 +69,10 @@ class Origins:
             return front | {"framework": "python", "python_function": _yaml(reference(self.function))}
         if self.command:
             draft.note("A night needs the command's cost: have it report cost_usd, or set cost_per_run in AGENT.md.")
-            command = {"subprocess_command": _yaml(self.command), "subprocess_cwd": _yaml(Location(Path.cwd()).written(folder))}
+            command = {
+                "subprocess_command": _yaml(self.command),
+                "subprocess_cwd": _yaml(Location(Path.cwd()).written(folder)),
+            }
             return front | {"framework": "subprocess", **command}
         if len(self._prompts) > 1:
             draft.note(
@@ -84,7 +87,11 @@ class Origins:
     @property
     def _prompts(self) -> list[Location]:
         """All but the docstrings of functions, which describe tools."""
-        return [one for one in self.locations if not re.search(rf"(?m)^(async )?def {re.escape(one.name)}\b\s*\(", read_text(one.path))]
+        return [
+            one
+            for one in self.locations
+            if not re.search(rf"(?m)^(async )?def {re.escape(one.name)}\b\s*\(", read_text(one.path))
+        ]
 
 
 def _text(location: Location) -> str:

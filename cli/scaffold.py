@@ -100,7 +100,9 @@ def adopt(folder: Path, origins: Origins, evals_file: Path | None, choices: Choi
         made.agent_id, made.model, made.source = existing.agent_id, existing.model or "", existing.source_path
     elif origins.are_parts:
         if outside := next((path for path in origins.files if not _holds(root, path)), None):
-            raise BadInput(f"{shown(outside)} is outside the repository {root}. Give a DIR in the repository of that file.")
+            raise BadInput(
+                f"{shown(outside)} is outside the repository {root}. Give a DIR in the repository of that file."
+            )
         theirs += origins.files
         own = Prompt(None, "" if origins.has_prompt else prompt.text)
         new[folder / SPEC] = _spec_text(made, root, own, draft, origins.front_matter(folder, root, draft))

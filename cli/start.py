@@ -34,9 +34,15 @@ def demo(
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     prompt: Annotated[
-        list[str] | None, typer.Option("--from", help="A prompt file, SKILL.md, FILE.py:NAME or FILE.yaml:a.b. Accepted edits land in it. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            "--from",
+            help="A prompt file, SKILL.md, FILE.py:NAME or FILE.yaml:a.b. Accepted edits land in it. May be repeated.",
+        ),
     ] = None,
-    function: Annotated[str | None, typer.Option(help="FILE.py:NAME of the function or graph that runs your app.")] = None,
+    function: Annotated[
+        str | None, typer.Option(help="FILE.py:NAME of the function or graph that runs your app.")
+    ] = None,
     command: Annotated[str | None, typer.Option(help="The command that runs your app, as a subprocess agent.")] = None,
     evals: Annotated[
         Path | None, typer.Option(help="A skill's evals.json, promptfoo tests, or a labelled CSV, TSV, JSONL or xlsx.")

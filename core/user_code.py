@@ -57,7 +57,9 @@ def parameters_of(file: Path, function: str) -> set[str]:
     with suppress(SyntaxError):
         for node in ast.parse(file.read_bytes()).body:
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == function:
-                return {one.arg for one in (*node.args.args, *node.args.kwonlyargs)} | ({"**"} if node.args.kwarg else set())
+                return {one.arg for one in (*node.args.args, *node.args.kwonlyargs)} | (
+                    {"**"} if node.args.kwarg else set()
+                )
     return set()
 
 

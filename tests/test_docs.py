@@ -1,5 +1,6 @@
 """The docs' examples run, and the command reference is the code's. `UPDATE_DOCS=1` rewrites that."""
 
+import json
 import os
 import re
 import shlex
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 import typer
+from loopback import rule
+from workspace import cases, says
 
 from nightforge.cli import create_app
 from nightforge.spec.document import Spec
@@ -121,3 +124,18 @@ def test_a_guide_runs_from_its_own_files(project, prefect, page):
     project.commit()
     run_examples(project, [page])
     assert project.sql("SELECT status FROM nights") == [("finished",)]
+
+
+def test_the_guide_to_several_prompts_improves_its_source_files(project, prefect):
+    page = ROOT / "docs/guides/improve-several-prompts.md"
+    shutil.rmtree(project.root / "agents")
+    suite = json.dumps({"evals": cases(6, 6, [says("alpha"), says("beta")])})
+    for name, text in (dict(FILE.findall(page.read_text())) | {"cases.json": suite}).items():
+        (project.root / name).parent.mkdir(exist_ok=True)
+        (project.root / name).write_text(text)
+    project.commit()
+    project.models.agent = lambda system, _: " ".join(f"Say {w}" for w in re.findall(r"Say (\w+)", system)) or "Hi"
+    project.models.edits = [rule("Say alpha.", section="ROUTER"), rule("Say beta.", section="answer")]
+    run_examples(project, [page])
+    assert '{teams}.\\n- Say alpha."' in (project.root / "app.py").read_text()
+    assert (project.root / "prompts/answer.md").read_text().endswith("<!-- /LOCKED -->\n- Say beta.\n")

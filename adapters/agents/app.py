@@ -9,7 +9,6 @@ import sys
 from asyncio.subprocess import DEVNULL, Process
 from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 

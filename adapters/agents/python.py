@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
 
 from nightforge.adapters.agents.app import App
 from nightforge.adapters.agents.protocol import read_answer

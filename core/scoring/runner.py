@@ -109,7 +109,9 @@ class Runner:
         """Each call to the model passes the meter by itself, so the cap is hard here too."""
         toolbox, target, config = self.agent.toolbox, self.agent.agent_target(task.spec), task.spec.model_config
         ours = list(self._own_tools(context))
-        tools = {tool.name: tool for tool in (*(tool for tool, _ in ours), *await toolbox.tools(task.spec.tool_descriptions))}
+        tools = {
+            tool.name: tool for tool in (*(tool for tool, _ in ours), *await toolbox.tools(task.spec.tool_descriptions))
+        }
         functions = {tool.name: function for tool, function in ours}
         request = Request(task.system, task.messages, config.max_tokens, config.temperature, tools=(*tools.values(),))
         request = caller.added_to(request)
