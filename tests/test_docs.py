@@ -139,3 +139,4 @@ def test_the_guide_to_several_prompts_improves_its_source_files(project, prefect
     run_examples(project, [page])
     assert '{teams}.\\n- Say alpha."' in (project.root / "app.py").read_text()
     assert (project.root / "prompts/answer.md").read_text().endswith("<!-- /LOCKED -->\n- Say beta.\n")
+    assert "passages of a part that the owner has locked" in str(project.models.requests["proposer"][0])

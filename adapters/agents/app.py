@@ -12,11 +12,10 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from nightforge.adapters import tree
 from nightforge.adapters.agents import app_worker
 from nightforge.adapters.agents.protocol import read_answer
 from nightforge.adapters.base import Host
-from nightforge.adapters.process import MAX_OUTPUT
+from nightforge.adapters.process import MAX_OUTPUT, end_process, start_process
 from nightforge.adapters.providers.target import resolve
 from nightforge.agent import Output, Task
 from nightforge.environment import scrub
@@ -43,6 +42,7 @@ class App:
         dotted = ".".join(file.relative_to(self._home).with_suffix("").parts).removesuffix(".__init__")
         self._entry = f"{dotted}:{name}"
         self._worker: Process | None = None
+        self._sees_calls = False
         self._scratch: TemporaryDirectory[str] | None = None
         self._libraries, self._loaded, self._starting = list[str](), False, asyncio.Lock()
 
@@ -61,7 +61,7 @@ class App:
 
     async def close(self) -> None:
         if self._worker and self._scratch:
-            await tree.end(self._worker)
+            await end_process(self._worker)
             self._scratch.cleanup()
         self._worker = None
 
@@ -72,7 +72,7 @@ class App:
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(self._address)
             listener.listen(socket.SOMAXCONN)
-            self._worker = await tree.start(
+            self._worker = await start_process(
                 [sys.executable, "-BP", app_worker.__file__, str(listener.fileno())],
                 pass_fds=[listener.fileno()],
                 cwd=self._scratch.name,
@@ -127,8 +127,9 @@ class App:
 
     def _cost(self, replies: list[Any]) -> float | None:
         """Of the model calls that were seen, with cached tokens at no discount. None unless each has a known price."""
+        self._sees_calls |= bool(replies)  # then a run without any, such as a canned answer, is free
         with suppress(BadInput, TypeError, AttributeError):
-            return sum(self._price(reply["model"], reply["usage"]) for reply in replies) if replies else None
+            return sum(self._price(reply["model"], reply["usage"]) for reply in replies) if self._sees_calls else None
         return None
 
     def _price(self, model: str, usage: dict[str, Any]) -> float:

@@ -138,7 +138,9 @@ def _watch_calls(http: Any) -> None:
         if response.is_success and response.request.method == "POST" and response.url.path.endswith(_MODEL_CALLS):
             try:
                 body = response.json()
-                replies.append({"model": json.loads(response.request.content)["model"], "usage": body["usage"]})
+                provider = "anthropic" if response.url.path.endswith("/messages") else "openai"
+                model = json.loads(response.request.content)["model"]
+                replies.append({"model": f"{provider}:{model}", "usage": body["usage"]})
             except Exception:  # a stream, above all
                 replies.append(None)
         return response

@@ -96,6 +96,7 @@ class EditSource:
         return Briefing(
             spec=spec_view(spec),
             editable=editable_sections(spec, agent.retrieves),
+            locked={name: list(map(without_keys, passages)) for name, passages in spec.locked_passages.items()},
             agent_model=agent.agent_target(spec).name if known_model else None,
             objective=agent.suite.objective.name if agent.suite.objective else None,
             mode="explore" if self.explores(rejections) else "exploit",

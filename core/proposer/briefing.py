@@ -96,6 +96,8 @@ class Briefing(BaseModel):
     """Each part's text, by its name."""
     editable: list[str]
     """The sections that an edit may name. One that the spec lacks is created by `add`."""
+    locked: dict[str, list[str]] = {}
+    """By part: the passages that an edit has to leave as they are."""
     agent_model: str | None = None
     """The model that the spec is sent to. None when only the agent's own code knows."""
     objective: str | None = None

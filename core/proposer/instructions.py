@@ -17,6 +17,7 @@ _FIELDS = {
     "spec": "the text of each part. SYSTEM_PROMPT, CONSTRAINTS and TOOL_ROUTING are joined as the system prompt, and "
     "FEW_SHOT_EXAMPLES is sent as chat turns. A part with another name is a prompt or tool description in the "
     "owner's app.",
+    "locked": "passages of a part that the owner has locked. Leave them as they are, and do not contradict them.",
     "agent_model": "the model that will read your text. A small model needs short, literal rules, and learns most "
     "from examples. A strong one does best with definitions and the reasons for them.",
     "objective": "the score to raise. Under macro_f1 a rare label counts as much as a common one.",

@@ -19,7 +19,7 @@ from nightforge.proposer.steps_rules import FAITHFUL, command, definitions, form
 from nightforge.proposer.steps_talk import job, words
 from nightforge.spec.edit import Edit
 from nightforge.spec.examples import parse_examples, render_examples
-from nightforge.spec.layout import CONSTRAINTS, EXAMPLES, SYSTEM_PROMPT
+from nightforge.spec.layout import CONSTRAINTS, EXAMPLES, SECTIONS, SYSTEM_PROMPT
 
 MOVES_PER_PROPOSAL = 3
 MOST_EXAMPLES = 32
@@ -90,6 +90,7 @@ class StepsProposer:
 
     def _rule_moves(self, briefing: Briefing, demands: Demands) -> Iterator[_Move]:
         sections = [section for section in (CONSTRAINTS, SYSTEM_PROMPT) if section in briefing.editable]
+        sections = sections or [name for name in briefing.editable if name not in SECTIONS]
         if not sections:
             return
         present = {rule: section for section in sections for rule in rules_of(briefing.spec.get(section, ""))}
