@@ -55,7 +55,9 @@ class Task:
     def arguments(self) -> dict[str, Any]:
         """What the owner's Python function may take, by name."""
         messages = [{"role": message.role, "content": message.text} for message in self.messages]
-        return self.payload() | {"system": self.system, "messages": messages, "folder": self.folder}
+        attached = self.conversation[-1].attachments
+        files = [{"name": one.name, "media_type": one.media_type, "data": one.read()} for one in attached]
+        return self.payload() | {"system": self.system, "messages": messages, "folder": self.folder, "files": files}
 
 
 @dataclass(frozen=True)

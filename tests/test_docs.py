@@ -129,7 +129,7 @@ def test_a_guide_runs_from_its_own_files(project, prefect, page):
 def test_the_guide_to_several_prompts_improves_its_source_files(project, prefect):
     page = ROOT / "docs/guides/improve-several-prompts.md"
     shutil.rmtree(project.root / "agents")
-    suite = json.dumps({"evals": cases(6, 6, [says("alpha"), says("beta")])})
+    suite = json.dumps({"evals": cases(12, 6, [says("alpha"), says("beta")])})
     for name, text in (dict(FILE.findall(page.read_text())) | {"cases.json": suite}).items():
         (project.root / name).parent.mkdir(exist_ok=True)
         (project.root / name).write_text(text)

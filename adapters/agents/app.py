@@ -12,6 +12,8 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from pydantic_core import to_json
+
 from nightforge.adapters.agents import app_worker
 from nightforge.adapters.agents.protocol import read_answer
 from nightforge.adapters.base import Host
@@ -107,7 +109,7 @@ class App:
         reader, writer = await asyncio.open_unix_connection(self._address, limit=2 * MAX_OUTPUT)
         try:
             with closing(writer):
-                writer.write(json.dumps(request, default=str).encode() + b"\n")
+                writer.write(to_json(request, bytes_mode="base64", fallback=str) + b"\n")
                 await asyncio.wait_for(reader.readline(), LOADING_SECONDS)
                 line = await asyncio.wait_for(reader.readline(), timeout)
         except TimeoutError:

@@ -5,6 +5,7 @@ working folder, and leaves nothing behind. It is started as a script, and import
 """
 
 import asyncio
+import base64
 import functools
 import importlib
 import inspect
@@ -101,6 +102,8 @@ def _load(request: dict[str, Any]) -> Any:
 
 def _call(entry: Any, offered: dict[str, Any], builds_graph: bool) -> Any:
     offered["spec"], offered["folder"] = SpecView(offered["spec"]), Path(offered["folder"])
+    for file in offered["files"]:
+        file["data"] = base64.urlsafe_b64decode(file["data"])
     if builds_graph and inspect.isroutine(entry):
         entry = entry(*[offered["spec"]][: len(inspect.signature(entry).parameters)])
     entry = entry.compile() if hasattr(entry, "add_node") else entry

@@ -43,7 +43,7 @@ PARTS = ("--from", "shop/texts.py", "--from", "prompts/answer.md", "--from", "se
 
 def init(project, *options, files=(), evals=None):
     project.git("rm", "-rq", "agents")
-    for name, text in (FILES | dict(files) | {"cases.json": json.dumps({"evals": evals or cases(8, 6)})}).items():
+    for name, text in (FILES | dict(files) | {"cases.json": json.dumps({"evals": evals or cases(12, 6)})}).items():
         (project.root / name).parent.mkdir(exist_ok=True)
         (project.root / name).write_text(text)
     project.commit()
@@ -122,7 +122,7 @@ def test_a_part_outside_the_workspace_is_refused(project):
 
 
 def test_one_prompt_and_a_tool_go_straight_to_the_model_and_fork(project, prefect):
-    evals = cases(8, 6, [says("shipped")])
+    evals = cases(12, 6, [says("shipped")])
     assert init(project, "--from", "shop/texts.py:ROUTER", "--from", "tools.py:look_up", evals=evals).code == 0
 
     def agent(system, prompt):
