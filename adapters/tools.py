@@ -21,7 +21,7 @@ from nightforge.environment import scrub, without_keys
 from nightforge.errors import BadInput, NightforgeError, Unfinished, require_extra
 from nightforge.files import shown
 from nightforge.models import Tool, ToolCall
-from nightforge.spec.config import Strict
+from nightforge.spec.config import OWN_CODE, Strict
 
 LONGEST_RESULT = 20_000
 ASK_AGENT = "ask_agent"
@@ -49,7 +49,9 @@ class Toolbox:
         self.max_rounds = self._settings.max_tool_rounds
         self._tools: dict[str, tuple[Tool, Function]] = {}
         for reference in self._settings.python_tools:
-            self._add_function(reference)
+            # An app that runs itself also offers its tools itself, with the docstrings under test.
+            if host.framework not in OWN_CODE or reference.rpartition(":")[2] not in host.spec.tool_descriptions:
+                self._add_function(reference)
         if any(bool(server.command) == bool(server.url) for server in self._settings.mcp_servers):
             raise BadInput(f"{self._where}: each of mcp_servers needs either a `command` or a `url`.")
         if self._settings.mcp_servers:

@@ -60,11 +60,8 @@ class PythonAgent(Adapter):
 
 
 def _reads_own_files(host: Host, reference: str) -> bool:
-    """Whether edits reach the function through the app's files rather than through its arguments."""
+    """Whether the function may read parts from the app's files, or can get its `source` in no other way."""
     spec, (module, _, name) = host.spec, reference.partition(":")
-    if not (spec.placed or spec.source_path) or not (file := find_module_file(module, host.places)):
-        return False
-    takes = parameters_of(file, name)
-    if not spec.placed:
-        return bool(takes) and not {"system", "spec", "folder", "**"} & takes
-    return any(path.suffix == ".py" for path in spec.part_files) or "spec" not in takes
+    file = find_module_file(module, host.places) if spec.source_path else None
+    takes = parameters_of(file, name) if file else set()
+    return bool(spec.placed or (takes and not {"system", "spec", "folder", "**"} & takes))

@@ -41,6 +41,16 @@ class SubprocessAgent(Adapter):
         if settings.subprocess_cwd and not self._cwd:
             raise BadInput(f"{where}: subprocess_cwd {settings.subprocess_cwd} is not a folder. Check it.")
         self.default_workspace = None if self._cwd else host.folder
+        copied = host.copied if host.spec.config.workspace else host.folder
+        if (
+            (source := host.spec.source_path)
+            and not host.spec.placed
+            and (self._cwd or not source.is_relative_to(copied))
+        ):
+            self.warnings.append(
+                f"{where}: edits reach the program only in the `spec` on its stdin. If it reads {shown(source)} "
+                "itself, name that file under `parts` instead of `source`."
+            )
         if host.spec.placed:
             self.default_workspace, self.reads_parts_from_files = host.root, True
             beside = all(path.is_relative_to(host.folder) for path in host.spec.part_files)

@@ -22,6 +22,7 @@ from nightforge.spec.config import OWN_CODE, Config, ModelConfig, ModelOptions, 
 from nightforge.spec.examples import parse_examples
 from nightforge.spec.layout import EXAMPLES, FRAMEWORK_CONFIG, MODEL_CONFIG, RETRIEVAL_CONFIG, SYSTEM_PROMPT
 from nightforge.spec.parts import Location, Part, read_part
+from nightforge.spec.placeholders import unescaped
 from nightforge.spec.source import read_prompt
 from nightforge.templates import fill
 from nightforge.tokens import fits
@@ -283,8 +284,18 @@ class Spec:
         self.prompt_parts = [n for n in self.placed if n not in described or not (own_code or described[n] in tools)]
         self.main_part = self.prompt_parts[0] if len(self.prompt_parts) == 1 and not self._prose else None
         """The only prompt, if that is a part. It is then the system prompt."""
-        if self.main_part or not own_code:
-            self.system = "\n\n".join(filter(None, [self._prose, *(self.parts[name] for name in self.prompt_parts)]))
+        prompts = [self.placed[name] for name in self.prompt_parts]
+        if own_code:
+            self.system = prompts[0].text if self.main_part else self._prose
+            return
+        texts = (part.text if part.fields else unescaped(part.text, part.is_formatted) for part in prompts)
+        self.system = "\n\n".join(filter(None, [self._prose, *texts]))
+        stray = next((part.location for part in prompts if part.is_docstring), None)
+        if stray and settings.keys() & {"python_tools", "mcp_servers", "autogen_tools"}:
+            raise BadInput(
+                f"{self._where}: the docstring {stray} is not one of python_tools, so no edit of it would reach the "
+                "model. List it there, or run your app with `framework: python`."
+            )
 
     def _find_locks(self, name: str, text: str) -> None:
         if layout.LOCKED.search(layout.LOCKED_PASSAGE.sub("", text)):

@@ -35,6 +35,11 @@ def escaped(text: str, template: str, is_formatted: bool) -> str:
     return text
 
 
+def unescaped(template: str, is_formatted: bool) -> str:
+    """A `str.format` template as the model would read it, apart from its fields: doubled braces stand once."""
+    return re.sub(r"([{}])\1", r"\1", template) if _takes_format(template, is_formatted) else template
+
+
 def broken_placeholder(old: str, new: str, is_formatted: bool) -> str | None:
     """Why the new text could not be filled as the old one was, if it could not."""
     kinds = [(PLACEHOLDER.findall(old), PLACEHOLDER.findall(new))]

@@ -148,3 +148,10 @@ def test_init_lists_the_candidates_of_a_file_and_runs_none_of_it(project):
     done = init(project, "--from", "app.py", files={"app.py": app})
     assert done.code == 2 and "app.py:A, app.py:Bot.B" in done.err
     assert project.cli("init", "agents/bot", "--from", "app.py:B").code == 0 and not (project.root / "ran").exists()
+
+
+def test_the_app_can_be_named_after_init(project):
+    init(project, *PARTS, "--from", "tools.py:look_up")
+    own = "framework: python\npython_function: shop.app:answer"
+    project.spec.write_text(project.spec.read_text().replace("framework: anthropic-sdk", own))
+    assert outputs(project, [add("answer", "Say alpha.")])[0].text == "Reply alpha"

@@ -220,3 +220,8 @@ def test_examples_become_turns_of_a_chat_list(chat):
 def test_examples_become_text_of_a_prompt():
     spec = edited("a.py:P", 'P = """Help {who}."""', section="FEW_SHOT_EXAMPLES", text='Input: Hi\nOutput: {"a": 1}')
     assert spec.system.format(who="Ann") == 'Help Ann.\n\nExample\nInput: Hi\nOutput: {"a": 1}' and not spec.turns
+
+
+def test_a_template_that_goes_straight_to_the_model_has_its_braces_once():
+    spec = spec_of({"p": "a.py:P"}, {"a.py": """P = 'Tell {who}: {{"a": 1}}'"""}, framework="openai-sdk")
+    assert spec.system == 'Tell {who}: {"a": 1}'
