@@ -34,6 +34,7 @@ class Task:
     """From memory. `messages` and `prompt` include it."""
     evaluation: bool = True
     """False when it answers a real request."""
+    case_id: int | str | None = None
 
     @property
     def messages(self) -> tuple[Message, ...]:

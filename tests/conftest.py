@@ -16,6 +16,8 @@ os.environ |= {
     "PREFECT_HOME": _scratch.name,
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "DO_NOT_TRACK": "1",
+    "DSPY_CACHEDIR": f"{_scratch.name}/dspy",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "true",  # else DSPy downloads a price list
     "NIGHTFORGE_EMBEDDING_MODEL": "none",
     "NIGHTFORGE_VOCABULARY": "none",
     "GIT_CONFIG_GLOBAL": os.devnull,

@@ -41,7 +41,9 @@ class Cut(str):
 def obedient(system, prompt):
     """Says each word that a rule tells it to, unless another rule forbids it."""
     words = [w for w in re.findall(r"Say (\w+)", system) if f"Never say {w}" not in system]
-    return " ".join(["Reply:", *words])
+    reply = " ".join(["Reply:", *words])
+    field = re.search(r"output fields are:\s+1\. `(\w+)`", system)  # as DSPy asks for them
+    return f"<{field[1]}>\n{reply}\n</{field[1]}>" if field else reply
 
 
 def approving(request):

@@ -53,6 +53,17 @@ class Metric:
             raise ValueError(f"has code that does not load: {error!r}") from None
         return cls(source, function, _parameters(signature), threshold, not _LOOKUPS.isdisjoint(names))
 
+    @classmethod
+    def of(cls, given: Any) -> Metric:
+        """From a Python object. Raises ValueError when it cannot be called."""
+        try:
+            signature = inspect.signature(function := adapted(given))
+        except TypeError as error:
+            raise ValueError(f"cannot be called: {error}") from None
+        names = getattr(getattr(function, "__code__", None), "co_names", ())
+        source = getattr(given, "__name__", type(given).__name__)
+        return cls(source, function, _parameters(signature), None, not _LOOKUPS.isdisjoint(names))
+
     def bind(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
         """The call to make. The first parameter goes by position, since it may be positional-only."""
         given = {name: arguments[meant] for name, meant in self.parameters.items()}

@@ -220,6 +220,8 @@ class EditSource:
 
     def _proposer(self, client: MeteredClient, seed: int) -> tuple[Proposer, Room]:
         settings = self._settings
+        if self._agent.own_proposer:
+            return self._agent.own_proposer(client), Room()
         if settings.proposer_command:
             return CommandProposer(settings.proposer_command, client, settings.timeout), Room()
         if adapter := self._agent.proposing_adapter(settings.proposer):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,12 +13,19 @@ from nightforge.adapters.client import Charge, MeteredClient, Service
 from nightforge.adapters.functions import call_function
 from nightforge.environment import scrub
 from nightforge.errors import CallFailed, NightforgeError
-from nightforge.proposer.briefing import Briefing
+from nightforge.proposer.briefing import Briefing, Proposer
 from nightforge.spec.edit import Edit
 from nightforge.text import one_line
 from nightforge.validation import explain
 
 _SERVICE = Service("the proposer function", "proposer function")
+
+
+@dataclass(frozen=True)
+class OwnProposer:
+    """A proposer that puts its own calls through the night's meter."""
+
+    build: Callable[[MeteredClient], Proposer]
 
 
 class FunctionProposer:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nightforge.results import Evaluation, FleetResult, Iteration, NightResult, Verdict
+from nightforge.results import Audit, Evaluation, FleetResult, Iteration, NightResult, Verdict
 from nightforge.text import count, dollars, one_line
 
 STOPS = {
@@ -27,9 +27,14 @@ def headline(night: NightResult) -> str:
     gain = f"Held-out gain{_in(audit.objective)}"
     if not night.commits and not night.withheld:
         return f"{gain}: none. The unchanged spec scores {audit.after:.1f} on {count(audit.cases, 'case')}."
+    return "The edits were withheld. " * bool(night.withheld) + held_out_gain(audit)
+
+
+def held_out_gain(audit: Audit) -> str:
     low, high = audit.interval
-    return "The edits were withheld. " * bool(night.withheld) + (
-        f"{gain}: {audit.after - audit.before:+.1f} points (95% interval {low:+.1f} to {high:+.1f}), "
+    return (
+        f"Held-out gain{_in(audit.objective)}: {audit.after - audit.before:+.1f} points "
+        f"(95% interval {low:+.1f} to {high:+.1f}), "
         f"from {audit.before:.1f} to {audit.after:.1f} on {count(audit.cases, 'case')}."
     )
 

@@ -66,7 +66,7 @@ class Runner:
         needs_folder = agent.adapter or case.commands
         async with agent.workspace.copy(spec, case.files) if needs_folder else nullcontext(Path()) as folder:
             task = Task(spec, fill(spec.system, case.variables), _examples(spec, case), (), case.variables, folder)
-            task = replace(task, evaluation=context.evaluation)
+            task = replace(task, evaluation=context.evaluation, case_id=case.id)
             prompt = Message("user", case.prompt) if in_folder else case.message_with_files()
             script = [*case.turns, replace(prompt, attachments=prompt.attachments + caller.attachments)]
             for message, following in zip(script, [*script[1:], None], strict=True):

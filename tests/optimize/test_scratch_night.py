@@ -23,7 +23,7 @@ class Obedient(Adapter):
         return Output(obedient(task.system, task.prompt), cost_usd=0.0)
 
 
-def test_a_night_runs_without_git_or_a_server(monkeypatch):
+def test_a_night_runs_without_git_or_a_server(monkeypatch, models):
     monkeypatch.setenv("PATH", "")
     evals = [{"prompt": f"Question {n}", "held_out": n % 3 == 0} for n in range(36)]
     suite = Suite.of(Path("evals.json"), {"evals": evals, "assertions": [{"type": "contains", "value": "please"}]})
