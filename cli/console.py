@@ -99,7 +99,7 @@ def progress(first_status: str, name_agents: bool = False) -> Iterator[None]:
             agent_id = getattr(record, "agent_id", "")
             line = printable(f"{agent_id}: {record.getMessage()}" if name_agents and agent_id else record.getMessage())
             if record.levelno > logging.DEBUG:
-                console.print(Text(line, "green" if " commit " in line[: len(agent_id) + 20] else ""))
+                console.print(Text(line, "green" if " keep " in line[: len(agent_id) + 20] else ""))
             elif console.is_terminal:
                 statuses[agent_id] = line
                 spinner.update(Text("\n".join(statuses.values())))

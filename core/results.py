@@ -196,12 +196,25 @@ class Audit(BaseModel):
     after_interval: Interval | None = None
     ungraded: int = 0
     """Runs that could not be graded. Each counts against the gain."""
+    changes: list[float] = Field(default_factory=list, exclude=True)
+    """Each case's, for the proof."""
     broken_guards: list[str] = []
     """The guards that scored less with the last spec than with the first."""
 
     @property
     def passed(self) -> bool:
         return self.after >= self.before - 1e-9 and not self.broken_guards
+
+
+class ProofResult(BaseModel):
+    """The night's best spec against its first, on fresh runs."""
+
+    proven: bool
+    odds: float
+    odds_needed: float
+    """One over the risk of a false landing that this night was allowed."""
+    training_pairs: int
+    """The pairs of runs that it took beyond the audit's."""
 
 
 class Point(BaseModel):
@@ -236,7 +249,10 @@ class NightResult(BaseModel):
     commits: int
     """Those that landed, on the user's branch or for review."""
     withheld: int = 0
-    """Those that the audit kept on the branch of unproven edits."""
+    """Those that went to the branch of unproven edits, for want of proof or by the audit."""
+    proof: ProofResult | None = None
+    carried: list[int] = []
+    """The iterations of earlier nights whose unproven edits are among this night's commits."""
     objective: str = "mean"
     """What `held_out` measures."""
     score_before: float | None

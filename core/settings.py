@@ -89,9 +89,11 @@ class SuggestSettings(CallSettings):
 class NightSettings(CallSettings):
     """The options of one agent's night."""
 
-    max_iterations: int = option(50, "Most edits to try.", 1)
+    max_iterations: int = option(300, "Most edits to try.", 1)
     budget: float = option(DEFAULT_BUDGET, "Hard cap in US dollars.", 0)
-    plateau: int = option(5, "Explore after this many rejections in a row, stop after four times as many; 0 is off.", 0)
+    plateau: int = option(
+        10, "Explore after this many iterations without a gain, stop after four times as many; 0 is off.", 0
+    )
     max_calls: int | None = option(None, "Hard cap on agent, judge and proposer calls together.", 1)
     until: str | None = option(None, "Finish by this time of day, such as 06:00.")
     timezone: str | None = option(None, "Time zone of --until and of a schedule, such as Europe/Paris. Default: local.")

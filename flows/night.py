@@ -1,9 +1,11 @@
 """`improve_agent`: one night.
 
 baseline
-iteration (subflow) x N     see iteration.py; a kept edit is committed on a ref of the night's own
-audit                       the first and last spec on the held-out cases
-land                        on the user's branch if the audit passed, else on a side branch
+iteration (subflow) x N     see iteration.py: each tests one edit, and the search keeps those that probably help
+settle                      last runs for the edits in doubt, and a check of every guard
+commit                      one commit for each kept edit, on a ref of the night's own
+audit and proof             the first and the best spec take turns on the held-out cases, then on training cases
+land                        on the user's branch if they passed, else on a side branch
 report
 """
 
@@ -17,20 +19,25 @@ from nightforge.errors import Busy, NightforgeError, Unfinished
 from nightforge.flows.connection import connected_flow
 from nightforge.flows.digest import Digest
 from nightforge.flows.fan_out import FEW_TASKS, fan_out
-from nightforge.flows.iteration import iteration, run_round
+from nightforge.flows.iteration import iteration
+from nightforge.flows.rounds import run_rounds
 from nightforge.flows.running import fleet_meter, raise_if_interrupted, refuse_if_missed, run_to_end, this_run
 from nightforge.flows.view import NightView, PrefectNightView
+from nightforge.gate.guards import OutOfRuns, clear_guards
+from nightforge.gate.proof import Proof
 from nightforge.money.meter import Meter
 from nightforge.night.audit import audit
-from nightforge.night.night import Night
+from nightforge.night.night import BASELINE, ENDING, Night
 from nightforge.report import wording
-from nightforge.results import NightResult
+from nightforge.results import NightResult, ProofResult
 from nightforge.scoring.evaluation import require_working_agent
 from nightforge.scoring.harness import CaseRun
 from nightforge.scoring.preflight import Preflight
+from nightforge.search.record import FIRST, Pick
 from nightforge.settings import NightSettings, expand_signature
 from nightforge.stores.live import LiveStatus
 from nightforge.stores.project import locate
+from nightforge.tasks.commit import commit
 from nightforge.tasks.land import land, offer, set_aside
 from nightforge.tasks.preflight import preflight
 from nightforge.tasks.report import report
@@ -66,16 +73,17 @@ async def run_night(night: Night, view: NightView) -> NightResult:
             night.state.stop_reason = await _search(night, view)
             night.save()
 
-        if not night.state.audit and not night.state.landing and night.state.score_before is not None:
-            view.status("auditing on the held-out cases")
-            night.start_step(None)
-            night.state.audit = await audit(night, partial(fan_out, most=FEW_TASKS))
-            raise_if_interrupted(night.meter)
-            night.save()
+        if not night.state.landing and night.state.score_before is not None:
+            if not night.state.settled:
+                await _settle(night, view)
+            for revision in night.revisions():
+                night.state = await commit(night.publisher, night.snapshot(), revision)
+            if not night.state.audit and not night.state.proof:
+                await _audit_and_prove(night, view)
 
         totals = {"held_out": night.state.audit, "calls": night.meter.calls, "cost_usd": night.meter.cost_usd}
         night.state = await land(night.publisher, night.state, bool(night.agent.suite.unseen), totals)
-        unproven = await offer(night.publisher, night.state, night.edits.rules)
+        unproven = await offer(night.publisher, night.state, night.source.rules)
         finished = await report(night, unproven)
     except BaseException as error:
         view.end("stopped", [scrub(str(error))] if isinstance(error, NightforgeError) else [])
@@ -106,21 +114,24 @@ async def _begin(night: Night, view: NightView) -> None:
 
 async def _baseline(night: Night, view: NightView) -> None:
     """Check that agent, judge and proposer work, then score the spec as it stands."""
-    night.start_step(0)
+    night.start_step(BASELINE)
     runs: list[CaseRun] = []
     if not night.state.preflight_done:
         view.status("preflight check")
-        cases = [night.cases[key] for key in night.gate.refresh(night.runs_left())]
-        runs = await preflight(Preflight(night.harness, night.settings), cases)
+        runs = await preflight(
+            Preflight(night.harness, night.settings), [night.cases[key] for key in night.search.order]
+        )
         raise_if_interrupted(night.meter)
         night.budget.record(runs, night.meter.spent, sum(one.run.seconds for one in runs))
         night.state.preflight_done = True
-        night.save()  # before the gate sees the runs: a resumed baseline takes them from the history
-        night.gate.observe(night.observations(runs))
-    runs += await _measure(night, view, "baseline")
+        night.save()  # before the search sees the runs: a resumed baseline takes them from the history
+        night.observe([Pick(FIRST, one.case.key) for one in runs], runs)
+    runs += [
+        run for _, run in await run_rounds(night, view, "baseline", night.search.measure(night.runs_left), FEW_TASKS)
+    ]
     require_working_agent(runs)
-    if night.latest:
-        night.state.score_before, night.state.points = night.gate.score(), [night.point(0)]
+    if night.search.record.by_case:
+        night.state.score_before = night.search.score(FIRST)
         view.say(f"Baseline: about {night.state.score_before:.1f} on the training cases.")
     elif failed := [one for one in runs if not one.stopped]:
         raise Unfinished(f"No case could be run and graded: {failed[0].run.problem}")
@@ -129,28 +140,49 @@ async def _baseline(night: Night, view: NightView) -> None:
 
 async def _search(night: Night, view: NightView) -> str:
     """Run iterations until something ends the search, and say what did."""
-    while not night.limit_reached():
+    while True:
         number = night.state.last_number + 1
         night.start_step(number)
-        await _measure(night, view, f"#{number} re-scoring")
-        if night.stop_reason():
-            break
+        await run_rounds(night, view, "looking for failures", night.search.measure(night.runs_left), FEW_TASKS)
+        raise_if_interrupted(night.meter)
+        if reason := night.why_stop():
+            return reason
         step = await iteration(night.agent_id, number, night, view)
-        night.replaying = False
+        night.reuses_work = False
         if step and night.state.failures >= min(MOST_FAILURES, night.settings.max_iterations):
             night.state.failures = 0
             night.save()
             raise Unfinished(f"No edit could be tested: {step.reason}")
+
+
+async def _settle(night: Night, view: NightView) -> None:
+    """Choose the best spec for good."""
+    night.start_step(night.state.last_number + 1)
+    await run_rounds(night, view, "settling the edits in doubt", night.pace.last_rounds(), FEW_TASKS)
+    night.search.finish()
+    night.budget.end_search()
+    night.state.cut_off_by = None
+    try:
+        await run_rounds(night, view, "checking the guards", clear_guards(night.search, night.runs_left), FEW_TASKS)
+    except OutOfRuns:
+        night.state.guards_cleared = False
+    night.state.settled, night.state.current = True, night.state.start
+    night.save()
+
+
+async def _audit_and_prove(night: Night, view: NightView) -> None:
+    """Measure the best spec on the held-out cases and, unless it fails there, prove its gain."""
+    state, search = night.state, night.search
+    view.status("auditing on the held-out cases")
+    night.start_step(ENDING)
+    held_out = await audit(night, partial(fan_out, most=FEW_TASKS))
     raise_if_interrupted(night.meter)
-    return night.stop_reason() or ""
-
-
-async def _measure(night: Night, view: NightView, doing: str) -> list[CaseRun]:
-    """Run the current spec on the cases that the gate wants to know more about."""
-    done = []
-    while keys := night.gate.refresh(night.runs_left()):
-        view.status(doing)
-        (runs,) = await run_round(night, [(night.spec, keys)], FEW_TASKS)
-        night.gate.observe(night.observations(runs))
-        done += runs
-    return done
+    if not all(search.terms[edit].pinned for edit in search.kept):  # cheaper edits have had a test of their own
+        proof, state.cut_off_by = Proof(search, held_out.changes if held_out else [], night.risk()), None
+        if not held_out or held_out.passed:
+            await run_rounds(night, view, "proving the gain", proof.rounds(night.runs_left), FEW_TASKS, proof.observe)
+        state.proof = ProofResult(
+            proven=proof.holds, odds=proof.odds, odds_needed=proof.needed, training_pairs=proof.pairs
+        )
+    state.audit = held_out
+    night.save()

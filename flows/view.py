@@ -96,7 +96,7 @@ class NightView:
             lines=self._lines,
             iterations=night.state.iterations,
             max_iterations=night.settings.max_iterations,
-            score=None if night.state.score_before is None else night.gate.score(),
+            score=None if night.state.score_before is None else night.search.score(),
             calls=meter.calls,
             cost_usd=meter.cost_usd,
             budget=meter.budget,
@@ -109,7 +109,7 @@ class NightView:
 
     async def show(self, step: Iteration) -> None:
         """Say what was decided. Every few seconds, the history's file is brought up to date for its readers."""
-        self.say(wording.step_line(step) + (f" | score {step.score:.1f}" if step.commit else ""))
+        self.say(wording.step_line(step) + (f" | score {step.score:.1f}" if step.decision == "commit" else ""))
         if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
             with suppress(Busy):
                 await asyncio.to_thread(self._night.history.flush)

@@ -13,7 +13,7 @@ from nightforge.spec.document import Spec
 from nightforge.spec.parts import read_part
 from nightforge.stores.history import History
 from nightforge.stores.messages import AcceptedCommit, message, standing_edits
-from nightforge.stores.night_state import recover
+from nightforge.stores.night_state import NightStore, recover
 from nightforge.stores.project import locate
 from nightforge.stores.publisher import review_ref, short, unproven_ref
 from nightforge.stores.receipts import Chain, fingerprint, with_head
@@ -110,6 +110,7 @@ def reject(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
         repo.run("update-ref", f"refs/nightforge/rejected/{tip}", tip)
         repo.run("branch", "-D", short(ref))
         history.set_fate(commits, "discarded")
+        NightStore(history, spec.agent_id).carry(None)
         return commits
 
 

@@ -69,7 +69,7 @@ def _import_night(agent_id: str, old: Row, half_saved: bool, history: History) -
         return
     if old["undone"]:
         history.set_fate(old["commits"], "reverted")
-    new = {"agent_id": agent_id, "base": place["base"], "start": old["current"], "gate": None, "landing": None}
+    new = {"agent_id": agent_id, "base": place["base"], "start": old["current"], "landing": None}
     new |= {"commits": [], "landed_unaudited": [] if old["undone"] else old["commits"]}
     rows = [_current("iterations", old["step"])] if half_saved and old["step"] else []
     history.working.put(f"night/{agent_id}", old | new, rows)

@@ -33,11 +33,11 @@ def describe_edit(edit: Edit) -> str:
     return f"What: {edit.op} in {edit.section}\n{what}\n\n{_paragraph('Why', edit.diagnosis or 'not given')}"
 
 
-def accepted_message(step: Iteration, edit: Edit) -> str:
+def accepted_message(step: Iteration, edit: Edit, night_id: str) -> str:
     evidence = f"{wording.evidence(step)}{wording.odds(step)}. The training score is now about {step.score:.1f}."
     cost = f"Cost: {dollars(step.cost_usd)} in {count(step.calls, 'call')}"
     body = "\n\n".join([describe_edit(edit), _paragraph("Evidence", evidence), cost])
-    trailers = {"night": step.night_id, "iteration": step.iteration, "score": f"{step.score:.1f}"}
+    trailers = {"night": night_id, "iteration": step.iteration, "score": f"{step.score:.1f}"}
     return message(step.agent_id, edit.summary, body, **trailers, cost=dollars(step.cost_usd))
 
 

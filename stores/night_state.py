@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field
 
-from nightforge.results import Audit, Confusion, Iteration, Point, now
+from nightforge.gate.audit import MARGIN
+from nightforge.results import Audit, Confusion, Iteration, Point, ProofResult, now
 from nightforge.spec.edit import Edit
 from nightforge.stores.history import History
 from nightforge.stores.loose_files import import_loose_files
@@ -52,13 +54,24 @@ class NightState(BaseModel):
     current: SpecText
     last_number: int
     saved_at: datetime = Field(default_factory=now)
-    gate: str | None = None
+    search: str | None = None
+    edits: dict[int, Edit] = {}
+    """Those that the search has studied, by iteration."""
+    decided: dict[int, bool] = {}
+    """Whether each of them stands in the history as kept."""
+    revised: int = 0
+    """The last of them that has had its last word."""
+    saves: int = 0
+    """How many iterations and revisions have been recorded."""
+    best_gain: float = 0.0
+    margin: float = MARGIN
     preflight_done: bool = False
     iterations: int = 0
     tested: int = 0
     rejections: int = 0
-    """In a row, like `failures`, which counts the times that the proposer or every run failed."""
+    """Iterations since `best_gain` last rose."""
     failures: int = 0
+    """Iterations in a row in which the proposer or every run failed."""
     commits: list[str] = []
     """Those on the night's own ref, oldest first."""
     landed_unaudited: list[str] = []
@@ -66,10 +79,17 @@ class NightState(BaseModel):
     unproven: list[Edit] = []
     points: list[Point] = []
     score_before: float | None = None
+    cut_off_by: str | None = None
+    """The cap or deadline that refused a call of the search."""
     stop_reason: str | None = None
+    """Why the search ended, once it has."""
+    settled: bool = False
+    """Whether the best spec has been chosen for good."""
+    guards_cleared: bool = True
     audit: Audit | None = None
     confusion: Confusion | None = None
     """Of the audit's last spec. It is kept apart from `audit`, which goes into receipts and shared pages."""
+    proof: ProofResult | None = None
     receipt: Receipt | None = None
     """The latest."""
     landing: Landing | None = None
@@ -101,8 +121,20 @@ class NightStore:
         self.history.working.put(self._key, state.model_copy(update={"saved_at": now()}), rows)
         self.history.working.sync()
 
+    def save_once(self, state: NightState, prepare: Callable[[NightState], Iteration]) -> NightState:
+        """Save the state that follows this one, unless an earlier try has, and settle it.
+
+        `prepare` fills in a copy of the state, and returns the iteration to save with it.
+        """
+        saved = self.load()
+        if not saved or (saved.night_id, saved.saves) != (state.night_id, state.saves + 1):
+            saved = state.model_copy(update={"saves": state.saves + 1})
+            self.save(saved, prepare(saved))
+        self.settle(saved)
+        return saved
+
     def settle(self, state: NightState) -> None:
-        """Finish what follows from a saved state. Safe to repeat."""
+        """Append a saved state's receipt, and move the night's own ref to its last commit. Safe to repeat."""
         if state.receipt:
             self.chain.append([state.receipt])
         if self.has_landed(state) and state.landing:
@@ -112,6 +144,13 @@ class NightStore:
 
     def has_landed(self, state: NightState) -> bool:
         return bool(state.landing and self.repo.reaches(state.landing.ref, state.landing.tip))
+
+    def carry(self, state: NightState | None) -> None:
+        """Keep a finished night's search for the next night to go on with, or with None drop it."""
+        self.history.working.put(f"carried-{self._key}", state)
+
+    def carried(self) -> NightState | None:
+        return NightState.model_validate(saved) if (saved := self.history.working.get(f"carried-{self._key}")) else None
 
     def clear(self) -> None:
         self.repo.run("update-ref", "-d", self.ref)

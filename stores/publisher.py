@@ -61,7 +61,7 @@ class Publisher:
             return {self._name(path): fingerprint(text) for path, text in spec.files.items()}
 
         about = {"night_id": state.night_id, "spec": fingerprints(spec), "suite": state.suite}
-        return self.store.chain.draft((kind, {**facts, **about} | ({"committed": fingerprints(new)} if new else {})))[0]
+        return self.store.chain.draft((kind, {**about, **facts} | ({"committed": fingerprints(new)} if new else {})))[0]
 
     def build(self, state: NightState, spec: Spec, step: Iteration, message: str) -> str:
         """A commit of a kept edit and the log's new rows, on top of the night's last. No ref has it yet."""
@@ -145,8 +145,9 @@ class Publisher:
     def _logged(self, state: NightState, commit: str, fate: str | None, *new: Iteration) -> dict[Path, str]:
         """The log of a commit with the rows that it lacks, if any. Tonight's commits are shown with this fate."""
         log = self._repo.read(commit, self._log) or ""
-        steps = [*self.store.history.iterations(self._agent_id, after=eval_log.last_logged(log)), *new]
-        steps = [s.model_copy(update={"fate": fate}) if s.fate and s.night_id == state.night_id else s for s in steps]
+        steps = self.store.history.iterations(self._agent_id, after=eval_log.last_logged(log))
+        steps = [*(step for step in steps if not new or step.iteration < new[0].iteration), *new]
+        steps = [s.model_copy(update={"fate": fate}) if s.fate and s.iteration in state.edits else s for s in steps]
         return {self._log: eval_log.appended(log, steps)} if steps else {}
 
     def _free(self, ref: str, base: str) -> str:

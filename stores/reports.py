@@ -22,6 +22,11 @@ def load_report(history: History, agent_id: str, night_id: str | None = None) ->
         later = f"A later night, started {nights[-1].started_at.astimezone():%Y-%m-%d %H:%M}, has not finished."
         result = result.model_copy(update={"notes": [later, *result.notes]})
     steps = history.iterations(agent_id, night_id=night.id)
+    if carried := result.carried:
+        steps = [
+            *(step for step in history.iterations(agent_id, min(carried) - 1) if step.iteration in carried),
+            *steps,
+        ]
     if result.branch and not Repo(history.project).tip(f"refs/heads/{result.branch}"):
         result = result.model_copy(
             update={"notes": [note for note in result.notes if f"branch {result.branch}" not in note]}

@@ -128,7 +128,7 @@ def _commit_heads(repo: Repo, agent_id: str) -> Iterator[tuple[str, Head]]:
 
 def _compare_history(history: History, agent_id: str, receipts: Sequence[Receipt]) -> None:
     """The history is what people read. Rows that are not there, as in a copy without it, prove nothing."""
-    signed = {(r.facts["night_id"], r.facts["iteration"]): r for r in receipts if r.kind == "iteration"}
+    signed = {(r.facts["night_id"], r.facts["iteration"]): r for r in receipts if r.kind in ("iteration", "revision")}
     with suppress(Unfinished):
         for step in history.iterations(agent_id):
             receipt = signed.get((step.night_id, step.iteration))

@@ -1,4 +1,4 @@
-"""The Prefect tasks of a night, in order: preflight; propose, apply, eval, grade, decide and commit; land and report.
+"""A night's tasks, in order: preflight; propose, apply, eval, grade, decide and record; commit, land and report.
 
 A task takes values and returns a value; the flow alone changes the night's state. Running a task twice has the effect
 of running it once, so Prefect retries one that finds git or the history locked. Model calls are retried further down,

@@ -1,7 +1,7 @@
 """apply: from a spec and an edit to a candidate."""
 
 from nightforge.errors import BadEdit
-from nightforge.night.decision import Candidate
+from nightforge.night.decision import Candidate, Refusal
 from nightforge.night.edit_source import EditSource
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
@@ -9,10 +9,10 @@ from nightforge.tasks import night_task
 
 
 @night_task("apply")
-async def apply(source: EditSource, spec: Spec, edit: Edit) -> Candidate | str:
+async def apply(source: EditSource, spec: Spec, edit: Edit) -> Candidate | Refusal:
     """The edited spec, in memory, or why the edit is not allowed. A refused edit costs no run."""
     try:
         edited = source.candidate(spec, edit)
     except BadEdit as error:
-        return f"refused: {error}"
+        return Refusal(f"refused: {error}")
     return Candidate(edited, source.is_cheaper(spec, edited), source.history.removes_owners_text(spec, edited))

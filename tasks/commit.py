@@ -1,13 +1,9 @@
-"""commit: from a decision to its record, and for a kept edit to a git commit on the night's own ref."""
+"""commit: from the last word on an edit to its git commit, on a ref of the night's own."""
 
 import asyncio
-from collections.abc import Mapping
-from typing import Any
 
-from nightforge.night.decision import Attempt
-from nightforge.night.records import verdict_marks
+from nightforge.night.decision import Revision
 from nightforge.results import Iteration
-from nightforge.spec.document import Spec
 from nightforge.stores.messages import accepted_message
 from nightforge.stores.night_state import NightState
 from nightforge.stores.publisher import Publisher
@@ -16,29 +12,21 @@ from nightforge.tasks import night_task
 
 
 @night_task("commit")
-async def commit(
-    publisher: Publisher, state: NightState, step: Iteration, attempt: Attempt, tested: Spec
-) -> NightState:
-    """Record an iteration, and return the state as saved. The user's branch and files are not touched.
+async def commit(publisher: Publisher, state: NightState, revision: Revision) -> NightState:
+    """Commit an edit that the search ended up keeping, or record that it dropped one. Returns the state as saved.
 
-    `state` already counts the iteration, and `tested` is the spec that its edit was tested against. One transaction
-    decides whether the iteration happened, so a retry finds it saved, and returns the same commit.
+    The commit goes on refs/nightforge/nights/<agent>; the user's branch and files are not touched. It counts once the
+    state that names it is saved, so a retry returns the same commit.
     """
-    results = {"candidate": verdict_marks(attempt.runs), "current": verdict_marks(attempt.controls)}
-    return await asyncio.to_thread(_commit, publisher, state, step, step_facts(step) | {"results": results}, tested)
 
+    def prepare(new: NightState) -> Iteration:
+        old = publisher.store.history.iterations(state.agent_id, after=revision.iteration - 1)[0]
+        step, new.revised = old.model_copy(update=revision.changes), revision.iteration
+        new.receipt = publisher.receipt(state, "revision", step_facts(step), revision.before, revision.after)
+        if revision.after and step.edit:
+            message = with_head(accepted_message(step, step.edit, state.night_id), new.receipt)
+            step.commit = publisher.build(state, revision.after, step, message)
+            new.commits, new.current = [*state.commits, step.commit], revision.after.texts
+        return step
 
-def _commit(
-    publisher: Publisher, state: NightState, step: Iteration, facts: Mapping[str, Any], tested: Spec
-) -> NightState:
-    saved = publisher.store.load()
-    if not saved or (saved.night_id, saved.last_number) != (state.night_id, step.iteration):
-        kept = publisher.spec(state.current) if step.decision == "commit" else None
-        receipt = publisher.receipt(state, "iteration", facts, tested, kept)
-        saved = state.model_copy(update={"receipt": receipt})
-        if kept and step.edit:
-            made = publisher.build(state, kept, step, with_head(accepted_message(step, step.edit), receipt))
-            step, saved.commits = step.model_copy(update={"commit": made}), [*state.commits, made]
-        publisher.store.save(saved, step)
-    publisher.store.settle(saved)
-    return saved
+    return await asyncio.to_thread(publisher.store.save_once, state, prepare)

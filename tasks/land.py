@@ -17,13 +17,20 @@ from nightforge.tasks import night_task
 
 @night_task("land")
 async def land(publisher: Publisher, state: NightState, has_held_out: bool, totals: Mapping[str, Any]) -> NightState:
-    """Put the night's commits on the user's branch if the held-out score did not fall and no guard broke.
+    """Put the night's commits on the user's branch if they are proven, no guard broke and the held-out score held.
 
-    Otherwise they go to the branch of unproven edits. The plan is saved before a branch moves, so a retry finds
-    whether it has moved, and lands nothing twice. `totals` go into the night's last receipt.
+    They go to the review branch instead under --review, or if the user has switched branch or edited the agent. If they
+    fall short, they go to the branch of unproven edits, and their fate says why. The plan is saved before a branch
+    moves, so a retry lands nothing twice. `totals` go into the night's last receipt.
     """
-    passed = state.audit.passed if state.audit else not has_held_out
-    fate = None if passed else "withheld" if state.audit else "unaudited"
+    if has_held_out and not state.audit:
+        fate = "unaudited"
+    elif (
+        (state.audit and not state.audit.passed) or (state.proof and not state.proof.proven) or not state.guards_cleared
+    ):
+        fate = "withheld"
+    else:
+        fate = None
     return await asyncio.to_thread(_land, publisher, state, fate, totals)
 
 
@@ -42,8 +49,13 @@ def _land(publisher: Publisher, state: NightState, fate: str | None, totals: Map
 
 @night_task("set-aside")
 async def set_aside(publisher: Publisher, abandoned: NightState) -> None:
-    """Move the commits of a night that will never be audited to the branch of unproven edits."""
-    await asyncio.to_thread(publisher.land, abandoned, "unaudited", None)
+    """Put the best spec of a night that will never be audited on the branch of unproven edits."""
+    if abandoned.commits:
+        await asyncio.to_thread(publisher.land, abandoned, "unaudited", None)
+    elif abandoned.current != abandoned.start:
+        body = "The night was cut short, so these edits were neither proven nor audited."
+        text = message(abandoned.agent_id, "UNPROVEN: the best spec of an unfinished night", body, unproven="true")
+        await asyncio.to_thread(publisher.offer, abandoned.base, [(publisher.spec(abandoned.current), text)])
 
 
 @night_task("offer")

@@ -9,10 +9,10 @@ from nightforge.tasks import night_task
 
 
 @night_task("propose")
-async def propose(source: EditSource, number: int, spec: Spec, briefing: Briefing, resumed: bool) -> Proposal:
+async def propose(source: EditSource, number: int, spec: Spec, briefing: Briefing, reuses_work: bool) -> Proposal:
     """Ask for this iteration's edit. The source remembers it by number, so a retry or a resumed night pays nothing."""
     try:
-        return Proposal(edit=await source.edit_for(number, spec, briefing, resumed))
+        return Proposal(edit=await source.edit_for(number, spec, briefing, reuses_work))
     except BadEdit as error:
         return Proposal(refusal=f"no usable edit: {error}")
     except CallFailed as error:

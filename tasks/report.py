@@ -21,6 +21,7 @@ def _report(night: Night, unproven: str | None) -> Report:
     result = night_result(night, unproven)
     ended = {"status": "finished", "ended_at": now(), "last_spec": night.spec.digest, "result": result}
     night.history.save(night.record.model_copy(update=ended))
+    night.publisher.store.carry(night.state if result.withheld else None)
     night.publisher.store.clear()
     night.agent.recall.thaw()
     if days := night.spec.config.keep_outputs_days:

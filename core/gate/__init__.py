@@ -1,1 +1,1 @@
-"""The gate: decides from noisy runs whether an edit really helps."""
+"""The gate: what a night's best spec must pass before it lands. It is free of I/O."""

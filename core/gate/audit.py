@@ -1,4 +1,4 @@
-"""How much of a night the audit gets."""
+"""How much of a night the audit gets, and how much its cheaper edits may lose."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ SHARE = 0.15
 """The most of the caps that it may use."""
 REPEAT_SHARE = 0.05
 """Repeats narrow its interval far less than cases do, so they stop at this share of the call cap."""
+MARGIN = 5.0
+"""Points of loss that a night's cheaper edits, all together, need not rule out."""
 ENOUGH_RUNS, MOST_REPEATS = 30, 3
 
 

@@ -1,65 +1,88 @@
-"""Guard checks: an edit that makes one worse is refused, whatever else it gains."""
+"""Guards: an edit that makes one worse is never kept, whatever else it gains."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterator
+from statistics import fmean
 
-from nightforge.gate.evidence import Round
-from nightforge.gate.layout import Layout
-from nightforge.gate.record import RunRecord
+from nightforge.search.record import FIRST, Edits, Pick
+from nightforge.search.search import Search
 
-FIRST_LOOK = 24  # runs spread over the guarded cases of a noisy agent: one to four each
-RERUNS = 8  # runs of each spec that settle a suspicion
-CLEARLY_WORSE = 3  # extra failures that confirm a suspicion
-
-
-def inspect(
-    layout: Layout, guarded: Sequence[str], current: RunRecord, candidate: RunRecord, noisy: bool
-) -> Round | str:
-    """The id of a guard that got worse, or the runs still needed: none once every guard is cleared."""
-    wanted, looked = Round(), True
-    least = max(1, min(4, FIRST_LOOK // max(1, len(guarded)))) if noisy else 1
-    pooled: dict[int, list[tuple[str, float, float]]] = defaultdict(list)
-    for case in guarded:
-        if candidate.broken(case):  # the trial has made sure that the current spec cannot run it either
-            continue
-        runs, baseline = candidate.count(case), current.count(case)
-        need, need_baseline = least, int(noisy)
-        looked = looked and runs >= least and (baseline > 0 or current.broken(case))
-        for place, check in enumerate(layout.cases[case] if runs else ()):
-            if not check.guard:
-                continue
-            after = candidate.rates(case)[place]
-            if not baseline:
-                if after < 1 and current.broken(case):
-                    return check.id
-                need_baseline = max(need_baseline, int(after < 1))
-                continue
-            before = current.rates(case)[place]
-            compared = min(runs, baseline)
-            extra = (before - after) * compared  # failures beyond those of the current spec
-            pooled[int(layout.pool[layout.row[check.id]])].append((check.id, before, after))
-            if extra <= 0:
-                continue
-            if current.broken(case):  # the suspicion cannot be checked
-                return check.id
-            settled = compared >= RERUNS
-            if not noisy or (extra >= CLEARLY_WORSE and (settled or before - after > 0.5)):
-                return check.id
-            one_slip = runs >= RERUNS / 2 and (before - after) * runs <= 1
-            if not (settled or one_slip):
-                need = max(need, min(RERUNS, runs + 2))
-                need_baseline = need
-        wanted.candidate.extend([case] * (need - runs))
-        wanted.current.extend([case] * (0 if current.broken(case) else need_baseline - baseline))
-    return next(filter(None, map(_worse_together, pooled.values())), wanted) if looked else wanted
+FIRST_LOOK, RERUNS = 24, 6
+"""Runs spread over the guarded cases of a noisy agent, and runs of each spec that settle a suspicion."""
+Rounds = Generator[list[Pick], None, None]
 
 
-def _worse_together(guards: Sequence[tuple[str, float, float]]) -> str | None:
-    """Like guards may each slip too little to show. Name the worst if together they fell beyond doubt."""
-    drops = [before - after for _, before, after in guards]
-    if sum(drops) > 2 * math.sqrt(sum(drop**2 for drop in drops)):
-        return guards[drops.index(max(drops))][0]
+class OutOfRuns(Exception):
+    """The caps do not allow the runs that checking the guards takes."""
+
+
+def guarded_cases(search: Search) -> list[str]:
+    return [case for case in search.order if any(check.guard for check in search.layout.cases[case])]
+
+
+def clear_guards(search: Search, runs_left: Callable[[], int]) -> Iterator[list[Pick]]:
+    """Run the best spec on every guarded case. While a guard does worse than at first, ban the edit behind that."""
+    while search.kept:
+        best = search.kept
+        cases = [case for case in guarded_cases(search) if search.may_run(best, case)]
+        looks = max(1, min(4, FIRST_LOOK // max(1, len(cases))))
+        yield from _top_up(search, [best], cases, looks, runs_left)
+        failed = [case for case in cases if any(_rate(search, best, case, n) < 1 for n in _guards(search, case))]
+        yield from _top_up(search, [FIRST], failed, looks, runs_left)
+        suspects = [(case, n) for case in failed for n in _guards(search, case) if _drop(search, best, case, n) > 0]
+        yield from _top_up(search, [FIRST, best], [case for case, _ in suspects], RERUNS, runs_left)
+        if broken := _broken(search, best, suspects):
+            case, place = broken
+            rests = {edit: search.without(edit) for edit in sorted(best, reverse=True)}
+            yield from _top_up(search, list(rests.values()), [case], RERUNS // 2, runs_left)
+            culprit = max(rests, key=lambda edit: _rate(search, rests[edit], case, place))
+            search.settle(culprit, banned=f"guard {search.layout.cases[case][place].id} got worse")
+        else:
+            return
+
+
+def _broken(search: Search, best: Edits, suspects: list[tuple[str, int]]) -> tuple[str, int] | None:
+    """A guard that clearly fell or, if like guards each slipped a little and together beyond doubt, the worst."""
+    pools: dict[int, list[tuple[float, tuple[str, int]]]] = defaultdict(list)
+    for case, place in suspects:
+        drop = _drop(search, best, case, place)
+        if drop > (0 if search.record.deterministic else 0.45):
+            return case, place
+        pools[int(search.layout.pool[search.layout.rows[case][place]])].append(
+            (_drop(search, best, case, place, 1), (case, place))
+        )
+    for drops in pools.values():
+        if sum(drop for drop, _ in drops) > 2 * math.sqrt(sum(drop**2 for drop, _ in drops)):
+            return max(drops)[1]
     return None
+
+
+def _top_up(search: Search, specs: list[Edits], cases: list[str], runs: int, runs_left: Callable[[], int]) -> Rounds:
+    """Have each spec tried on each case this often, or once if the agent is deterministic."""
+    runs, tried = 1 if search.record.deterministic else runs, [run[:2] for run in search.record.runs]
+    wanted = dict.fromkeys(Pick(edits, case) for case in cases for edits in specs)
+    counts = dict.fromkeys(wanted, 0)
+    for pick in filter(counts.__contains__, map(Pick._make, tried)):
+        counts[pick] += 1
+    if picks := [pick for pick in wanted for _ in range(runs - counts[pick])]:
+        if len(picks) > runs_left():
+            raise OutOfRuns
+        yield picks
+
+
+def _guards(search: Search, case: str) -> list[int]:
+    return [place for place, check in enumerate(search.layout.cases[case]) if check.guard]
+
+
+def _rate(search: Search, edits: Edits, case: str, place: int, skip: int = 0) -> float:
+    """A spec's mean score on a check. An ungraded run never counts in an edit's favour."""
+    scores = [run.scores[place] for run in search.record.by_case.get(case, ()) if run.edits == edits and run.scores]
+    return fmean(scores[skip:] or [float(not edits and case in search.record.by_case)])
+
+
+def _drop(search: Search, best: Edits, case: str, place: int, skip: int = 0) -> float:
+    """`skip` leaves out each spec's first runs, which raised the suspicion and so would confirm it by themselves."""
+    return _rate(search, FIRST, case, place, skip) - _rate(search, best, case, place, skip)

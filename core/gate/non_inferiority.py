@@ -3,80 +3,60 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+import random
+from collections.abc import Callable, Iterator
+from itertools import cycle, islice
 
-from nightforge.gate.evidence import Observation, Round
-from nightforge.gate.layout import Layout
-from nightforge.gate.record import Repeats, RunRecord
+from nightforge.gate.proof import case_changes
+from nightforge.search.record import Pick
+from nightforge.search.search import Search
 
-Z = 2.2  # standard errors: stricter than the 1.64 of a single one-sided 5% test, since the result is read repeatedly
-FIRST_PAIRS = 16
+Z = 2.2
+"""Standard errors: more than the 1.64 of a one-sided 5% test, since the result is read after each round."""
+FIRST_PAIRS, MOST_PAIRS = 16, 250
 
 
 class NonInferiorityTest:
-    """A non-inferiority test on paired runs."""
+    """Compares the best spec with and without one edit, on fresh pairs of runs."""
 
-    def __init__(
-        self, layout: Layout, cases: Sequence[str], current: RunRecord, candidate: RunRecord, noisy: bool
-    ) -> None:
-        self.layout, self.cases, self.noisy = layout, cases, noisy
-        # A noisy agent's earlier runs were picked by their outcomes, so only fresh ones count.
-        self.current, self.candidate = (RunRecord(), RunRecord()) if noisy else (current, candidate)
-        self.pairs = 0  # asked for so far
+    def __init__(self, search: Search, edit: int, margin: float) -> None:
+        self._search, self._margin = search, margin
+        self._specs = search.kept - {edit}, search.kept | {edit}
+        self._changes: list[float] = []
+        self.holds = False
 
-    def observe(self, current: Sequence[Observation], candidate: Sequence[Observation]) -> None:
-        if self.noisy:
-            for record, runs in ((self.current, current), (self.candidate, candidate)):
-                for run in runs:
-                    if run.passed is None and record is self.candidate:  # it may have hidden a failure
-                        run = replace(run, passed=(False,) * len(self.layout.cases[run.case]))
-                    record.add(run, Repeats(known_deterministic=False))
+    @property
+    def loss(self) -> float:
+        """What the edit takes from the margin: its measured loss, and half a standard error for its luck."""
+        change, error = self._change()
+        return max(0.0, error / 2 - change)
 
-    def holds(self, margin: float) -> bool:
-        """Whether a loss of the margin is ruled out, and the measured loss is half of it at most."""
-        change, error = self.change()
-        return change >= -margin / 2 and change - self._allowance(error, self.pairs) >= -margin
+    def rounds(self, runs_left: Callable[[], int]) -> Iterator[list[Pick]]:
+        search = self._search
+        cases = [case for case in search.order if search.may_run(self._specs[1], case)]
+        random.Random(len(search.record.runs)).shuffle(cases)
+        most = min(
+            max(24, min(runs_left() // 12, MOST_PAIRS)), len(cases) if search.record.deterministic else MOST_PAIRS
+        )
+        coming, asked = cycle(cases), 0
+        while cases and (size := min(max(FIRST_PAIRS, asked // 2), most - asked, runs_left() // 2)) > 0:
+            first, asked = len(search.record.runs), asked + size
+            yield [Pick(edits, case) for case in islice(coming, size) for edits in self._specs]
+            self._changes += [100 * change for change in case_changes(search.layout, search.record.runs[first:])]
+            (change, error), pairs = self._change(), len(self._changes)
+            self.holds = change >= -self._margin / 2 and change - _allowance(error, pairs) >= -self._margin
+            hope = min(change + 1.5 * error, max(change, 0)) - _allowance(error * math.sqrt(pairs / most), most)
+            if self.holds or not hope >= -self._margin:
+                return
 
-    def hopeless(self, margin: float, most: int) -> bool:
-        """Whether `most` pairs would fall short even if the rest went somewhat better."""
-        change, error = self.change()
-        if math.isinf(error):
-            return self.pairs > 0
-        final = self._allowance(error * math.sqrt(self.pairs / most), most)
-        return min(change + 1.5 * error, max(change, 0)) - final < -margin
+    def _change(self) -> tuple[float, float]:
+        """In points, with its standard error."""
+        if (pairs := len(self._changes)) < 2:
+            return 0.0, math.inf
+        mean = sum(self._changes) / pairs
+        return mean, math.sqrt(sum((change - mean) ** 2 for change in self._changes) / (pairs - 1) / pairs)
 
-    def _allowance(self, error: float, pairs: int) -> float:
-        """Equal results on a few runs do not show that all would be equal: allow for one that moves by a third."""
-        return Z * (1 + 1 / min(max(pairs, 1), len(self.cases))) * max(error, 100 / 3 / max(pairs, 1))
 
-    def widen(self, most: int) -> bool:
-        """Take in more pairs, if there are any."""
-        before = self.pairs
-        self.pairs = min(max(FIRST_PAIRS, before * 3 // 2), most if self.noisy else min(most, len(self.cases)))
-        return self.pairs > before
-
-    def missing(self) -> Round:
-        wanted = Round()
-        laps, rest = divmod(self.pairs, len(self.cases))
-        for place, case in enumerate(self.cases[: self.pairs]):
-            if not (self.current.broken(case) or self.candidate.broken(case)):
-                runs = laps + (place < rest)
-                wanted.current.extend([case] * (runs - self.current.count(case)))
-                wanted.candidate.extend([case] * (runs - self.candidate.count(case)))
-        return wanted
-
-    def change(self) -> tuple[float, float]:
-        """The change in points, and its standard error."""
-        moves, weights = [], []
-        for case in self.cases[: self.pairs]:
-            if case in self.current.runs and case in self.candidate.runs:
-                points = self.layout.points[self.layout.rows[case]]
-                moves.append(float(points @ self.candidate.rates(case) - points @ self.current.rates(case)))
-                weights.append(float(points.sum()))
-        if len(moves) < 2:
-            return 100 * sum(moves) / (sum(weights) or 1), math.inf
-        total, n = sum(weights), len(moves)
-        mean = sum(moves) / total
-        squares = sum((move - mean * weight) ** 2 for move, weight in zip(moves, weights, strict=True))
-        return 100 * mean, 100 * math.sqrt(squares * n / (n - 1)) / total
+def _allowance(error: float, pairs: int) -> float:
+    """Equal results on a few runs do not show that all would be equal: allow for one that moves by a third."""
+    return Z * (1 + 1 / max(pairs, 1)) * max(error, 100 / 3 / max(pairs, 1))

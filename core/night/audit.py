@@ -12,7 +12,7 @@ from nightforge.night.night import Night
 from nightforge.results import Audit
 from nightforge.scoring.evaluation import Work
 from nightforge.scoring.harness import CaseRun
-from nightforge.scoring.scores import compared, confusion, paired_scores
+from nightforge.scoring.scores import compared, confusion, paired_changes, paired_scores
 
 Pairs = list[tuple[CaseRun, CaseRun]]
 GUARD_RERUNS = 2
@@ -45,8 +45,9 @@ async def audit(night: Night, work: Work) -> Audit | None:
         again = await run(list({case.key: case for case in suspects}.values()) * GUARD_RERUNS)
         broken &= broken if any(old.stopped or new.stopped for old, new in again) else _broken_guards(again)
     night.state.confusion = confusion(after) if suite.classifies else None
-    same = {} if changed else {"interval": (0.0, 0.0), "cases_needed": None}
-    return result.model_copy(update={"ungraded": len(ungraded), "broken_guards": sorted(broken), **same})
+    changes = paired_changes(before, after, suite.objective)
+    more = {"changes": changes} if changed else {"interval": (0.0, 0.0), "cases_needed": None}
+    return result.model_copy(update={"ungraded": len(ungraded), "broken_guards": sorted(broken), **more})
 
 
 def _in_order(cases: Sequence[Case], seed: int) -> list[Case]:

@@ -1,4 +1,4 @@
-"""How a night's caps are shared between the search and the audit."""
+"""How a night's caps are shared between the search, the audit and the proof."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ PLENTY = 10**6
 
 
 class BudgetSplit:
-    """Keeps the audit's share of the caps back, and says how many runs the search may still make."""
+    """Keeps the shares of the audit and the proof back, and says how many runs the search may still make."""
 
     def __init__(self, harness: Harness, deadline: float | None) -> None:
         agent, self._client = harness.agent, harness.client
@@ -27,6 +27,8 @@ class BudgetSplit:
         self.repeats = audit_repeats(len(held_out), self._meter.max_calls / self._calls_per_audit_run)
         self._audit_runs = 2 * len(held_out) * self.repeats
         self._runs, self._cost, self._seconds, self._rounds = 0, 0.0, 0.0, 0
+        self.proof_runs = 0
+        """The runs that the search leaves for checking the guards and for the proof."""
         self._keep_back()
 
     def record(self, case_runs: Iterable[CaseRun], cost: float, seconds: float) -> None:
@@ -37,19 +39,37 @@ class BudgetSplit:
             self._keep_back()
 
     def runs_left(self) -> int:
-        return max(0, int(min(PLENTY, *self._runs_by_cap().values())))
+        return max(0, int(min(PLENTY, *self._runs_by_cap().values())) - self.proof_runs)
+
+    def runs_in_all(self) -> int:
+        """Those made in this process and those left, without the audit's."""
+        return self._runs + self.runs_left() + self.proof_runs
 
     def binding_cap(self) -> str:
         by_cap = self._runs_by_cap()
         return min(by_cap, key=by_cap.__getitem__)
 
+    def in_runs(self, calls: int, cost: float) -> float:
+        """What some calls take from the nearest cap, in runs."""
+        by_money = self.binding_cap() == "budget" and self._cost_per_run
+        return cost / self._cost_per_run if by_money else calls / self._calls_per_run
+
+    def keep_for_proof(self, runs: int) -> None:
+        self.proof_runs = runs
+        self._keep_back()
+
+    def end_search(self) -> None:
+        """Release the proof's share. Its time and the audit's were kept back, so no deadline cuts them."""
+        self._deadline = math.inf
+        self.keep_for_proof(0)
+
     def open_audit(self) -> int:
-        """Release the audit's share, and say how many runs it buys. Its time was kept back, so no deadline cuts it."""
-        self._meter.set_aside(0.0, 0)
-        self._meter.deadline = math.inf
+        """Release the audit's share, and say how many runs it buys."""
+        audit_runs, self._audit_runs = self._audit_runs, 0
+        self.end_search()
         spare = min(SHARE * self._meter.budget, self._meter.money_left - self._client.dearest_reservation)
         money = max(0.0, spare) / self._cost_per_run if self._cost_per_run else math.inf
-        return int(min(self._audit_runs, money, SHARE * self._meter.max_calls / self._calls_per_audit_run))
+        return int(min(audit_runs, money, SHARE * self._meter.max_calls / self._calls_per_audit_run))
 
     @property
     def _cost_per_run(self) -> float:
@@ -64,12 +84,10 @@ class BudgetSplit:
 
     def _keep_back(self) -> None:
         """A fifth more than the estimate, since an improved spec is usually a longer one."""
-        if not self._audit_runs:
-            self._meter.deadline = self._deadline
-            return
         money = 1.2 * self._audit_runs * self._cost_per_run + self._client.dearest_reservation
         money = money if self._runs else math.inf  # nothing is known yet of what a run costs
         calls = min(SHARE * self._meter.max_calls, self._audit_runs * self._calls_per_audit_run)
-        self._meter.set_aside(min(SHARE * self._meter.budget, money), int(calls))
-        seconds = 2 * self._seconds / max(1, self._rounds) * math.ceil(self._audit_runs / self._concurrency)
+        self._meter.set_aside(min(SHARE * self._meter.budget, money) if self._audit_runs else 0.0, int(calls))
+        rounds = math.ceil((self._audit_runs + self.proof_runs) / self._concurrency)
+        seconds = 2 * self._seconds / max(1, self._rounds) * rounds
         self._meter.deadline = self._deadline - min(seconds, SHARE * (self._deadline - self._start))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from nightforge.gate.evidence import Evidence
 from nightforge.scoring.harness import CaseRun
+from nightforge.search.search import Evidence
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 
@@ -26,7 +26,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A spec with one edit applied. It exists only in memory."""
+    """The best spec with one more edit applied. It exists only in memory."""
 
     spec: Spec
     cheaper: bool
@@ -35,28 +35,48 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """Why an edit is not allowed."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class Attempt:
     """All that is known of one edit when it is decided."""
 
     proposal: Proposal
     candidate: Candidate | None = None
-    refusal: str | None = None
-    """Why the edit was not allowed, and so got no candidate."""
+    refusal: Refusal | None = None
     evidence: Evidence | None = None
     runs: tuple[CaseRun, ...] = ()
-    """The candidate's."""
+    """The iteration's runs that had the edit."""
     controls: tuple[CaseRun, ...] = ()
-    """The current spec's, from the same rounds."""
+    """Its runs that did not."""
+    score_holds: bool = False
+    """For a cheaper edit without a gain: whether it was shown to lose nothing."""
     stopped: str | None = None
     """The cap that ended the test early."""
 
 
 @dataclass(frozen=True)
 class Decision:
-    """What becomes of an edit, and why."""
+    """What becomes of an edit for now, and why. Later runs may drop one that is kept, or revive one that is not."""
 
-    action: Literal["commit", "reject", "error"]
+    action: Literal["keep", "reject", "error"]
     reason: str
     fully_tested: bool = False
-    offer_unproven: bool = False
-    """Whether a rejected edit goes to the branch of unproven edits, for the owner to judge."""
+    for_the_owner: bool = False
+    """Whether a rejected edit is put on the branch of unproven edits at the end, for the owner to judge."""
+
+
+@dataclass(frozen=True)
+class Revision:
+    """The last word on an edit, once the search is over."""
+
+    iteration: int
+    changes: dict[str, Any]
+    """The fields of its `Iteration` that change."""
+    before: Spec
+    after: Spec | None
+    """For a kept edit: the spec that its commit holds."""

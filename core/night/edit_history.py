@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from nightforge.night.conditions import TestConditions
 from nightforge.night.hints import aim
@@ -55,6 +56,13 @@ class EditHistory:
     def remember(self, step: Iteration) -> None:
         if step.edit:
             self._steps.append(step.model_copy(update={"samples": [], "diff": ""}))
+
+    def revise(self, decisions: Mapping[int, Mapping[str, Any]]) -> None:
+        """Bring these fields of this agent's iterations up to date, as later runs have them."""
+        agent_id = self._agent.spec.agent_id
+        for place, step in enumerate(self._steps):
+            if step.agent_id == agent_id and step.iteration in decisions:
+                self._steps[place] = step.model_copy(update=decisions[step.iteration])
 
     def note_conditions(self, spec: Spec) -> str:
         """Record what an edit has just been tested on, and return its key."""

@@ -11,7 +11,6 @@ from nightforge.adapters.proposer_command import CommandProposer
 from nightforge.adapters.providers.target import model_entry
 from nightforge.environment import scrub, without_keys
 from nightforge.errors import BadEdit, BadInput, CallFailed
-from nightforge.gate.gate import Gate
 from nightforge.night.edit_history import EditHistory
 from nightforge.night.hints import adapts
 from nightforge.proposer.briefer import MOST_FAILING, Briefer, edit_view, spec_view, tried_view, with_formats
@@ -24,6 +23,7 @@ from nightforge.proposer.whole import WholeProposer
 from nightforge.results import Iteration
 from nightforge.scoring.harness import CaseRun, Harness
 from nightforge.scoring.metered import MeteredAdapter
+from nightforge.search.search import Search
 from nightforge.settings import NightSettings
 from nightforge.spec.copies import COPIES, CopyRule
 from nightforge.spec.document import Spec
@@ -73,7 +73,7 @@ class EditSource:
     def briefing(
         self,
         spec: Spec,
-        gate: Gate,
+        search: Search,
         latest: Iterable[CaseRun],
         rejections: int,
         testing: Iterable[Edit] = (),
@@ -84,7 +84,7 @@ class EditSource:
         `latest` are graded runs of the spec, one for each case, and `testing` the edits that are not decided yet.
         """
         agent, quoted = self._agent, self.quoted_cases(spec)
-        failing, holding, not_run = self.briefer.groups(gate.counts(), gate.pass_rates())
+        failing, holding, not_run = self.briefer.groups(search.counts(), search.pass_rates())
         runs = [(one.case, one.run) for one in latest if not one.case.held_out and one.case.key not in quoted]
         self._examples.remember(runs)
         shown, solved = self._sampler.sample(

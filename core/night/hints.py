@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import compress
 
-from nightforge.gate.evidence import Evidence
 from nightforge.proposer.briefing import Failing
+from nightforge.search.search import SURE, Evidence
 from nightforge.similarity import Embedder, likeness
 from nightforge.spec.edit import Edit
 from nightforge.spec.layout import CONFIGS
@@ -18,7 +18,7 @@ ALIKE, NEARLY_AS_ALIKE, ADAPTED = 0.55, 0.12, 0.6
 
 def is_worth_sharing(edit: Edit, evidence: Evidence) -> bool:
     """Whether a kept edit is offered to other agents. A short trial underrates a gain, so its doubt counts for it."""
-    return evidence.gain + evidence.spread > HINT_GAIN and edit.section not in CONFIGS
+    return evidence.chance > SURE and evidence.gain + evidence.spread > HINT_GAIN and edit.section not in CONFIGS
 
 
 def aim(aims: Sequence[str], failing: Sequence[Failing], embedder: Embedder | None) -> list[Failing]:

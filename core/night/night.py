@@ -4,26 +4,35 @@ from __future__ import annotations
 
 import random
 import uuid
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from datetime import date, timedelta
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from nightforge.environment import scrub, scrub_all
 from nightforge.files import digest
-from nightforge.gate.evidence import Check, Observation
-from nightforge.gate.gate import Gate
+from nightforge.gate.proof import risk_tonight, runs_to_keep
 from nightforge.money.meter import Meter
 from nightforge.night.budget import BudgetSplit
-from nightforge.night.decision import Attempt, Decision
+from nightforge.night.decision import Attempt, Candidate, Decision, Revision
 from nightforge.night.edit_source import EditSource
-from nightforge.night.hints import is_worth_sharing
-from nightforge.night.records import evidence_fields
+from nightforge.night.records import attempt_fields, evidence_fields
+from nightforge.night.specs import SpecBuilder
 from nightforge.results import Iteration, Point, now
 from nightforge.scoring.agent import LoadedAgent
 from nightforge.scoring.harness import CaseRun, Harness
+from nightforge.search.layout import Check
+from nightforge.search.pace import LAST_SHARE, Pace
+from nightforge.search.record import FIRST, Edits, Observation, Pick
+from nightforge.search.search import EditTerms, Search
 from nightforge.settings import NightSettings
+from nightforge.spec.apply import apply_edit
+from nightforge.spec.document import Spec
+from nightforge.spec.edit import Edit
 from nightforge.stores.history import NightRecord, Spend
 from nightforge.stores.keys import signing_key
 from nightforge.stores.night_state import NightState, recover
@@ -34,7 +43,11 @@ RESUME_WITHIN = timedelta(hours=12)
 """After this long the provider may have changed, and the next scheduled night deserves a budget of its own."""
 LEAST_RUNS = 3
 """A proposal is not worth asking for with fewer runs left than this."""
-LOCAL_BATCH, MOST_UNPROVEN = 8, 20
+BASELINE, ENDING = 0, None
+"""What the history has in place of an iteration's number, before the first and after the last."""
+PROGRESS = 0.5
+"""Points by which the best spec must gain for the search not to be on a plateau."""
+LOCAL_BATCH, RUNS_REMEMBERED = 8, 3
 
 
 def load_agent(folder: Path, settings: NightSettings) -> tuple[LoadedAgent, Publisher]:
@@ -60,23 +73,11 @@ class Night:
         self.earlier = self.history.nights(self.agent_id)
         saved = self.publisher.store.load()
         self.state, self.record = self._open(saved)
-        self.resumed = self.replaying = self.state is saved
+        self.resumed = self.state is saved
+        self.reuses_work = self.resumed
+        """Whether the step that was cut short is still to be finished, with its runs and proposal from the history."""
         self.abandoned = None if self.resumed else saved
         """An earlier night that was cut short, and cannot be resumed."""
-        self.first, self.spec = map(self.publisher.spec, (self.state.first, self.state.current))
-        self.cases = {case.key: case for case in self.agent.suite.weighted}
-        self.latest: dict[str, CaseRun] = {}
-        """The current spec's newest graded run of each training case, oldest first."""
-
-        local = not self.agent.adapter and self.agent.target().provider == "local"
-        self.deterministic = local and not self.first.model_config.temperature and not self.agent.listed_models()
-        checks = {
-            key: [Check(a.id, a.wording, a.check, a.weight, a.guard) for a in case.assertions]
-            for key, case in self.cases.items()
-        }
-        self.gate = Gate(checks, self.state.seed, self.deterministic, width=LOCAL_BATCH if local else 1)
-        if self.state.gate:
-            self.gate.restore(self.state.gate)
 
         self._paid = self.history.spend(self.state.night_id, "iteration") if self.resumed else {}
         for spend in self._paid.values():
@@ -86,7 +87,29 @@ class Night:
         self.harness = Harness(self.agent, meter, self.state.night_id)
         deadline = meter.parent.deadline if meter.parent else settings.deadline(self.record.started_at.timestamp())
         self.budget = BudgetSplit(self.harness, deadline)
-        self.edits = EditSource(self.harness, settings, self.state.seed, [*self.earlier, self.record][0].spec_size)
+        self.source = EditSource(self.harness, settings, self.state.seed, [*self.earlier, self.record][0].spec_size)
+
+        self.first = self.publisher.spec(self.state.first)
+        self.specs = SpecBuilder(self.publisher.spec(self.state.start), self.state.edits, self.source.rules.max_size)
+        self.cases = {case.key: case for case in self.agent.suite.weighted}
+        local = not self.agent.adapter and self.agent.target().provider == "local"
+        self.deterministic = local and not self.first.model_config.temperature and not self.agent.listed_models()
+        checks = {
+            key: [Check(a.id, a.wording, a.check, a.weight, a.guard) for a in case.assertions]
+            for key, case in self.cases.items()
+        }
+        self.search = Search(checks, self.state.seed, self.specs.fits, self.deterministic, LOCAL_BATCH if local else 1)
+        if self.state.search:
+            self.search.restore(self.state.search)
+        self.search.final = self.state.settled
+        self.pace = Pace(self.search, self.runs_left)
+        self._runs: dict[str, list[tuple[Edits, CaseRun]]] = {}
+        self._costs: dict[Edits, list[tuple[float | None, float]]] = defaultdict(list)
+
+    @property
+    def spec(self) -> Spec:
+        """The best spec so far: the starting one, with the edits that the search keeps."""
+        return self.specs[self.search.kept]
 
     def _open(self, saved: NightState | None) -> tuple[NightState, NightRecord]:
         """Evidence holds only under the spec, suite and judge that made it, so a change in those starts a new night."""
@@ -94,7 +117,7 @@ class Night:
         texts, suite = spec.texts, self.agent.suite.digest
         record = next((night for night in self.earlier if saved and night.id == saved.night_id), None)
         if saved and record and record.status != "finished" and now() - saved.saved_at < RESUME_WITHIN:
-            same_judge = all(record.settings.get(name) == value for name, value in options.items() if "judge" in name)
+            same_judge = _same_judge(record, options)
             if self.publisher.store.has_landed(saved) or (same_judge and (saved.suite, saved.start) == (suite, texts)):
                 return saved, record.model_copy(update={"status": "running", "settings": options})
         numbers = self.history.last_iteration(self.agent_id), spec.config.loop_iterations
@@ -109,6 +132,8 @@ class Night:
             current=texts,
             last_number=max(*numbers, self.publisher.last_logged(base)),
         )
+        if (last := saved or self.publisher.store.carried()) and self._can_go_on_from(last, state, options):
+            state = state.model_copy(update={name: getattr(last, name) for name in ("search", "edits", "decided")})
         return state, NightRecord(
             id=state.night_id,
             agent_id=self.agent_id,
@@ -121,94 +146,161 @@ class Night:
             spec_size=spec.size,
         )
 
+    def _can_go_on_from(self, last: NightState, new: NightState, options: dict[str, Any]) -> bool:
+        """Whether an earlier night's unproven edits and their runs still hold, so that tonight adds to them."""
+        record = next((night for night in self.earlier if night.id == last.night_id), None)
+        harmless = not last.audit or last.audit.passed
+        same = (last.suite, last.start) == (new.suite, new.start) and last.current != last.start
+        return bool(record and record.status == "finished" and same and harmless and _same_judge(record, options))
+
     def start_step(self, iteration: int | None) -> None:
-        """0 is the baseline and None the audit. The step that was cut short takes its finished work from history."""
-        self.harness.start_step(iteration, reuse=self.replaying)
+        """Book the calls and runs that follow to an iteration, to BASELINE, or to the ENDING."""
+        self.harness.start_step(iteration, reuse=self.reuses_work)
         paid = self._paid.get(iteration, Spend())
         self._step_start = Spend(self.meter.calls - paid.calls, self.meter.spent - paid.known_cost)
 
-    def limit_reached(self) -> str | None:
-        """Why no further iteration may start, whatever the runs show."""
-        if self.state.iterations >= self.settings.max_iterations:
-            return "max_iterations"
-        if self.settings.plateau and self.state.rejections >= 4 * self.settings.plateau:
-            return "plateau"
-        return self.state.stop_reason or self.meter.stop_reason
+    def step_spend(self) -> Spend:
+        spent = round(self.meter.spent - self._step_start.known_cost, 10)
+        return Spend(self.meter.calls - self._step_start.calls, spent, self.meter.unpriced)
 
-    def stop_reason(self) -> str | None:
-        if self.gate.perfect() and not self.edits.saving(self.spec):
+    def why_stop(self) -> str | None:
+        """Why no further edit is proposed, if there is a reason."""
+        state, left = self.state, self.budget.runs_left()
+        if self.search.is_perfect() and not self.source.saving(self.spec):
             return "perfect_score"
-        spent = self.budget.runs_left() < LEAST_RUNS and not self.replaying
-        return self.limit_reached() or (self.budget.binding_cap() if spent else None)
+        if state.iterations >= self.settings.max_iterations:
+            return "max_iterations"
+        if self.settings.plateau and state.rejections >= 4 * self.settings.plateau:
+            return "plateau"
+        spent = left < max(LEAST_RUNS, LAST_SHARE * len(self.search.record.runs)) and not self.reuses_work
+        return state.cut_off_by or self.meter.stop_reason or (self.budget.binding_cap() if spent else None)
 
     def runs_left(self) -> int:
-        return 0 if self.state.stop_reason else self.budget.runs_left()
+        return 0 if self.state.cut_off_by else self.budget.runs_left()
 
-    def observations(self, runs: Sequence[CaseRun]) -> list[Observation]:
-        """What the gate may learn from these runs. One that a cap cut off ends the search."""
-        for one in runs:
-            self.state.stop_reason = self.state.stop_reason or one.stopped
-            if one.spec is self.spec and one.run.passed is not None:
-                self.latest.pop(one.case.key, None)
-                self.latest[one.case.key] = one
-        made = [one for one in runs if not one.stopped]
-        return [Observation(one.case.key, one.run.scores, digest(one.run.output, one.run.scores)) for one in made]
+    def observe(self, picks: Sequence[Pick], runs: Sequence[CaseRun]) -> list[Observation]:
+        """Give the search these runs of these picks. A run that a cap cut off is none, and ends the search."""
+        seen = []
+        for (edits, key), one in zip(picks, runs, strict=True):
+            self.state.cut_off_by = self.state.cut_off_by or one.stopped
+            if not one.stopped:
+                seen.append(Observation(edits, key, one.run.scores, digest(one.run.output, one.run.scores)[:8]))
+            if one.run.scores is not None:
+                self._runs[key] = [(edits, one), *self._runs.pop(key, [])[: RUNS_REMEMBERED - 1]]
+                self._costs[edits].append((one.run.cost_usd, one.run.seconds))
+        self.search.observe(seen)
+        return seen
 
-    def conclude(self, attempt: Attempt, decision: Decision, flow_run_id: str | None) -> Iteration:
-        """Count a decided iteration, make a kept edit's spec the current one, and return the iteration's record."""
-        state, edit, kept = self.state, attempt.proposal.edit, decision.action == "commit"
-        spent = round(self.meter.spent - self._step_start.known_cost, 10)
+    def latest(self) -> dict[str, CaseRun]:
+        """For each case, the newest run that shows what the best spec does on it. The newest case comes first."""
+        stands = self.search.stands_for_best()
+        found = {key: [one for edits, one in runs if stands(edits, key)] for key, runs in reversed(self._runs.items())}
+        return {key: runs[0] for key, runs in found.items() if runs}
+
+    def study(self, number: int, edit: Edit, candidate: Candidate) -> None:
+        """Hand the search a new edit. One that rewrites a section needs the kept edits there, and rivals the rest."""
+        kept, overwritten = self.search.kept, self.specs.overwritten_by(edit)
+        self.specs.edits[number] = edit
+        terms = EditTerms(
+            targets=list(edit.targets),
+            vouched=self.source.history.is_vouched_for(edit),
+            removes_owners_text=candidate.removes_owners_text and not self.settings.review,
+            requires=sorted(overwritten & kept),
+            excludes=sorted(overwritten - kept),
+            quotes=sorted(self.source.quoted_cases(candidate.spec) - self.source.quoted_cases(self.spec)),
+        )
+        self.search.add_edit(number, terms)
+
+    def conclude(self, attempt: Attempt, decision: Decision, tested: Spec, latest: Mapping[str, CaseRun]) -> Iteration:
+        """Count a decided iteration, and return its record. `latest` are runs of `tested`, the spec before its edit."""
+        state, search, edit, spend = self.state, self.search, attempt.proposal.edit, self.step_spend()
         step = Iteration(
             agent_id=self.agent_id,
             iteration=state.last_number + 1,
             night_id=state.night_id,
-            decision=decision.action,
+            decision="commit" if decision.action == "keep" else decision.action,
             reason=scrub(decision.reason),
             edit=edit,
-            fate="unaudited" if kept else None,
-            score=self.gate.score(),
-            interval=self.gate.interval(),
-            explored=self.edits.explores(state.rejections),
-            calls=self.meter.calls - self._step_start.calls,
-            cost_usd=None if self.meter.unpriced else spent,
-            flow_run_id=flow_run_id,
-            tested_on=self.edits.history.note_conditions(self.spec) if decision.fully_tested else None,
-            **evidence_fields(attempt, self.spec, self.latest, self.agent.project.root),
+            fate="unaudited" if decision.action == "keep" else None,
+            score=search.score(),
+            interval=search.interval(),
+            explored=self.source.explores(state.rejections),
+            calls=spend.calls,
+            cost_usd=spend.cost_usd,
+            tested_on=self.source.history.note_conditions(tested) if decision.fully_tested else None,
+            **attempt_fields(attempt, tested, latest, self.agent.project.root),
+            **(self._evidence_fields(state.last_number + 1) if attempt.evidence else {}),
         )
-        if edit and attempt.evidence:
-            step.aims = self.edits.briefer.wording(attempt.evidence.mended or edit.targets)
-            shares = kept and bool(step.aims) and self.spec.config.share_edits
-            step.offered = shares and is_worth_sharing(edit, attempt.evidence)
-        if edit and decision.offer_unproven and len(state.unproven) < MOST_UNPROVEN:
+        if attempt.evidence:
+            state.decided[step.iteration] = decision.action == "keep"
+        if edit and decision.for_the_owner:
             state.unproven.append(edit)
+        gain = search.score() - search.score(FIRST)
+        rose = (decision.action == "keep" and search.terms[step.iteration].pinned) or gain > state.best_gain + PROGRESS
+        state.best_gain, state.rejections = (gain, 0) if rose else (state.best_gain, state.rejections + 1)
         state.iterations, state.last_number = state.iterations + 1, step.iteration
         state.tested += decision.fully_tested
-        state.rejections = 0 if kept else state.rejections + 1
         state.failures = state.failures + 1 if decision.action == "error" else 0
-        self.edits.history.remember(step)
-        if kept and attempt.candidate:
-            self.spec = attempt.candidate.spec.stamped(self.gate.score(), step.iteration, date.today())
-            self.latest = {one.case.key: one for one in attempt.runs if one.run.passed is not None}
-            state.current = self.spec.texts
-            state.points.append(self.point(step.iteration))
+        self.source.history.remember(step)
+        self.source.history.revise({n: self._last_word(n) for n in search.model.columns if n != step.iteration})
+        search.end_iteration()
+        self.budget.keep_for_proof(runs_to_keep(search, len(self.agent.suite.unseen), self.budget.runs_in_all()))
         return step
 
-    def point(self, iteration: int) -> Point:
-        """The current spec's score, cost and latency."""
-        runs = [one.run for one in self.latest.values()]
-        costs = [run.cost_usd for run in runs if run.cost_usd is not None]
-        return Point(
-            iteration=iteration,
-            commit=None,
-            score=self.gate.score(),
-            cost_per_run=fmean(costs) if costs else None,
-            seconds_per_run=fmean(run.seconds for run in runs) if runs else 0.0,
-            size=self.spec.size,
-        )
+    def revisions(self) -> Iterator[Revision]:
+        """The last word on each edit that is kept, or that stands in the history as kept, oldest first."""
+        search, before = self.search, self.specs[FIRST]
+        for number in sorted(search.kept | {n for n, kept in self.state.decided.items() if kept}):
+            changes, after = self._last_word(number) | {"commit": None}, None
+            if number in search.kept:
+                score = changes["score"] = search.score(frozenset(n for n in search.kept if n <= number))
+                after = apply_edit(before, self.specs.edits[number]).stamped(score, number, date.today())
+            if number > self.state.revised:
+                yield Revision(number, changes, before, after)
+            before = after or before
+
+    def points(self) -> list[Point]:
+        """The score, cost and latency of the first spec, and of each commit's that was run as it is."""
+        kept, points = sorted(self.search.kept), []
+        for edits in (frozenset(kept[:size]) for size in range(len(kept) + 1)):
+            costs = [cost for cost, _ in self._costs[edits] if cost is not None]
+            if self._costs[edits] or edits in (FIRST, self.search.kept):
+                point = Point(
+                    iteration=max(edits, default=0),
+                    commit=None,
+                    score=self.search.score(edits),
+                    cost_per_run=fmean(costs) if costs else None,
+                    seconds_per_run=fmean([seconds for _, seconds in self._costs[edits]] or [0]),
+                    size=self.specs[edits].size,
+                )
+                points.append(point)
+        return points
+
+    def risk(self) -> float:
+        """The risk of a false landing that tonight may take. Each unproven night on this suite has used some."""
+        results = [night.result for night in self.earlier if night.result and night.suite == self.state.suite]
+        since = takewhile(lambda result: not result.commits, reversed(results))
+        return risk_tonight(sum(bool(result.proof) for result in since))
 
     def snapshot(self) -> NightState:
         """The state as a value that can be saved."""
-        return self.state.model_copy(update={"gate": self.gate.snapshot()})
+        current = self.state.current if self.state.settled else self.spec.texts
+        return self.state.model_copy(
+            update={"search": self.search.snapshot(), "edits": self.specs.edits, "current": current}
+        )
 
     def save(self) -> None:
         self.publisher.store.save(self.snapshot())
+
+    def _evidence_fields(self, number: int) -> dict[str, Any]:
+        edit, shares = self.specs.edits[number], self.first.config.share_edits
+        return evidence_fields(edit, self.search.evidence(number), self.source.briefer, shares)
+
+    def _last_word(self, number: int) -> dict[str, Any]:
+        found = self.search.evidence(number)
+        verdict = {"decision": "commit", "fate": "unaudited"} if found.kept else {"decision": "reject", "fate": None}
+        return self._evidence_fields(number) | verdict | {"reason": found.reason}
+
+
+def _same_judge(record: NightRecord, options: dict[str, Any]) -> bool:
+    return all(record.settings.get(name) == value for name, value in options.items() if "judge" in name)

@@ -9,28 +9,42 @@ from typing import Any
 
 from nightforge.environment import scrub
 from nightforge.night.decision import Attempt
+from nightforge.night.hints import is_worth_sharing
+from nightforge.proposer.briefer import Briefer
 from nightforge.results import STORED_CHARACTERS, Sample
 from nightforge.scoring.harness import CaseRun
+from nightforge.search.search import Evidence
 from nightforge.spec.document import Spec
+from nightforge.spec.edit import Edit
 from nightforge.text import unified_diff
 
 MOST_SAMPLES = 2
 
 
-def evidence_fields(attempt: Attempt, spec: Spec, latest: Mapping[str, CaseRun], root: Path) -> dict[str, Any]:
-    """The fields of an `Iteration` that show its test. `latest` has the current spec's runs, by case."""
-    if not (evidence := attempt.evidence) or not attempt.candidate:
+def attempt_fields(attempt: Attempt, spec: Spec, latest: Mapping[str, CaseRun], root: Path) -> dict[str, Any]:
+    """The fields of an `Iteration` that show its test. `latest` has runs of `spec`, by case."""
+    if not attempt.candidate:
         return {}
     files = attempt.candidate.spec.files
     diffs = (unified_diff(path.relative_to(root).as_posix(), spec.files[path], text) for path, text in files.items())
+    before = {**latest, **{one.case.key: one for one in attempt.controls}}
     return {
         "candidate": attempt.candidate.spec.digest,
-        "gain": evidence.gain,
-        "odds": evidence.odds,
-        "odds_needed": evidence.needed,
-        "runs": evidence.runs,
-        "samples": list(islice(_samples(attempt.runs, latest), MOST_SAMPLES)),
+        "samples": list(islice(_samples(attempt.runs, before), MOST_SAMPLES)),
         "diff": scrub("".join(diffs)),
+    }
+
+
+def evidence_fields(edit: Edit, evidence: Evidence, briefer: Briefer, shares_edits: bool) -> dict[str, Any]:
+    """The fields of an `Iteration` that later runs may change."""
+    aims = briefer.wording(evidence.mended or edit.targets)
+    return {
+        "gain": evidence.gain,
+        "runs": evidence.runs,
+        "aims": aims,
+        "mended": briefer.wording(evidence.mended),
+        "broke": briefer.wording(evidence.broke),
+        "offered": shares_edits and evidence.kept and bool(aims) and is_worth_sharing(edit, evidence),
     }
 
 

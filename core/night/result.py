@@ -12,7 +12,8 @@ from nightforge.scoring.scores import confusion
 from nightforge.stores.publisher import review_ref, short
 from nightforge.text import count
 
-FEW_PROPOSALS = 5
+FEW_PROPOSALS, FEW_CASES, ENOUGH_CASES = 5, 12, 24
+MANY_AUDITS = 10
 CAPS = {"budget": "--budget", "max_calls": "--max-calls", "until": "--until"}
 
 
@@ -23,10 +24,15 @@ def night_result(night: Night, unproven: str | None) -> NightResult:
     withheld = len(state.commits) if landing.fate else 0
     landed = len(state.landed_unaudited) + len(state.commits) - withheld
     measured = state.score_before is not None
-    groups = night.edits.briefer.groups(night.gate.counts()) if measured and not withheld else Groups([], [], [])
+    groups = night.source.briefer.groups(night.search.counts()) if measured and not withheld else Groups([], [], [])
     failed_runs, ungraded_runs = night.history.failed_and_ungraded(state.night_id)
-    commits = {step.iteration: step.commit for step in night.history.iterations(night.agent_id, 0, state.night_id)}
-    points = [point.model_copy(update={"commit": commits.get(point.iteration)}) for point in state.points]
+    steps = night.history.iterations(night.agent_id, min([*state.edits, state.last_number - state.iterations + 1]) - 1)
+    commits = {step.iteration: step.commit for step in steps}
+    early = state.points if state.landed_unaudited else []
+    points = [
+        point.model_copy(update={"commit": commits.get(point.iteration)})
+        for point in [*early, *night.points()[bool(early) :]]
+    ]
     in_review = landed and landing.ref.startswith(review_ref(night.agent_id)) and landing.ref != night.publisher.branch
     branch = short(landing.ref) if in_review and not withheld else None
     return NightResult(
@@ -37,11 +43,15 @@ def night_result(night: Night, unproven: str | None) -> NightResult:
         iterations=state.iterations,
         commits=landed,
         withheld=withheld,
+        proof=state.proof,
+        carried=[
+            step.iteration for step in steps if step.iteration in night.search.kept and step.night_id != state.night_id
+        ],
         score_before=state.score_before,
-        score_after=(night.gate.score() if state.commits else points[-1].score) if landed else state.score_before,
+        score_after=points[-1].score if landed else state.score_before,
         held_out=state.audit,
         objective=suite.objective_name,
-        confusion=state.confusion or confusion(night.latest.values()) if suite.classifies else None,
+        confusion=state.confusion or confusion(night.latest().values()) if suite.classifies else None,
         calls=night.meter.calls,
         cost_usd=night.meter.cost_usd,
         branch=branch,
@@ -58,12 +68,17 @@ def night_result(night: Night, unproven: str | None) -> NightResult:
 def _outcome(night: Night, landed: int, withheld: int) -> Outcome:
     state = night.state
     if withheld:
-        return "undone" if state.audit else "inconclusive"
+        return "undone" if state.audit and not state.audit.passed else "inconclusive"
     if landed:
         return "improved" if state.audit and state.audit.passed and state.audit.interval[0] > 0 else "unconfirmed"
-    if state.stop_reason != "perfect_score" and (_few_proposals(night) or not state.tested or night.gate.too_small()):
+    if state.stop_reason != "perfect_score" and (_few_proposals(night) or not state.tested or _too_small(night)):
         return "inconclusive"
     return "unchanged"
+
+
+def _too_small(night: Night) -> bool:
+    """A few cases can prove a gain only by repeats, and those of a deterministic agent are all the same."""
+    return night.search.record.deterministic and len(night.cases) < FEW_CASES
 
 
 def _few_proposals(night: Night) -> bool:
@@ -79,6 +94,18 @@ def _notes(night: Night, branch: str | None, unproven: str | None) -> Iterator[s
         yield f"{why}, so the night's edits stayed off your branch." if state.commits else f"{why}."
         if early := state.landed_unaudited:
             yield f"{count(len(early), 'edit')} had been committed before the upgrade. Undo each: nightforge revert"
+    if not state.guards_cleared:
+        yield "The caps left no room to check the guards, so the night's edits stayed off your branch."
+    elif (proof := state.proof) and not proof.proven and (not audit or audit.passed):
+        yield (
+            f"The best spec is unproven: fresh runs favour it by {proof.odds:.1f} to 1, and landing takes "
+            f"{proof.odds_needed:.0f} to 1. The next night goes on from its edits and their runs."
+        )
+    uses = 1 + sum(
+        bool(n.result and n.result.held_out and n.result.proof) for n in night.earlier if n.suite == state.suite
+    )
+    if audit and state.proof and uses >= MANY_AUDITS:
+        yield f"These held-out cases have now judged {uses} nights' edits, so they flatter a little. Add new ones."
     if suite.copies:
         names = ", ".join(str(case.id) for case in suite.copies[:20]) + ", ..." * (len(suite.copies) > 20)
         yield f"The audit left out the held-out cases that copy a training case: {names}. Replace them."
@@ -93,9 +120,9 @@ def _notes(night: Night, branch: str | None, unproven: str | None) -> Iterator[s
         yield f"The held-out set, {count(audit.cases, 'case')}, is too small to tell this change from none.{remedy}"
     if audit and audit.cases < len(suite.unseen):
         yield f"The audit scored {audit.cases} of the {len(suite.unseen)} held-out cases."
-    if state.stop_reason != "perfect_score" and (needed := night.gate.too_small()):
+    if _too_small(night) and not (state.proof.proven if state.proof else state.stop_reason == "perfect_score"):
         cases = count(len(suite.training), "training case")
-        yield f"The suite, {cases}, is too small to tell whether an edit helps. About {needed} would do."
+        yield f"The suite, {cases}, is too small to tell whether an edit helps. About {ENOUGH_CASES} would do."
     if unproven:
         yield f"Unproven edits are on the branch {unproven}. To take them: nightforge approve --unproven"
     if _few_proposals(night):

@@ -71,7 +71,7 @@ def conclude(
 
 def _notes(night: Night) -> Iterator[str]:
     yield from map(reworded, night.agent.warnings)
-    reasons = [verdict.reason for one in night.latest.values() for verdict in one.run.assertions]
+    reasons = [verdict.reason for one in night.latest().values() for verdict in one.run.assertions]
     if raised := [reason for reason in reasons if reason.startswith(("the check raised", "the agent raised"))]:
         example = raised[0].replace("the check", "the metric", 1).replace("the agent", "run", 1)
         yield f"{count(len(raised), 'example')} scored 0 through an exception. In one, {example}"

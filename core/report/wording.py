@@ -15,7 +15,7 @@ STOPS = {
 }
 FATES: dict[str | None, str] = {
     "unaudited": "not audited",
-    "withheld": "withheld by the audit",
+    "withheld": "withheld as unproven",
     "reverted": "later reverted",
     "discarded": "later discarded",
 }
@@ -71,7 +71,7 @@ def odds(step: Iteration) -> str:
 
 
 def step_line(step: Iteration) -> str:
-    decision = f"commit {step.commit[:7]}" if step.commit else step.decision
+    decision = f"commit {step.commit[:7]}" if step.commit else "keep" if step.decision == "commit" else step.decision
     parts = [f"#{step.iteration} {decision}", step.edit.summary if step.edit else "", evidence(step)]
     return one_line(" | ".join(filter(None, parts)), 400)
 

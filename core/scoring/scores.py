@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from nightforge.gate.intervals import cases_needed, gain_interval, jackknife_margin, score_interval, widened
 from nightforge.grading.objective import Objective, Undefined, result_of
 from nightforge.grading.records import Record
+from nightforge.grading.weights import reweighted
 from nightforge.results import Audit, Confusion, Interval, Verdict
 from nightforge.scoring.harness import CaseRun
 
@@ -70,6 +72,16 @@ def paired_shares(before: Sequence[CaseRun], after: Sequence[CaseRun]) -> list[t
                     sums[old.case.key][place] += assertion.weight * share
     weights = {case_run.case.key: case_run.case.weight for case_run in before}
     return [(was / total, now / total, weights[key]) for key, (was, now, total) in sums.items()]
+
+
+def paired_changes(before: Sequence[CaseRun], after: Sequence[CaseRun], objective: Objective | None) -> list[float]:
+    """Each case's change, where 1 is a case of average weight going from wrong to right. An objective sets weights."""
+    if objective:
+        weighted = {c.key: c for c in reweighted(list({one.case.key: one.case for one in before}.values()), objective)}
+        before = [replace(one, case=weighted[one.case.key]) for one in before]
+    shares = paired_shares(before, after)
+    total = sum(weight for _, _, weight in shares)
+    return [(new - old) * weight * len(shares) / total for old, new, weight in shares]
 
 
 def case_weights(case_runs: Sequence[CaseRun]) -> dict[str, tuple[float, float]]:

@@ -1,0 +1,115 @@
+"""The proof: whether a night's best spec beats its first, on fresh runs that take turns.
+
+If the two specs are alike, each pair of runs is as likely to favour one as the other. Betting on the best spec is then
+a fair game, and the chance that the winnings ever reach 1 / risk is at most that risk.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle, islice
+from statistics import fmean
+
+from nightforge.gate.guards import FIRST_LOOK, guarded_cases
+from nightforge.search.layout import Layout
+from nightforge.search.record import FIRST, Observation, Pick
+from nightforge.search.search import Search
+
+TOTAL_RISK = 0.15
+"""Of a false landing, over any number of nights since the last proven one."""
+SEARCH_ODDS = 20
+"""Training cases count only if the search's own odds reach this: it may have fitted their luck."""
+DRIFT_ODDS = 5
+BETS = (0.25, 0.5, 1.0, 2.0, 4.0)
+"""Stakes, in units of the changes' own size."""
+MOST_LAPS, STEADY = 12, 0.3
+MOST_PAIRS, SHARE = 200, 0.12
+"""The proof gets at most so many pairs of runs, and the search leaves it at most this share of the caps."""
+
+
+def risk_tonight(unproven_nights: int) -> float:
+    """5%, then 2.5%, 1.5% and so on, which add up to TOTAL_RISK."""
+    return 2 * TOTAL_RISK / ((unproven_nights + 2) * (unproven_nights + 3))
+
+
+def odds_of_gain(changes: Sequence[float]) -> float:
+    """The winnings from betting that these changes lean upward. Only their sizes set the bet."""
+    moves = [change for change in changes if abs(change) > 1e-9]
+    if not moves:
+        return 1.0
+    unit = math.sqrt(fmean(move**2 for move in moves))
+    logs = (sum(math.log(2) - _softplus(-2 * bet * move / unit) for move in moves) for bet in BETS)
+    return fmean(math.exp(min(log, 50)) for log in logs)
+
+
+def case_changes(layout: Layout, runs: Sequence[Observation]) -> list[float]:
+    """From runs in pairs, the change of each pair, where 1 is an average case going from wrong to right.
+
+    A run that only one side could grade counts against the second.
+    """
+    changes = []
+    for old, new in zip(runs[::2], runs[1::2], strict=False):
+        points = layout.points[layout.rows[old.case]] * len(layout.cases) / 100
+        if old.case == new.case and (old.scores or new.scores):
+            before, after = old.scores or (1.0,) * len(points), new.scores or (0.0,) * len(points)
+            changes.append(float(points @ after - points @ before))
+    return changes
+
+
+def runs_to_keep(search: Search, held_out: int, runs_in_all: int) -> int:
+    """The runs to leave for checking the guards and proving the gain that the search expects, if that is in reach."""
+    gain, most = (search.score() - search.score(FIRST)) / 100, SHARE * runs_in_all
+    spread = 0.1 + 0.5 / math.sqrt(len(search.layout.checks) / len(search.order))
+    pairs = max(0.0, (3.6 * spread / max(gain, 0.01)) ** 2 + 8 - held_out)
+    proof = min(2 * pairs, 2 * MOST_PAIRS, most) if pairs < 2 * most else 0
+    guarded = len(guarded_cases(search))
+    return int(proof + (min(2 * guarded + 3 * FIRST_LOOK // 2, runs_in_all / 3) if guarded and search.kept else 0))
+
+
+class Proof:
+    """The held-out cases' changes come first. If they do not settle it, fresh runs of training cases follow."""
+
+    def __init__(self, search: Search, held_out: Sequence[float], risk: float) -> None:
+        self._search, self._best, self.needed = search, search.kept, 1 / risk
+        self._held_out, self._training = list(held_out), list[float]()
+        self._trusted = search.odds() >= SEARCH_ODDS
+        self._keeps_its_luck = search.record.deterministic or search.model.noise < STEADY
+        self._drift: list[float] = []
+        self.pairs = 0
+
+    @property
+    def odds(self) -> float:
+        return odds_of_gain([*self._held_out, *(self._training if self._trusted else ())])
+
+    @property
+    def holds(self) -> bool:
+        return self.odds >= self.needed
+
+    def rounds(self, runs_left: Callable[[], int]) -> Iterator[list[Pick]]:
+        """Each round's runs must be given to `observe`. An agent that keeps its luck gives each case only once."""
+        search = self._search
+        cases = [case for case in search.order if search.may_run(self._best, case)]
+        random.Random(len(search.record.runs)).shuffle(cases)
+        coming = cycle(cases)
+        while cases and self._trusted and not self.holds and (self.odds > 0.02 or self.pairs < 24):
+            most = min(MOST_PAIRS, len(cases) * (1 if self._keeps_its_luck else MOST_LAPS))
+            if (size := min(max(8, self.pairs // 3), most - self.pairs, runs_left() // 2)) <= 0:
+                return
+            self.pairs += size
+            yield [Pick(edits, case) for case in islice(coming, size) for edits in (FIRST, self._best)]
+
+    def observe(self, runs: Sequence[Observation]) -> None:
+        """The search's odds assume a provider that does not change. If it has, a steady agent's luck is unchecked."""
+        search = self._search
+        self._training += case_changes(search.layout, runs)
+        for run in runs[::2]:
+            if then := next((old for old in search.record.by_case.get(run.case, ()) if old.edits == FIRST), None):
+                self._drift += case_changes(search.layout, [then, run])
+        drifted = max(odds_of_gain(self._drift), odds_of_gain([-change for change in self._drift])) >= DRIFT_ODDS
+        self._trusted &= not (drifted and self._keeps_its_luck)
+
+
+def _softplus(value: float) -> float:
+    return max(value, 0) + math.log1p(math.exp(-abs(value)))
