@@ -1,60 +1,100 @@
-"""Measure the audit's 95% interval: how often it holds a night's true gain, and how wide it is.
+"""Count false landings: nights that land anything in a world where no edit helps.
 
-    python audit.py --shapes usual overfit tiny labels --nights 50
+    python audit.py --conditions shake drift graded --nights 24 --calls 200
 
-Each night runs the gate with its defaults, then runs the held-out cases with the first and the last
-spec. Nights that commit nothing have nothing to audit and are left out. The width is relative to
-that of a paired t interval on the same runs.
+shake    each edit moves every assertion a little, with mean zero, so some fit the training cases by luck
+drift    as shake, and the provider gets 20 points better over the first half of the night
+graded   as shake, and each assertion scores from 0 to 1
+
+The seeds take the three rough shapes in turn. Each is run twice: with the defaults, and with no held-out cases and
+no plateau, when the proof has only the training cases.
 """
 
 from __future__ import annotations
 
 import argparse
-from statistics import mean, stdev
+import math
+import random
+from dataclasses import dataclass, replace
+from itertools import product
 
-from inprocess import audit_plan, gate_defaults
-from world import BASE_PROMPT, SHAPES, Case, World
+from inprocess import night
+from rough import ROUGH_SHAPES, Floats, Rough
+from world import BASE_PROMPT, CASE
 
-from nightforge.gate.intervals import gain_interval, t_quantile
-
-
-def share(world: World, spec: str, case: Case, repeats: int) -> float:
-    outputs = [world.answer(spec, case.prompt) for _ in range(repeats)]
-    return mean(sum(a.weight for a in case.assertions if a.token in output) for output in outputs) / weight(case)
-
-
-def weight(case: Case) -> float:
-    return sum(a.weight for a in case.assertions)
+CONDITIONS = ("shake", "drift", "graded")
+DRIFT_POINTS = 20
 
 
-def audit(world: World, calls: int) -> tuple[bool, float, float] | None:
-    """Whether the interval held the true gain, its width, and the t interval's width."""
-    spec = gate_defaults(world, calls)
-    if spec == BASE_PROMPT:
-        return None
-    held_out, repeats = audit_plan(world, calls)
-    cases = [(share(world, BASE_PROMPT, c, repeats), share(world, spec, c, repeats), weight(c)) for c in held_out]
-    low, high = gain_interval(cases)
-    error = 100 * stdev(after - before for before, after, _ in cases) / len(cases) ** 0.5
-    gain = world.true_score(spec) - world.true_score(BASE_PROMPT)
-    return low <= gain <= high, high - low, 2 * t_quantile(len(cases) - 1) * error
+@dataclass
+class Null(Rough):
+    """A rough world whose edits only shake it."""
+
+    helpful: float = 0.0
+    harmful: float = 0.0
+    dilution: float = 0.0
+
+
+@dataclass
+class Drifting(Null):
+    """Starts DRIFT_POINTS below its usual score, and climbs back over `runs` runs."""
+
+    runs: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._dip = 0.0
+        lowest = self.true_score(BASE_PROMPT) - DRIFT_POINTS
+        while self.true_score(BASE_PROMPT) > lowest:
+            self._dip += 0.01
+
+    def _odds(self, spec: str) -> Floats:
+        return super()._odds(spec) - self._dip * max(0.0, 1 - self.agent_calls / self.runs)
+
+
+class Graded(Null):
+    """Follows each assertion's token with a noisy score from 0 to 1."""
+
+    def answer(self, spec: str, prompt: str) -> str:
+        self.agent_calls += 1
+        found = CASE.search(prompt)
+        if not found:
+            return "How can I help?"
+        rng = random.Random(f"{self.seed} {prompt}") if self.shape.greedy else self._noise
+        odds, assertions = self._odds(spec) + rng.choice(self._moods), self.cases[int(found[1]) - 1].assertions
+        scores = [1 / (1 + math.exp(-rng.gauss(odds[self._place[a.id]], 1))) for a in assertions]
+        return " ".join(f"{a.token}{score:.2f}" for a, score in zip(assertions, scores, strict=True))
+
+
+def null_world(condition: str, shape: str, seed: int, calls: int) -> Null:
+    if condition == "graded":
+        return Graded(seed, replace(ROUGH_SHAPES[shape], graded=True))
+    if condition == "drift":
+        return Drifting(seed, ROUGH_SHAPES[shape], runs=calls // 2)
+    return Null(seed, ROUGH_SHAPES[shape])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["usual", "overfit", "tiny", "labels"])
-    parser.add_argument("--nights", type=int, default=50, help="for each shape")
-    parser.add_argument("--calls", type=int, default=300)
+    parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=CONDITIONS)
+    parser.add_argument("--nights", type=int, default=24, help="for each row")
+    parser.add_argument("--calls", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0)
     args = parser.parse_args()
-    seeds = range(args.first_seed, args.first_seed + args.nights)
-    results = {s: [r for n in seeds if (r := audit(World(n, SHAPES[s]), args.calls))] for s in args.shapes}
-    print(f"{'shape':16}audited  held  width  against t")
-    results["all"] = [result for audits in results.values() for result in audits]
-    for shape, audits in results.items():
-        if audits:
-            held, width, t_width = map(mean, zip(*audits, strict=True))
-            print(f"{shape:16}{len(audits):7} {held:5.0%} {width:6.1f} {width / t_width:9.2f}x")
+    shapes = list(ROUGH_SHAPES)
+    nights = [(shapes[seed % len(shapes)], seed) for seed in range(args.first_seed, args.first_seed + args.nights)]
+    row = "{:11}{:13}{:>7}{:>8}{:>10}  {}".format
+    print(row("condition", "settings", "nights", "landed", "unproven", "which landed"))
+    for condition, defaults in product(args.conditions, (True, False)):
+        landed, unproven = [], 0
+        for shape, seed in nights:
+            world = null_world(condition, shape, seed, args.calls)
+            ended = night(world, args.calls, defaults)
+            if ended.result.commits:
+                landed.append(f"{shape}:{seed}")
+            unproven += ended.best != ended.landed
+        settings = "defaults" if defaults else "no held-out"
+        print(row(condition, settings, len(nights), len(landed), unproven, " ".join(landed)), flush=True)
 
 
 if __name__ == "__main__":

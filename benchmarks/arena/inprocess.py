@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,9 @@ from nightforge.optimizer.scratch import scratch_night
 from nightforge.results import NightResult
 from nightforge.settings import NightSettings
 from nightforge.suite import Suite
+
+# The simulated text has no meaning, so a night needs no language data.
+os.environ |= {"NIGHTFORGE_VOCABULARY": "none", "NIGHTFORGE_EMBEDDING_MODEL": "none"}
 
 
 @dataclass
@@ -43,9 +47,7 @@ def night(world: World, calls: int, defaults: bool = False, judged: bool = False
         line, targets = world.propose(failures)
         return {"section": "CONSTRAINTS", "op": "add", "text": line, "targets": targets}
 
-    document = suite_of(world, held_out=defaults)
-    for check in (check for case in document["evals"] for check in case["assertions"] if judged):
-        check |= {"type": "contains_any", "value": [check["value"], check["id"]]}
+    document = suite_of(world, defaults, judged)
     limits = {} if defaults else {"max_iterations": 10_000, "plateau": 0}
     settings = NightSettings(max_calls=calls, seed=world.seed, **limits)
     files = {"AGENT.md": SPEC.format(agent_id="arena", framework="python", model="none", prompt=BASE_PROMPT)}
