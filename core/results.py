@@ -234,7 +234,7 @@ class StillFailing(BaseModel):
     text: str
     cases: int
     pass_rate: float
-    passed: int | None = None
+    passed: int | float | None = None
     runs: int | None = None
 
 
