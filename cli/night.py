@@ -16,7 +16,7 @@ app = typer.Typer()
 @app.command()
 @options_of(NightSettings)
 def run(agent: Agent = None, as_json: Json = False, **options: Any) -> None:
-    """Run a night: try edits, commit those that help, audit the result."""
+    """Run a night: search for edits that help, and land them if their gain is proven."""
     run_night(agent, as_json, options)
 
 

@@ -153,11 +153,11 @@ class Iteration(BaseModel):
     diff: str = ""
     commit: str | None = None
     fate: Literal["unaudited", "withheld", "reverted", "discarded"] | None = None
-    """Why a commit does not stand: it waits for the audit, failed it, or went by `revert` or `reject`."""
+    """Why a commit does not stand: it waits for the audit, did not pass the gate, or went by `revert` or `reject`."""
     score: float | None = None
     """The training estimate after the decision."""
     interval: Interval | None = None
-    """Of that estimate, at 95% under the gate's model."""
+    """Of that estimate, at 95% under the search's model."""
     gain: float | None = None
     odds: float | None = None
     odds_needed: float | None = None

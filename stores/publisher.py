@@ -69,7 +69,7 @@ class Publisher:
             return self._repo.build([state.tip], spec.files | self._logged(state, state.tip, None, step), message)
 
     def land(self, state: NightState, fate: str | None, log_message: str | None) -> NightState:
-        """Move one branch to the night's commits. With a fate, they failed or missed the audit, and go aside.
+        """Move one branch to the night's commits. With a fate, they are unproven or fell short, and go aside.
 
         A message asks for a last commit with the rest of the log. It never starts a side branch by itself.
         """

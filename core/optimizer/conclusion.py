@@ -19,7 +19,7 @@ _REWORDINGS = {
     r"(?:^|(?<=\s))--([a-z]+(?:-[a-z]+)*)": lambda flag: flag[1].replace("-", "_"),
     r"Check its model, settings and tools in \S+, then try: nightforge test": lambda _: "Mend that, and call again.",
     r"^The agent python": lambda _: "Your app",
-    r"Finished work is kept: .*": lambda _: "",
+    r"Finished work is kept: .*|The next night goes on .*": lambda _: "",
     r"In the front matter of \S+ give": lambda _: "Give",
     r"models: (?=\{)": lambda _: "models=",
     r"\{price: \{input: 1, output: 5\}\}": lambda _: '{"price": {"input": 1, "output": 5}}',
@@ -54,7 +54,7 @@ def conclude(
     elif best.digest != night.first.digest and outcome != "improved":
         outcome = "unconfirmed"
         if audit and best.digest != night.spec.digest:
-            notes = [*notes, "The prompts include promising edits that the held-out score does not cover."]
+            notes = [*notes, "The prompts include cheaper edits that the held-out score does not cover."]
     return OptimizeResult(
         prompts=prompts.of(best),
         original=prompts.of(night.first),

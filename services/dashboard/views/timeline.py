@@ -27,7 +27,7 @@ class NightLine(BaseModel):
     held_out: Audit | None
     commits: int | None
     withheld: int
-    """Edits that the audit kept off the owner's branch."""
+    """Edits that the audit or the proof kept off the owner's branch."""
     iterations: int | None
 
 
