@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator
 from statistics import fmean
+from typing import NamedTuple, TypeVar
 
 from nightforge.search.record import FIRST, Edits, Pick
 from nightforge.search.search import Search
 
-FIRST_LOOK, RERUNS = 24, 6
-"""Runs spread over the guarded cases of a noisy agent, and runs of each spec that settle a suspicion."""
-Rounds = Generator[list[Pick], None, None]
+FIRST_LOOK, MOST_LOOKS = 24, 4
+"""Runs spread over the guarded cases of a noisy agent, and the most that one case gets."""
+SLACK, CLEARED, BROKEN, MOST_PAIRS = 0.3, -0.7, 2.7, 16
+"""Each pair of runs adds a suspect's drop, less the slack, to a sum. Three ties clear it, four losses confirm it."""
+Z = 2.4
+"""Standard errors by which like guards must fall together. It allows for reading the result after each round."""
+T = TypeVar("T")
+Rounds = Generator[list[Pick], None, T]
+
+
+class Guard(NamedTuple):
+    """A guard, by its case and its place among that case's checks."""
+
+    case: str
+    place: int
 
 
 class OutOfRuns(Exception):
@@ -25,64 +38,87 @@ def guarded_cases(search: Search) -> list[str]:
 
 def clear_guards(search: Search, runs_left: Callable[[], int]) -> Iterator[list[Pick]]:
     """Run the best spec on every guarded case. While a guard does worse than at first, ban the edit behind that."""
-    while search.kept:
-        best = search.kept
-        cases = [case for case in guarded_cases(search) if search.may_run(best, case)]
-        looks = max(1, min(4, FIRST_LOOK // max(1, len(cases))))
-        yield from _top_up(search, [best], cases, looks, runs_left)
-        failed = [case for case in cases if any(_rate(search, best, case, n) < 1 for n in _guards(search, case))]
-        yield from _top_up(search, [FIRST], failed, looks, runs_left)
-        suspects = [(case, n) for case in failed for n in _guards(search, case) if _drop(search, best, case, n) > 0]
-        yield from _top_up(search, [FIRST, best], [case for case, _ in suspects], RERUNS, runs_left)
-        if broken := _broken(search, best, suspects):
-            case, place = broken
-            rests = {edit: search.without(edit) for edit in sorted(best, reverse=True)}
-            yield from _top_up(search, list(rests.values()), [case], RERUNS // 2, runs_left)
-            culprit = max(rests, key=lambda edit: _rate(search, rests[edit], case, place))
-            search.settle(culprit, banned=f"guard {search.layout.cases[case][place].id} got worse")
-        else:
+    while best := search.kept:
+        quoted = search.quoted(best)
+        cases = [case for case in guarded_cases(search) if case not in quoted]
+        looks = max(1, min(MOST_LOOKS, FIRST_LOOK // max(1, len(cases))))
+        yield from _top_up(search, best, cases, looks, runs_left)
+        failed = [guard for case in cases for guard in _guards(search, case) if _rate(search, best, guard) < 1]
+        suspects = list[Guard]()
+        for runs in range(1, max(2, looks) + 1):  # the first spec may have failed by luck too
+            yield from _top_up(search, FIRST, [g.case for g in failed if g not in suspects], runs, runs_left)
+            suspects += [g for g in failed if g not in suspects and _rate(search, FIRST, g) > _rate(search, best, g)]
+        if not (broken := (yield from _confirm(search, suspects, runs_left))):
             return
+        culprit = yield from _culprit(search, broken, runs_left)
+        search.settle(culprit, banned=f"guard {search.layout.cases[broken.case][broken.place].id} got worse")
 
 
-def _broken(search: Search, best: Edits, suspects: list[tuple[str, int]]) -> tuple[str, int] | None:
-    """A guard that clearly fell or, if like guards each slipped a little and together beyond doubt, the worst."""
-    pools: dict[int, list[tuple[float, tuple[str, int]]]] = defaultdict(list)
-    for case, place in suspects:
-        drop = _drop(search, best, case, place)
-        if drop > (0 if search.record.deterministic else 0.45):
-            return case, place
-        pools[int(search.layout.pool[search.layout.rows[case][place]])].append(
-            (_drop(search, best, case, place, 1), (case, place))
-        )
-    for drops in pools.values():
-        if sum(drop for drop, _ in drops) > 2 * math.sqrt(sum(drop**2 for drop, _ in drops)):
-            return max(drops)[1]
+def _confirm(search: Search, suspects: list[Guard], runs_left: Callable[[], int]) -> Rounds[Guard | None]:
+    """A guard that is broken, by fresh pairs of runs: those that raised a suspicion would confirm it by themselves."""
+    drops: dict[Guard, list[float]] = {guard: [] for guard in suspects}
+    for pairs in range(1, MOST_PAIRS + 1):
+        first, cases = len(search.record.runs), dict.fromkeys(guard.case for guard in suspects)
+        yield from _ask(search, [Pick(edits, case) for case in cases for edits in (FIRST, search.kept)], runs_left)
+        fresh = {Pick(run.edits, run.case): run.scores for run in search.record.runs[first:]}
+        for guard in suspects:
+            old, new = (fresh[Pick(edits, guard.case)] for edits in (FIRST, search.kept))
+            drops[guard].append((old[guard.place] if old else 1) - (new[guard.place] if new else 0))
+        slack, enough = (0.0, 0.0) if search.record.deterministic else (SLACK, BROKEN)
+        excess = {guard: sum(drops[guard]) - slack * pairs for guard in suspects}
+        if broken := next((guard for guard in suspects if excess[guard] > enough), _slipped(search, drops)):
+            return broken
+        suspects = [guard for guard in suspects if excess[guard] > CLEARED and not search.record.deterministic]
     return None
 
 
-def _top_up(search: Search, specs: list[Edits], cases: list[str], runs: int, runs_left: Callable[[], int]) -> Rounds:
-    """Have each spec tried on each case this often, or once if the agent is deterministic."""
-    runs, tried = 1 if search.record.deterministic else runs, [run[:2] for run in search.record.runs]
-    wanted = dict.fromkeys(Pick(edits, case) for case in cases for edits in specs)
-    counts = dict.fromkeys(wanted, 0)
-    for pick in filter(counts.__contains__, map(Pick._make, tried)):
-        counts[pick] += 1
-    if picks := [pick for pick in wanted for _ in range(runs - counts[pick])]:
-        if len(picks) > runs_left():
-            raise OutOfRuns
+def _slipped(search: Search, drops: dict[Guard, list[float]]) -> Guard | None:
+    """If like guards each fell a little, and together beyond doubt: the worst of them."""
+    pools = defaultdict[int, list[Guard]](list)
+    for guard in drops:
+        pools[int(search.layout.pool[search.layout.rows[guard.case][guard.place]])].append(guard)
+    for guards in pools.values():
+        pooled = [drop for guard in guards for drop in drops[guard]]
+        if sum(pooled) > Z * math.hypot(*pooled):
+            return max(guards, key=lambda guard: fmean(drops[guard]))
+    return None
+
+
+def _culprit(search: Search, guard: Guard, runs_left: Callable[[], int]) -> Rounds[int]:
+    """The edit with which a guard breaks when the kept edits are applied in order, found by bisection."""
+    edits, halfway = sorted(search.kept), fmean(_rate(search, spec, guard) for spec in (FIRST, search.kept))
+    sound, broken = 0, len(edits)
+    while broken - sound > 1:
+        spec = frozenset(edits[: (sound + broken) // 2])
+        yield from _top_up(search, spec, [guard.case], MOST_LOOKS, runs_left)
+        sound, broken = (len(spec), broken) if _rate(search, spec, guard) > halfway else (sound, len(spec))
+    return edits[sound]
+
+
+def _top_up(search: Search, edits: Edits, cases: list[str], runs: int, runs_left: Callable[[], int]) -> Rounds[None]:
+    """Have a spec tried on each case this often, or once if the agent is deterministic."""
+    runs = 1 if search.record.deterministic else runs
+    tried = Counter(run.case for run in search.record.runs if run.edits == edits)
+    yield from _ask(
+        search, [Pick(edits, case) for case in dict.fromkeys(cases) for _ in range(runs - tried[case])], runs_left
+    )
+
+
+def _ask(search: Search, picks: list[Pick], runs_left: Callable[[], int]) -> Rounds[None]:
+    """A round, which must be made whole: a run that a cap cut off would pass for a failed one."""
+    wanted = len(search.record.runs) + len(picks)
+    if 0 < len(picks) <= runs_left():
         yield picks
+    if len(search.record.runs) < wanted:
+        raise OutOfRuns
 
 
-def _guards(search: Search, case: str) -> list[int]:
-    return [place for place, check in enumerate(search.layout.cases[case]) if check.guard]
+def _guards(search: Search, case: str) -> list[Guard]:
+    return [Guard(case, place) for place, check in enumerate(search.layout.cases[case]) if check.guard]
 
 
-def _rate(search: Search, edits: Edits, case: str, place: int, skip: int = 0) -> float:
-    """A spec's mean score on a check. An ungraded run never counts in an edit's favour."""
-    scores = [run.scores[place] for run in search.record.by_case.get(case, ()) if run.edits == edits and run.scores]
-    return fmean(scores[skip:] or [float(not edits and case in search.record.by_case)])
-
-
-def _drop(search: Search, best: Edits, case: str, place: int, skip: int = 0) -> float:
-    """`skip` leaves out each spec's first runs, which raised the suspicion and so would confirm it by themselves."""
-    return _rate(search, FIRST, case, place, skip) - _rate(search, best, case, place, skip)
+def _rate(search: Search, edits: Edits, guard: Guard) -> float:
+    """A spec's mean score on a guard. An ungraded run never counts in an edit's favour."""
+    graded = search.record.by_case.get(guard.case, ())
+    scores = [run.scores[guard.place] for run in graded if run.edits == edits and run.scores]
+    return fmean(scores or [float(bool(graded) and not edits)])

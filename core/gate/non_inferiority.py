@@ -21,7 +21,7 @@ class NonInferiorityTest:
 
     def __init__(self, search: Search, edit: int, margin: float) -> None:
         self._search, self._margin = search, margin
-        self._specs = search.kept - {edit}, search.kept | {edit}
+        self._specs = search.kept, search.with_edit(edit)
         self._changes: list[float] = []
         self.holds = False
 
@@ -32,8 +32,10 @@ class NonInferiorityTest:
         return max(0.0, error / 2 - change)
 
     def rounds(self, runs_left: Callable[[], int]) -> Iterator[list[Pick]]:
+        """An edit that does not fit gets no runs. Cases that keep failing to run stay in: it may be why they do."""
         search = self._search
-        cases = [case for case in search.order if search.may_run(self._specs[1], case)]
+        quoted = search.quoted(self._specs[0] | self._specs[1])
+        cases = [case for case in search.order if case not in quoted and self._specs[0] != self._specs[1]]
         random.Random(len(search.record.runs)).shuffle(cases)
         most = min(
             max(24, min(runs_left() // 12, MOST_PAIRS)), len(cases) if search.record.deterministic else MOST_PAIRS

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import pairwise
 from statistics import fmean
 
 import numpy as np
@@ -198,8 +199,13 @@ class Search:
     def settle(self, edit: int, pinned: bool = False, banned: str = "") -> None:
         """Decide an edit for good, on grounds other than its gain."""
         self.terms[edit].pinned, self.terms[edit].banned = pinned, banned
-        self.kept = self._completed({*self.kept, edit}) if pinned else self.without(edit)
+        self.kept = self.with_edit(edit) if pinned else self.without(edit)
         self._choose()
+
+    def with_edit(self, edit: int) -> Edits:
+        """The best spec with an edit and what that requires, or as it is if they do not go together."""
+        more = self._completed({*self.kept, edit})
+        return more if self._allowed(more) and self._fits(more) else self.kept
 
     def without(self, edit: int) -> Edits:
         """The best spec without an edit, and without those that cannot do without it."""
@@ -312,10 +318,11 @@ class Search:
         for edit in sorted(self.terms.keys() - self._closed.keys()):
             self.model.add_edit(edit, np.array(self.terms[edit].aims), self.terms[edit].vouched)
         specs = list(map(frozenset, saved["specs"]))
-        self.observe(
-            [Observation(specs[n], case, scores and tuple(scores), out) for n, case, scores, out in saved["runs"]]
-        )
-        self.kept, self._found = frozenset(kept), None
+        runs = [Observation(specs[n], case, scores and tuple(scores), out) for n, case, scores, out in saved["runs"]]
+        self.final = True
+        for start, end in pairwise((0, len(runs) // 2, 3 * len(runs) // 4, len(runs))):
+            self.observe(runs[start:end])  # in parts, since the noise is learnt from the fit to the runs before
+        self.final = False
 
     def _gains(self) -> Gains:
         self._found = self._found or gains(self.model, self.kept)

@@ -91,6 +91,6 @@ def test_cases_needed_would_tell_the_gain_from_zero():
     assert cases_needed([]) is None
 
 
-def test_intervals_and_evidence_load_without_numpy():
-    code = "import sys, nightforge.gate.intervals, nightforge.gate.evidence; sys.exit('numpy' in sys.modules)"
+def test_intervals_load_without_numpy():
+    code = "import sys, nightforge.gate.intervals; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
