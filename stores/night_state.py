@@ -59,6 +59,8 @@ class NightState(BaseModel):
     """Those that the search has studied, by iteration."""
     decided: dict[int, bool] = {}
     """Whether each of them stands in the history as kept."""
+    supersedes: str | None = None
+    """The last unproven commit of the night that this one goes on from."""
     revised: int = 0
     """The last of them that has had its last word."""
     saves: int = 0

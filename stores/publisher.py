@@ -76,6 +76,8 @@ class Publisher:
         repo = self._repo
         with repo.writing():
             if not self.store.has_landed(state):
+                if log_message:
+                    self._drop_superseded(state)
                 ref, parent, why = self._destination(state)
                 here, kept = ref == self.branch, [] if fate else state.commits
                 commits = self._copy(kept, parent, state.base)
@@ -154,6 +156,12 @@ class Publisher:
         """A side branch, or another name for it if it is checked out: moving that would leave files stale."""
         checked_out = f"branch {ref}" in self._repo.run("worktree", "list", "--porcelain").splitlines()
         return f"{ref}-{base[:8]}" if checked_out else ref
+
+    def _drop_superseded(self, state: NightState) -> None:
+        """Delete the branch of unproven edits if it holds only those that this night has decided anew."""
+        ref = unproven_ref(self._agent_id)
+        if state.supersedes and self._repo.tip(ref) == state.supersedes and self._free(ref, state.base) == ref:
+            self._repo.run("update-ref", "-d", ref, state.supersedes)
 
     def _move_aside(self, ref: str, commit: str) -> None:
         """Move a side branch, after keeping under another name whatever that would drop from it."""

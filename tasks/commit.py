@@ -22,6 +22,7 @@ async def commit(publisher: Publisher, state: NightState, revision: Revision) ->
     def prepare(new: NightState) -> Iteration:
         old = publisher.store.history.iterations(state.agent_id, after=revision.iteration - 1)[0]
         step, new.revised = old.model_copy(update=revision.changes), revision.iteration
+        new.decided = state.decided | {revision.iteration: bool(revision.after)}
         new.receipt = publisher.receipt(state, "revision", step_facts(step), revision.before, revision.after)
         if revision.after and step.edit:
             message = with_head(accepted_message(step, step.edit, state.night_id), new.receipt)

@@ -133,7 +133,8 @@ class Night:
             last_number=max(*numbers, self.publisher.last_logged(base)),
         )
         if (last := saved or self.publisher.store.carried()) and self._can_go_on_from(last, state, options):
-            state = state.model_copy(update={name: getattr(last, name) for name in ("search", "edits", "decided")})
+            carried = {name: getattr(last, name) for name in ("search", "edits", "decided", "margin")}
+            state = state.model_copy(update=carried | {"supersedes": last.landing and last.landing.tip})
         return state, NightRecord(
             id=state.night_id,
             agent_id=self.agent_id,
