@@ -45,9 +45,9 @@ async def iteration(agent_id: str, number: int, night: Night, view: NightView) -
             attempt = replace(attempt, refusal=applied)
 
     decision = await decide(attempt, night.settings.review)
-    if attempt.evidence and (attempt.score_holds or decision.action == "error"):  # no later run changes these
+    if attempt.evidence and (attempt.score_holds or decision.action == "error"):  # no later run reopens these
         keep = decision.action == "keep"
-        night.search.settle(number, pinned=keep, banned="" if keep else decision.reason)
+        night.search.overrule(number, pinned=keep, banned="" if keep else decision.reason)
 
     step = night.conclude(attempt, decision, best, latest).model_copy(update={"flow_run_id": flow_run_id})
     night.state = await record(night.publisher, night.snapshot(), step, attempt, best)

@@ -2,7 +2,7 @@
 
 baseline
 iteration (subflow) x N     see iteration.py: each tests one edit, and the search keeps those that probably help
-settle                      last runs for the edits in doubt, and a check of every guard
+choose                      last runs for the edits in doubt, and a check of every guard
 commit                      one commit for each kept edit, on a ref of the night's own
 audit and proof             the first and the best spec take turns on the held-out cases, then on training cases
 land                        on the user's branch if they passed, else on a side branch
@@ -75,7 +75,7 @@ async def run_night(night: Night, view: NightView) -> NightResult:
 
         if not night.state.landing and night.state.score_before is not None:
             if not night.state.settled:
-                await _settle(night, view)
+                await _choose(night, view)
             for revision in night.revisions():
                 night.state = await commit(night.publisher, night.snapshot(), revision)
             if not night.state.audit and not night.state.proof:
@@ -155,10 +155,10 @@ async def _search(night: Night, view: NightView) -> str:
             raise Unfinished(f"No edit could be tested: {step.reason}")
 
 
-async def _settle(night: Night, view: NightView) -> None:
+async def _choose(night: Night, view: NightView) -> None:
     """Choose the best spec for good."""
     night.start_step(night.state.last_number + 1)
-    await run_rounds(night, view, "settling the edits in doubt", night.pace.last_rounds(), FEW_TASKS)
+    await run_rounds(night, view, "testing the edits in doubt", night.pace.last_rounds(), FEW_TASKS)
     night.search.finish()
     night.budget.end_search()
     night.state.cut_off_by = None
@@ -166,7 +166,7 @@ async def _settle(night: Night, view: NightView) -> None:
         await run_rounds(night, view, "checking the guards", clear_guards(night.search, night.runs_left), FEW_TASKS)
     except OutOfRuns:
         night.state.guards_cleared = False
-    night.state.settled, night.state.current = True, night.state.start
+    night.state.settled, night.state.current = True, night.state.start  # `commit` now adds the kept edits, one by one
     night.save()
 
 
@@ -177,7 +177,7 @@ async def _audit_and_prove(night: Night, view: NightView) -> None:
     night.start_step(ENDING)
     held_out = await audit(night, partial(fan_out, most=FEW_TASKS))
     raise_if_interrupted(night.meter)
-    if not all(search.terms[edit].pinned for edit in search.kept):  # cheaper edits have had a test of their own
+    if not all(search.terms[edit].pinned for edit in search.kept):  # those kept for costing less had their own test
         proof, state.cut_off_by = Proof(search, held_out.changes if held_out else [], night.risk()), None
         if not held_out or held_out.passed:
             await run_rounds(night, view, "proving the gain", proof.rounds(night.runs_left), FEW_TASKS, proof.observe)

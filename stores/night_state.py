@@ -79,6 +79,7 @@ class NightState(BaseModel):
     landed_unaudited: list[str] = []
     """Commits of this night that release 0.1.0 put on a branch before it was cut short."""
     unproven: list[Edit] = []
+    """Cheaper edits that remove the owner's text. They are offered to the owner, and never kept."""
     points: list[Point] = []
     score_before: float | None = None
     cut_off_by: str | None = None

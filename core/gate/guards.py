@@ -51,7 +51,7 @@ def clear_guards(search: Search, runs_left: Callable[[], int]) -> Iterator[list[
         if not (broken := (yield from _confirm(search, suspects, runs_left))):
             return
         culprit = yield from _culprit(search, broken, runs_left)
-        search.settle(culprit, banned=f"guard {search.layout.cases[broken.case][broken.place].id} got worse")
+        search.overrule(culprit, banned=f"guard {search.layout.cases[broken.case][broken.place].id} got worse")
 
 
 def _confirm(search: Search, suspects: list[Guard], runs_left: Callable[[], int]) -> Rounds[Guard | None]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from itertools import cycle, islice
+from itertools import accumulate, cycle, islice
 from statistics import fmean
 
 from nightforge.gate.guards import FIRST_LOOK, guarded_cases
@@ -37,10 +37,9 @@ def risk_tonight(unproven_nights: int) -> float:
 def odds_of_gain(changes: Sequence[float]) -> float:
     """The winnings from betting that these changes lean upward. Only their sizes set the bet."""
     moves = [change for change in changes if abs(change) > 1e-9]
-    if not moves:
-        return 1.0
-    unit = math.sqrt(fmean(move**2 for move in moves))
-    logs = (sum(math.log(2) - _softplus(-2 * bet * move / unit) for move in moves) for bet in BETS)
+    squares = accumulate(move**2 for move in moves)  # a stake never depends on a later change
+    scaled = [move / math.sqrt(total / n) for n, (move, total) in enumerate(zip(moves, squares, strict=True), 1)]
+    logs = (sum(math.log(2) - _softplus(-2 * bet * move) for move in scaled) for bet in BETS)
     return fmean(math.exp(min(log, 50)) for log in logs)
 
 
@@ -90,7 +89,8 @@ class Proof:
     def rounds(self, runs_left: Callable[[], int]) -> Iterator[list[Pick]]:
         """Each round's runs must be given to `observe`. An agent that keeps its luck gives each case only once."""
         search = self._search
-        cases = [case for case in search.order if search.may_run(self._best, case)]
+        quoted = search.quoted(self._best)
+        cases = [case for case in search.order if case not in quoted]
         random.Random(len(search.record.runs)).shuffle(cases)
         coming = cycle(cases)
         while cases and self._trusted and not self.holds and (self.odds > 0.02 or self.pairs < 24):

@@ -15,6 +15,7 @@ from nightforge.proposer.briefer import MOST_TRIED
 from nightforge.proposer.briefing import Failing
 from nightforge.results import Iteration
 from nightforge.scoring.agent import LoadedAgent
+from nightforge.search.search import UNCLEAR
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.stores.history import History
@@ -50,8 +51,11 @@ class EditHistory:
         self._looked = -math.inf
         family = [*agent.spec.ancestors, agent.spec.agent_id]
         self._tested = history.grounds(family)
+        nights = [night for agent_id in family for night in history.nights(agent_id)]
+        unproven = {night.id for night in nights if night.result and night.result.outcome == "inconclusive"}
         for step in (step for agent_id in family for step in history.iterations(agent_id)):
-            self.remember(step)
+            undecided = step.reason == UNCLEAR or (step.fate == "withheld" and step.night_id in unproven)
+            self.remember(step.model_copy(update={"tested_on": None}) if undecided else step)  # it may be tried again
 
     def remember(self, step: Iteration) -> None:
         if step.edit:

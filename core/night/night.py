@@ -280,7 +280,7 @@ class Night:
     def risk(self) -> float:
         """The risk of a false landing that tonight may take. Each unproven night on this suite has used some."""
         results = [night.result for night in self.earlier if night.result and night.suite == self.state.suite]
-        since = takewhile(lambda result: not result.commits, reversed(results))
+        since = takewhile(lambda result: not (result.proof and result.proof.proven), reversed(results))
         return risk_tonight(sum(bool(result.proof) for result in since))
 
     def snapshot(self) -> NightState:

@@ -18,6 +18,7 @@ _ONLY_FOR_COMMANDS = re.compile(r"\bbranch\b|\bnightforge [a-z]|no known price")
 _REWORDINGS = {
     r"(?:^|(?<=\s))--([a-z]+(?:-[a-z]+)*)": lambda flag: flag[1].replace("-", "_"),
     r"Check its model, settings and tools in \S+, then try: nightforge test": lambda _: "Mend that, and call again.",
+    r", so the night's edits stayed off your branch": lambda _: "",
     r"^The agent python": lambda _: "Your app",
     r"Finished work is kept: .*|The next night goes on .*": lambda _: "",
     r"In the front matter of \S+ give": lambda _: "Give",
@@ -44,7 +45,7 @@ def conclude(
     if isinstance(ended, NightResult):
         outcome, stop_reason = ended.outcome, ended.stop_reason
         best = publisher.landed if outcome == "improved" else publisher.unproven or publisher.landed
-        notes = notes + [reworded(note) for note in ended.notes if not _ONLY_FOR_COMMANDS.search(note)]
+        notes = notes + [note for note in map(reworded, ended.notes) if not _ONLY_FOR_COMMANDS.search(note)]
     else:
         outcome, best, stop_reason = "inconclusive", night.spec, "interrupted"
         if not isinstance(ended, Interrupted):

@@ -49,7 +49,8 @@ def summary(night: NightResult) -> list[str]:
         else None
     )
     work = (
-        f"{count(night.commits, 'edit')} kept in {count(night.iterations, 'iteration')}; {count(night.calls, 'call')}, "
+        f"{count(night.commits, 'edit')} kept{f' and {night.withheld} withheld' * bool(night.withheld)} "
+        f"in {count(night.iterations, 'iteration')}; {count(night.calls, 'call')}, "
         f"cost {dollars(night.cost_usd)}. The night ended because {STOPS.get(night.stop_reason, night.stop_reason)}."
     )
     failed = night.failed_runs and f"{count(night.failed_runs, 'run')} failed by the agent's own doing, and scored 0."

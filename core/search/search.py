@@ -30,6 +30,7 @@ LIKELY, SURE = 0.5, 0.9
 """The chance of a gain with which an edit is kept, and with which one is that removes the owner's text."""
 GUARD_LOSS = 0.15
 """An edit that is expected to lose this share of a pool of guards is not kept."""
+UNCLEAR = "too little evidence of a gain"
 WEAK, NOTICEABLE = 0.8, 0.3
 """The pass rate under which a pool is worth an edit, and the effect above which an edit changes a pool."""
 
@@ -196,7 +197,7 @@ class Search:
                 self.kept = self.kept if self.terms[edit].pinned else self.without(edit)
         self.final, self._found = True, None
 
-    def settle(self, edit: int, pinned: bool = False, banned: str = "") -> None:
+    def overrule(self, edit: int, pinned: bool = False, banned: str = "") -> None:
         """Decide an edit for good, on grounds other than its gain."""
         self.terms[edit].pinned, self.terms[edit].banned = pinned, banned
         self.kept = self.with_edit(edit) if pinned else self.without(edit)
@@ -230,7 +231,7 @@ class Search:
         elif chance > LIKELY and terms.removes_owners_text:
             reason = "it removes the owner's text, for a gain that is not clear"
         else:
-            reason = "too little evidence of a gain" if gain > LEAST_GAIN else "no gain"
+            reason = UNCLEAR if gain > LEAST_GAIN else "no gain"
         moved = np.abs(by_pool) > np.maximum(LEAST_GAIN, 0.1 * self.layout.pool_points)
         mended, broke = (
             [c.id for c, hit in zip(self.layout.checks, (moved & side)[self.layout.pool], strict=True) if hit]

@@ -108,7 +108,7 @@ class Bench:
         self.search.final = True
         test = NonInferiorityTest(self.search, edit, margin)
         self.run(test.rounds(self.runs_left))
-        self.search.settle(edit, pinned=test.holds)
+        self.search.overrule(edit, pinned=test.holds)
         return test
 
     def clear_guards(self):

@@ -55,5 +55,5 @@ def test_an_edit_that_no_longer_fits_the_best_spec_is_neither_run_nor_kept():
     bench = Bench(suite(30), (0, 1, 1), fits=lambda edits: 1 in edits or 2 not in edits)
     bench.measure().add()
     assert not bench.try_cheaper({}, MARGIN).holds
-    bench.search.settle(2, pinned=True)
+    bench.search.overrule(2, pinned=True)
     assert bench.search.kept == FIRST

@@ -89,7 +89,7 @@ def test_banning_an_edit_drops_those_that_require_it_for_good():
     first = bench.attempt(GAIN)
     second = bench.attempt({1: 0.5}, requires=[first])
     assert bench.search.kept == {first, second}
-    bench.search.settle(first, banned="unsafe")
+    bench.search.overrule(first, banned="unsafe")
     bench.attempt()
     assert not bench.settle() & {first, second} and bench.search.evidence(first).reason == "unsafe"
 

@@ -1,6 +1,8 @@
 """Nothing reaches the user's branch before the audit, or against it."""
 
+import sqlite3
 import subprocess
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -121,6 +123,8 @@ def test_code_is_never_taken_for_a_prompt(project):
 def test_a_store_cut_in_half_gets_a_message_with_the_remedy(project, name):
     project.spawn("run", "--max-iterations", 1).communicate()
     path = project.root / ".nightforge" / name
+    with closing(sqlite3.connect(project.root / ".nightforge/working.sqlite")) as connection:
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     for sidecar in path.parent.glob(f"{name}-*"):
         sidecar.unlink()

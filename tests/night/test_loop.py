@@ -40,11 +40,11 @@ def test_a_night_from_proposal_to_audit(project, models, prefect, monkeypatch):
     def task_names():
         tasks = prefect.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [steps[0]["flow_run_id"]]}))
         names = Counter(task.name.partition("-")[0] for task in tasks if task.state.is_completed())
-        return names if "commit" in names else None
+        return names if "record" in names else None
 
     names = eventually(task_names)
     assert (
-        names.keys() == {"propose", "apply", "eval", "grade", "decide", "commit"} and names["eval"] == steps[0]["runs"]
+        names.keys() == {"propose", "apply", "eval", "grade", "decide", "record"} and names["eval"] == steps[0]["runs"]
     )
     assert prefect.read_flow_run(steps[0]["flow_run_id"]).name == "bot iteration 1"
 
@@ -104,7 +104,7 @@ def test_a_suite_too_small_says_so_and_offers_its_edits(project):
     notes = " ".join(night["notes"])
     assert (night["commits"], night["outcome"], night["held_out"]) == (0, "inconclusive", None)
     assert "too small" in notes and "would do" in notes and "Nothing was held out" in notes
-    assert "UNPROVEN" in project.subjects(night["unproven_branch"])[0] and "alpha" not in project.spec.read_text()
+    assert "Say alpha" in project.subjects(night["unproven_branch"])[0] and "alpha" not in project.spec.read_text()
     assert project.cli("approve", "--unproven").code == 0 and "alpha" in project.spec.read_text()
 
 

@@ -80,7 +80,7 @@ def costs(view: AgentView) -> Costs:
     bills, nights = {row["night_id"]: CallTotals(**row) for row in paid}, []
     for row in rows:
         bill, audit = bills.get(row["id"], CallTotals()), row["audit"]
-        gain = (audit["after"] - audit["before"]) * (row["outcome"] != "undone") if audit else None
+        gain = (audit["after"] - audit["before"]) * (row["outcome"] in ("improved", "unconfirmed")) if audit else None
         more = {"budget_left": max(0.0, row["budget"] - bill.cost_usd), "cost_per_point": _per_point([bill], gain)}
         nights.append(NightBill(**in_utc(row), **bill.model_dump(), **more, gain=gain))
     audited = [night for night in nights if night.gain is not None]
