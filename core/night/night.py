@@ -253,6 +253,7 @@ class Night:
         search, before = self.search, self.specs[FIRST]
         for number in sorted(search.kept | {n for n, kept in self.state.decided.items() if kept}):
             changes, after = self._last_word(number) | {"commit": None}, None
+            del changes["runs"]  # like its calls and cost, those of its own iteration
             if number in search.kept:
                 score = changes["score"] = search.score(frozenset(n for n in search.kept if n <= number))
                 after = apply_edit(before, self.specs.edits[number]).stamped(score, number, date.today())

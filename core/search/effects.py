@@ -38,7 +38,7 @@ class EffectPosterior:
     counts: Floats
     """By edit: what it adds to the tallies of kinds, aimed shifts and other shifts, end to end."""
     odds: Floats
-    """By edit: the Bayes factor of the helpful kinds against the others."""
+    """By edit: the Bayes factor of the helpful kinds against an edit that raises no pool."""
 
     def expect(self, values: Floats) -> Floats:
         """By edit and pool: the mean of a value that is given like `means`."""
@@ -78,8 +78,10 @@ def weigh(precision: Floats, shift: Floats, aims: Floats, vouched: Floats, tally
 
     weights = posterior[:, :, None, None] * likelihood / totals
     counts = [posterior, (weights * from_aim).sum(axis=(1, 2)), (weights * from_elsewhere).sum(axis=(1, 2))]
-    helps, fails = (evidence[:, side] @ _shares(KINDS[side]) for side in (HELPFUL, ~HELPFUL))
-    odds = helps / np.maximum(fails, evidence[:, 0])
+    no_gain = np.log((likelihood * _shares(elsewhere * (SHIFTS <= 0))).sum(axis=3, keepdims=True) + 1e-300) + top
+    useless = np.exp(np.clip(no_gain.sum(axis=(2, 3)) - by_kind.max(axis=1, keepdims=True), -40, 40))
+    helps, fails = evidence[:, HELPFUL] @ _shares(KINDS[HELPFUL]), useless[:, ~HELPFUL] @ _shares(KINDS[~HELPFUL])
+    odds = helps / np.maximum(fails, useless[:, 0])
     return EffectPosterior(posterior, joint / totals, means, variances, np.concatenate(counts, axis=1), odds)
 
 

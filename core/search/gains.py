@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nightforge.search.layout import Floats
-from nightforge.search.model import LINK, Model, sigmoid
+from nightforge.search.model import LINK, EffectModel, sigmoid
 
 LEAST_GAIN = 0.3
 """An edit that adds fewer points than this is not worth its words."""
@@ -33,7 +33,7 @@ class Gains:
         return np.asarray(self.spread * np.log1p(np.exp(-LINK * distance)) / LINK)
 
 
-def gains(model: Model, kept: Collection[int]) -> Gains:
+def gains(model: EffectModel, kept: Collection[int]) -> Gains:
     """Each edit's gain on unseen cases, beside the other kept edits."""
     found, columns = model.posterior, list(model.columns.values())
     level, variance = model.level(kept)
@@ -63,7 +63,7 @@ def gains(model: Model, kept: Collection[int]) -> Gains:
 
 
 def run_values(
-    model: Model, found: Gains, rows: Sequence[int], subsets: Sequence[frozenset[int]]
+    model: EffectModel, found: Gains, rows: Sequence[int], subsets: Sequence[frozenset[int]]
 ) -> tuple[Floats, Floats]:
     """By check and subset: the points that one outcome is worth, and the share of its pool's doubt that it removes."""
     mean, variance, cross = model.predict(rows, subsets)

@@ -31,7 +31,7 @@ def sigmoid(value: Floats) -> Floats:
     return np.asarray(0.5 + 0.5 * np.tanh(value / 2))
 
 
-class Model:
+class EffectModel:
     """Column 0 is the level, and each edit under study has a column. A retired edit's effect counts as known."""
 
     def __init__(self, layout: Layout) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nightforge.search.gains import Gains, run_values
-from nightforge.search.model import Model
+from nightforge.search.model import EffectModel
 from nightforge.search.record import Edits, Pick
 
 SAME_CASE = 0.3
@@ -15,7 +15,7 @@ SAME_CASE = 0.3
 
 
 def plan_round(
-    model: Model,
+    model: EffectModel,
     found: Gains,
     subsets: Sequence[Edits],
     cases: Sequence[str],

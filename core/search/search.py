@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from nightforge.search.gains import LEAST_GAIN, Gains, gains
 from nightforge.search.layout import Check, Floats, Layout
-from nightforge.search.model import LINK, Model, sigmoid
+from nightforge.search.model import LINK, EffectModel, sigmoid
 from nightforge.search.planner import plan_round
 from nightforge.search.record import FIRST, Edits, Observation, Pick, RunRecord
 
@@ -89,7 +89,7 @@ class Search:
     ) -> None:
         self.layout, self.width, self._seed, self._fits = Layout(cases), width, seed, fits
         self.order = random.Random(seed).sample(list(self.layout.cases), len(self.layout.cases))
-        self.model, self.record = Model(self.layout), RunRecord(deterministic)
+        self.model, self.record = EffectModel(self.layout), RunRecord(deterministic)
         self.terms: dict[int, EditTerms] = {}
         self.kept: Edits = FIRST
         """The edits of the best spec."""

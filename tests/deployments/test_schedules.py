@@ -47,7 +47,7 @@ def test_up_fires_a_cron_schedule_and_its_commit_and_artifacts_are_there(project
             assert any("+- Say alpha." in str(a.data) and "Iteration 1" in a.description for a in artifacts)
             assert any(a.key == "bot-report" and "Held-out gain: +25.0" in a.data for a in artifacts)
             assert any(a.type == "progress" and a.data == 100 for a in artifacts)
-            assert any("#1 commit" in log.message for log in client.read_logs())
+            assert any("#1 keep" in log.message for log in client.read_logs())
         assert "Say alpha" in project.git("show", "HEAD:agents/bot/AGENT.md")
     finally:
         up.send_signal(signal.SIGTERM)

@@ -102,7 +102,7 @@ def test_a_night_mends_retrieval_and_keeps_to_the_documents_of_its_start(project
 
     texts = ("store: mine", "retrieval_k: -1", "similarity_threshold: 0.5", "chunk_size: 800", "retrieval_k: 2")
     night = project.night(*(lambda text=text: setting(text) for text in texts)).json
-    assert [step["reason"][:7] for step in project.history()] == ["refused"] * 4 + ["better"]
+    assert [step["reason"][:7] for step in project.history()] == ["refused"] * 4 + ["better,"]
     assert (night["held_out"]["before"], night["held_out"]["after"]) == (0, 100)
     assert json.loads(models.requests["proposer"][0]["messages"][0]["content"])["retrieval"]["found_nothing"] == 1
 

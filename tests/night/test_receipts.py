@@ -24,7 +24,7 @@ def kinds(chain):
 def test_every_way_of_tampering_shows(project, chain):
     assert project.cli("verify").code == 2
     project.night(ALPHA, rule("Hum \u2028 é."), BETA, iterations=4)
-    assert project.cli("verify").code == 0 and kinds(chain) == ["iteration"] * 4 + ["night"]
+    assert project.cli("verify").code == 0 and kinds(chain) == ["iteration"] * 4 + ["revision"] * 2 + ["night"]
     lines = chain.read_bytes().splitlines(keepends=True)
     facts = json.loads(lines[0])["facts"]
     assert facts["decision"] == "commit" and facts["cost_usd"] > 0 and facts["results"]["candidate"][0].endswith("1100")
@@ -98,7 +98,11 @@ def test_the_owners_decisions_get_receipts_and_a_torn_line_is_written_over(proje
     project.cli("revert")
     project.night(BETA, options=["--review"])
     project.cli("reject")
-    assert [kind for kind in kinds(chain) if kind not in ("iteration", "night")] == ["approve", "revert", "reject"]
+    assert [kind for kind in kinds(chain) if kind not in ("iteration", "revision", "night")] == [
+        "approve",
+        "revert",
+        "reject",
+    ]
     assert project.cli("verify").code == 0
     chain.write_bytes(b"".join(chain.read_bytes().splitlines(keepends=True)[:-1]))
     project.night()

@@ -16,10 +16,10 @@ from nightforge.errors import Busy
 from nightforge.stores.database import Database
 from nightforge.stores.repo import Repo
 from nightforge.stores.working import WorkingState
-from nightforge.tasks import apply, commit, decide, eval, grade, land, preflight, propose, report
+from nightforge.tasks import apply, commit, decide, eval, grade, land, preflight, propose, record, report
 
 TASKS = [preflight.preflight, propose.propose, apply.apply, eval.run_cases, grade.grade, decide.decide, commit.commit]
-TASKS += [land.land, land.offer, report.report]
+TASKS += [record.record, land.land, land.offer, report.report]
 EDITS = [rule("Say alpha."), rule("Hum."), rule("Say beta.")]
 
 

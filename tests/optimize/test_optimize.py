@@ -129,6 +129,7 @@ def test_ctrl_c_returns_the_best_so_far():
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return "Note."
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits "ignore"
     result = optimize(metric=half, proposer=adding("Say please", interrupt), max_iterations=50)
     assert (result.outcome, result.stop_reason) == ("unconfirmed", "interrupted")
     assert "Say please" in result.prompts["answer"]

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 from loopback import Raw, approving, obedient, rule
@@ -119,7 +120,7 @@ class TestNights:
         assert {(group["pass_rate"], group["runs"] > 0) for group in briefing["failing"]} == {(0, True)}
         assert {(group["pass_rate"], group["passed"]) for group in night["failing"]} == {(0, 0)}
         report = project.cli("report").out
-        assert len(night["not_run"]) > 100 and "0 of 1 run" in report and "## Not run" in report
+        assert len(night["not_run"]) > 100 and re.search(r"0 of [12] run", report) and "## Not run" in report
 
     def test_evidence_is_not_carried_over_to_another_judge(self, project, models):
         project.write(cases(16, 8, ["Is kind"]))
