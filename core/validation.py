@@ -6,6 +6,8 @@ import re
 import reprlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -55,8 +57,12 @@ def _nodes(value: Any) -> Iterator[None]:
         yield from _nodes(child)
 
 
+_remembered_yaml = lru_cache(64)(load_yaml)
+"""A night builds thousands of specs with the same front matter."""
+
+
 def load_mapping(text: str, where: str, first_line: int = 1) -> dict[str, Any]:
-    loaded = load_yaml(text, where, first_line) or {}
+    loaded = deepcopy(_remembered_yaml(text, where, first_line)) or {}
     if not isinstance(loaded, dict):
         raise BadInput(f"{where}, line {first_line}: expected lines of `key: value`, with a space after the colon.")
     return {str(key).strip().lower(): value for key, value in loaded.items() if value is not None}

@@ -1,6 +1,7 @@
 """One iteration: propose -> apply -> [ eval fan-out -> grade ] x rounds -> decide -> record.
 
 The decision is for now. Later iterations' runs go on testing the edit, and night.py commits those kept in the end.
+Where calls are slow, a few iterations overlap as a group (group.py). Otherwise a group is one iteration.
 """
 
 from __future__ import annotations
@@ -8,12 +9,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from nightforge.flows.connection import subflow
+from nightforge.flows.group import IterationGroup
 from nightforge.flows.rounds import run_rounds
 from nightforge.flows.running import raise_if_interrupted
-from nightforge.flows.view import NightView
 from nightforge.gate.non_inferiority import NonInferiorityTest
 from nightforge.night.decision import Attempt, Candidate
-from nightforge.night.night import Night
 from nightforge.results import Iteration
 from nightforge.tasks.apply import apply
 from nightforge.tasks.decide import decide
@@ -22,49 +22,54 @@ from nightforge.tasks.record import record
 
 
 @subflow(name="iteration", flow_run_name="{agent_id} iteration {number}")
-async def iteration(agent_id: str, number: int, night: Night, view: NightView) -> Iteration | None:
+async def iteration(agent_id: str, number: int, group: IterationGroup) -> Iteration | None:
     """Propose one edit, test it against the evals, and keep it if it probably helps. None if a cap allowed no call."""
-    best, latest, flow_run_id = night.spec, night.latest(), view.start_iteration(number)
+    night, best, flow_run_id = group.night, group.best, group.view.start_iteration(number)
 
-    briefing = night.source.briefing(
-        best, night.search, latest.values(), night.state.rejections, runs_left=night.runs_left()
-    )
-    proposal = await propose(night.source, number, best, briefing, night.reuses_work)
+    proposal = await propose(night.source, number, best, group.briefings[number], night.reuses_work)
     raise_if_interrupted(night.meter)
-    if proposal.stopped:
-        night.state.cut_off_by = proposal.stopped
-        return None
 
     attempt = Attempt(proposal)
-    if proposal.edit:
-        applied = await apply(night.source, best, proposal.edit)
-        if isinstance(applied, Candidate):
-            night.study(number, proposal.edit, applied)
-            attempt = await _test(night, view, number, replace(attempt, candidate=applied), applied.cheaper)
-        else:
-            attempt = replace(attempt, refusal=applied)
+    async with group.turn(number):
+        if proposal.edit and number in night.search.terms:  # the night was cut short after this edit's runs
+            attempt = replace(attempt, candidate=Candidate(night.specs[night.search.with_edit(number)]))
+        elif proposal.edit:
+            others = [edit for other, edit in night.specs.edits.items() if other in group.numbers]
+            applied = await apply(night.source, best, proposal.edit, others)
+            if isinstance(applied, Candidate):
+                night.study(number, proposal.edit, applied)
+                attempt = replace(attempt, candidate=applied)
+            else:
+                attempt = replace(attempt, refusal=applied)
 
-    decision = await decide(attempt, night.settings.review)
-    if attempt.evidence and (attempt.score_holds or decision.action == "error"):  # no later run reopens these
-        keep = decision.action == "keep"
-        night.search.overrule(number, pinned=keep, banned="" if keep else decision.reason)
+    async with group.turn(number):
+        if proposal.stopped:
+            night.state.cut_off_by = proposal.stopped
+            return None
+        if attempt.candidate:
+            attempt = await _test(group, number, attempt, attempt.candidate.cheaper)
 
-    step = night.conclude(attempt, decision, best, latest).model_copy(update={"flow_run_id": flow_run_id})
-    night.state = await record(night.publisher, night.snapshot(), step, attempt, best)
-    await view.show(step)
+        decision = await decide(attempt, night.settings.review)
+        if attempt.evidence and (attempt.score_holds or decision.action == "error"):  # no later run reopens these
+            keep = decision.action == "keep"
+            night.search.overrule(number, pinned=keep, banned="" if keep else decision.reason)
+
+        step = night.conclude(number, attempt, decision, best, group.latest)
+        step = step.model_copy(update={"flow_run_id": flow_run_id})
+        night.state = await record(night.publisher, night.snapshot(), step, attempt, best)
+        await group.view.show(step)
     return step
 
 
-async def _test(night: Night, view: NightView, number: int, attempt: Attempt, cheaper: bool) -> Attempt:
+async def _test(group: IterationGroup, number: int, attempt: Attempt, cheaper: bool) -> Attempt:
     """Run rounds until another proposal is worth more. A cheaper edit that shows no gain may still hold the score."""
-    search, state, paid, doing = night.search, night.state, night.step_spend(), f"#{number} testing"
-    proposal_cost = night.budget.in_runs(paid.calls, paid.known_cost)
-    rounds = night.pace.rounds(number, proposal_cost, night.settings.max_iterations - state.iterations - 1)
-    made, holds = await run_rounds(night, view, doing, rounds), False
+    night, doing = group.night, f"#{number} testing"
+    search, state = night.search, night.state
+    made, holds = list(await group.runs(doing)), False
 
     if cheaper and number not in search.kept and search.evidence(number).gain > -state.margin:
         test = NonInferiorityTest(search, number, state.margin)
-        made += await run_rounds(night, view, doing, test.rounds(night.runs_left))
+        made += await run_rounds(night, group.view, doing, test.rounds(night.runs_left))
         if holds := test.holds:
             state.margin -= test.loss
 

@@ -19,6 +19,7 @@ from nightforge.errors import Busy, NightforgeError, Unfinished
 from nightforge.flows.connection import connected_flow
 from nightforge.flows.digest import Digest
 from nightforge.flows.fan_out import FEW_TASKS, fan_out
+from nightforge.flows.group import IterationGroup
 from nightforge.flows.iteration import iteration
 from nightforge.flows.rounds import run_rounds
 from nightforge.flows.running import fleet_meter, raise_if_interrupted, refuse_if_missed, run_to_end, this_run
@@ -141,18 +142,18 @@ async def _baseline(night: Night, view: NightView) -> None:
 async def _search(night: Night, view: NightView) -> str:
     """Run iterations until something ends the search, and say what did."""
     while True:
-        number = night.state.last_number + 1
-        night.start_step(number)
+        numbers = night.start_group()
         await run_rounds(night, view, "looking for failures", night.search.measure(night.runs_left), FEW_TASKS)
         raise_if_interrupted(night.meter)
         if reason := night.why_stop():
             return reason
-        step = await iteration(night.agent_id, number, night, view)
+        group = IterationGroup(night, view, numbers)
+        steps = [step for step in await group.run(partial(iteration, night.agent_id, group=group)) if step]
         night.reuses_work = False
-        if step and night.state.failures >= min(MOST_FAILURES, night.settings.max_iterations):
+        if steps and night.state.failures >= min(MOST_FAILURES, night.settings.max_iterations):
             night.state.failures = 0
             night.save()
-            raise Unfinished(f"No edit could be tested: {step.reason}")
+            raise Unfinished(f"No edit could be tested: {steps[-1].reason}")
 
 
 async def _choose(night: Night, view: NightView) -> None:

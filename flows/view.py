@@ -146,7 +146,7 @@ class PrefectNightView(NightView):
 
     def start_iteration(self, number: int) -> str:
         super().start_iteration(number)
-        self._watched[1:] = [this_run()]
+        self._watched[1:] = [*self._watched[1:], this_run()][-len(self._night.state.group) :]
         return str(this_run())
 
     def say(self, line: str) -> None:

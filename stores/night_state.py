@@ -63,6 +63,8 @@ class NightState(BaseModel):
     """The last unproven commit of the night that this one goes on from."""
     revised: int = 0
     """The last of them that has had its last word."""
+    group: list[int] = []
+    """The iterations that are running together, or that last did."""
     saves: int = 0
     """How many iterations and revisions have been recorded."""
     best_gain: float = 0.0

@@ -11,6 +11,7 @@ from nightforge.money.meter import Meter
 from nightforge.scoring.harness import CaseRun, Harness
 
 PLENTY = 10**6
+SLOW_SECONDS = 1.0
 
 
 class BudgetSplit:
@@ -27,19 +28,27 @@ class BudgetSplit:
         self.repeats = audit_repeats(len(held_out), self._meter.max_calls / self._calls_per_audit_run)
         self._audit_runs = 2 * len(held_out) * self.repeats
         self._runs, self._cost, self._seconds, self._rounds = 0, 0.0, 0.0, 0
+        self._agent_seconds = 0.0
         self.proof_runs = 0
         """The runs that the search leaves for checking the guards and for the proof."""
         self._keep_back()
 
     def record(self, case_runs: Iterable[CaseRun], cost: float, seconds: float) -> None:
         """Learn what a run costs from a round that cost this much, judging included."""
-        if paid := sum(not case_run.cached and not case_run.stopped for case_run in case_runs):
+        made = [one.run for one in case_runs if not one.cached and not one.stopped]
+        if paid := len(made):
+            self._agent_seconds += sum(run.seconds for run in made)
             self._runs, self._cost, self._seconds = self._runs + paid, self._cost + cost, self._seconds + seconds
             self._rounds += math.ceil(paid / self._concurrency)
             self._keep_back()
 
     def runs_left(self) -> int:
         return max(0, int(min(PLENTY, *self._runs_by_cap().values())) - self.proof_runs)
+
+    @property
+    def calls_are_slow(self) -> bool:
+        """Whether the night spends most of its time waiting for the agent."""
+        return self._runs > 0 and self._agent_seconds / self._runs > SLOW_SECONDS
 
     def runs_in_all(self) -> int:
         """Those made in this process and those left, without the audit's."""

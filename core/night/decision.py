@@ -29,9 +29,9 @@ class Candidate:
     """The best spec with one more edit applied. It exists only in memory."""
 
     spec: Spec
-    cheaper: bool
+    cheaper: bool = False
     """Whether it is shorter or on a cheaper model, so that it need only hold the score."""
-    removes_owners_text: bool
+    removes_owners_text: bool = False
 
 
 @dataclass(frozen=True)

@@ -76,12 +76,11 @@ class EditSource:
         search: Search,
         latest: Iterable[CaseRun],
         rejections: int,
-        testing: Iterable[Edit] = (),
         runs_left: int | None = None,
     ) -> Briefing:
         """What the proposer may know, apart from hints and retrieval, which have to be looked up.
 
-        `latest` are graded runs of the spec, one for each case, and `testing` the edits that are not decided yet.
+        `latest` are graded runs of the spec, one for each case.
         """
         agent, quoted = self._agent, self.quoted_cases(spec)
         failing, holding, not_run = self.briefer.groups(search.counts(), search.pass_rates())
@@ -106,7 +105,6 @@ class EditSource:
             not_run=not_run[:MOST_FAILING],
             cases=len(agent.suite.training),
             tried=tried_view([step for step in self.history.tried(failing) if self._may_show(spec, step)]),
-            testing=[edit_view(edit) for edit in testing],
             runs_left=runs_left,
             models=self._models,
             model_settings=agent.tunable_settings(spec),
@@ -131,9 +129,12 @@ class EditSource:
         if resumed and (earlier := await asyncio.to_thread(history.proposal, writer.stamp["night_id"], number)):
             return earlier
         if number not in self._chosen:
-            edit = (not briefing.failing and self.saving(spec)) or await self._next(spec, briefing)
-            self._chosen = {number: Edit.model_validate_json(without_keys(edit.model_dump_json()))}
-            writer.add("proposals", {"edit": self._chosen[number].model_dump()})
+            if number == writer.stamp["iteration"]:
+                edit = (not briefing.failing and self.saving(spec)) or await self._next(spec, briefing)
+            else:  # hints go to the first of the iterations that overlap
+                edit = await self._proposal(spec, briefing)
+            self._chosen[number] = Edit.model_validate_json(without_keys(edit.model_dump_json()))
+            writer.add("proposals", {"iteration": number, "edit": self._chosen[number].model_dump()})
         writer.flush()
         return self._chosen[number]
 

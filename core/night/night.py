@@ -102,7 +102,7 @@ class Night:
         if self.state.search:
             self.search.restore(self.state.search)
         self.search.final = self.state.settled
-        self.pace = Pace(self.search, self.runs_left)
+        self.pace = Pace(self.search, self.runs_left, self.least_round)
         self._runs: dict[str, list[tuple[Edits, CaseRun]]] = {}
         self._costs: dict[Edits, list[tuple[float | None, float]]] = defaultdict(list)
 
@@ -160,13 +160,41 @@ class Night:
         paid = self._paid.get(iteration, Spend())
         self._step_start = Spend(self.meter.calls - paid.calls, self.meter.spent - paid.known_cost)
 
-    def step_spend(self) -> Spend:
-        spent = round(self.meter.spent - self._step_start.known_cost, 10)
-        return Spend(self.meter.calls - self._step_start.calls, spent, self.meter.unpriced)
+    def start_group(self) -> list[int]:
+        """The numbers of the next iterations, which overlap. Their calls are booked to the first."""
+        state = self.state
+        unfinished = [number for number in state.group if number > state.last_number and self.reuses_work]
+        size = self.pace.edits_at_once(self.settings.max_iterations - state.iterations)
+        state.group = unfinished or [state.last_number + 1 + place for place in range(1 if self.reuses_work else size)]
+        if len(state.group) > 1:
+            self.save()
+        self.start_step(state.group[0])
+        return state.group
+
+    def least_round(self) -> int:
+        """The runs that a round should have, since fewer would take as long. A local model gains nothing by it."""
+        return self.settings.concurrency if self.budget.calls_are_slow and self.search.width == 1 else 1
+
+    def first_rounds(self, numbers: Sequence[int]) -> Iterator[list[Pick]]:
+        """The rounds for the edits that these iterations have just proposed."""
+        paid, proposals_left = self._step_spend(len(numbers)), self.settings.max_iterations - self.state.iterations
+        affordable = self.meter.money_left / paid.known_cost if paid.known_cost else proposals_left
+        return self.pace.rounds(
+            [number for number in numbers if number in self.search.terms],
+            self.budget.in_runs(paid.calls, paid.known_cost),
+            int(max(0, min(proposals_left - len(numbers), affordable))),
+        )
+
+    def _step_spend(self, sharers: int) -> Spend:
+        """An equal share of what this step has spent, and no iteration has yet been charged."""
+        spent = round((self.meter.spent - self._step_start.known_cost) / sharers, 10)
+        return Spend((self.meter.calls - self._step_start.calls) // sharers, spent, self.meter.unpriced)
 
     def why_stop(self) -> str | None:
         """Why no further edit is proposed, if there is a reason."""
         state, left = self.state, self.budget.runs_left()
+        if not self.search.terms.keys().isdisjoint(state.group):
+            return None  # cut short while their decisions were being recorded
         if self.search.is_perfect() and not self.source.saving(self.spec):
             return "perfect_score"
         if state.iterations >= self.settings.max_iterations:
@@ -212,12 +240,16 @@ class Night:
         )
         self.search.add_edit(number, terms)
 
-    def conclude(self, attempt: Attempt, decision: Decision, tested: Spec, latest: Mapping[str, CaseRun]) -> Iteration:
+    def conclude(
+        self, number: int, attempt: Attempt, decision: Decision, tested: Spec, latest: Mapping[str, CaseRun]
+    ) -> Iteration:
         """Count a decided iteration, and return its record. `latest` are runs of `tested`, the spec before its edit."""
-        state, search, edit, spend = self.state, self.search, attempt.proposal.edit, self.step_spend()
+        state, search, edit, start = self.state, self.search, attempt.proposal.edit, self._step_start
+        spend = self._step_spend(sum(other >= number for other in state.group))
+        self._step_start = Spend(start.calls + spend.calls, start.known_cost + spend.known_cost)
         step = Iteration(
             agent_id=self.agent_id,
-            iteration=state.last_number + 1,
+            iteration=number,
             night_id=state.night_id,
             decision="commit" if decision.action == "keep" else decision.action,
             reason=scrub(decision.reason),
@@ -230,7 +262,7 @@ class Night:
             cost_usd=spend.cost_usd,
             tested_on=self.source.history.note_conditions(tested) if decision.fully_tested else None,
             **attempt_fields(attempt, tested, latest, self.agent.project.root),
-            **(self._evidence_fields(state.last_number + 1) if attempt.evidence else {}),
+            **(self._evidence_fields(number) if attempt.evidence else {}),
         )
         if attempt.evidence:
             state.decided[step.iteration] = decision.action == "keep"
@@ -243,8 +275,9 @@ class Night:
         state.tested += decision.fully_tested
         state.failures = state.failures + 1 if decision.action == "error" else 0
         self.source.history.remember(step)
-        self.source.history.revise({n: self._last_word(n) for n in search.model.columns if n != step.iteration})
-        search.end_iteration()
+        self.source.history.revise({n: self._last_word(n) for n in search.model.columns if n < number})
+        if number == state.group[-1]:
+            search.end_iteration()
         self.budget.keep_for_proof(runs_to_keep(search, len(self.agent.suite.unseen), self.budget.runs_in_all()))
         return step
 

@@ -114,8 +114,8 @@ class Briefing(BaseModel):
     """How many training cases there are."""
     tried: list[Tried] = []
     """Oldest first."""
-    testing: list[ShownEdit] = []
-    """Edits that are not decided yet."""
+    left_to_others: list[str] = []
+    """Failing groups for which other edits are being written at the same time."""
     runs_left: int | None = None
     """How many runs of the agent the night can still pay for."""
     hints: list[str] = []
@@ -129,6 +129,16 @@ class Briefing(BaseModel):
     retrieval: Retrieval | None = None
     refused: Tried | None = None
     """On a model's second try, its first edit."""
+
+    def divided(self, parts: int) -> list[Briefing]:
+        """Briefings for edits that are written at the same time, with different failures so that the edits differ."""
+
+        def part(place: int) -> Briefing:
+            failing, runs = (items[place::parts] or items for items in (self.failing, self.runs))
+            others = [group.text for group in self.failing if group not in failing]
+            return self.model_copy(update={"failing": failing, "runs": runs, "left_to_others": others})
+
+        return list(map(part, range(parts)))
 
 
 class ProposedEdit(Edit):

@@ -33,7 +33,7 @@ _FIELDS = {
     "tried": "earlier edits, oldest first, with the gain in points over so many `runs`, and what each `mended` and "
     "`broke`. Never repeat one. If one mended something and broke something else, refine it: keep what worked, and "
     "narrow what did harm. If it did nothing, try another mechanism or another cause.",
-    "testing": "edits still under test. Aim at other failures, or at the same ones by other means.",
+    "left_to_others": "failing groups that other edits are being written for. Add to the spec rather than rewrite it.",
     "runs_left": "how many runs of the agent the night can still pay for.",
     "hints": "edits that helped agents with similar failures. If one fits, adapt it before anything else.",
     "retrieval": "what the agent's documents contribute to each prompt. If it lacks facts, look here first.",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
 from nightforge.search.record import Pick
@@ -16,26 +16,40 @@ NEGLIGIBLE = 0.01
 """Points that a run must be worth, however many are left."""
 LAST_SHARE = 0.06
 """Of the search's runs: kept for the edits that are still in doubt when the proposals end."""
+ALONE_AT_FIRST, MOST_AT_ONCE = 2, 8
+"""The first edits tend to be large, and change what fails, so each waits for the one before."""
 
 
 class Pace:
-    """Weighs another round of runs against another proposal."""
+    """Weighs another round of runs against another proposal. A round of `least_round` runs takes no longer than one."""
 
-    def __init__(self, search: Search, runs_left: Callable[[], int]) -> None:
-        self._search, self._runs_left, self._first_rounds = search, runs_left, list[float]()
+    def __init__(
+        self, search: Search, runs_left: Callable[[], int], least_round: Callable[[], int] = lambda: 1
+    ) -> None:
+        self._search, self._runs_left, self._least_round = search, runs_left, least_round
+        self._first_rounds, self._runs_per_edit = list[float](), math.inf
 
-    def rounds(self, edit: int, proposal_cost: float, proposals_left: int) -> Iterator[list[Pick]]:
-        """An edit's rounds. They go on while a run is worth more than it would be with a new edit, proposal included.
+    def edits_at_once(self, proposals_left: int) -> int:
+        """How many new edits it takes to fill a round. Where proposals are dear, one does."""
+        if len(self._first_rounds) < ALONE_AT_FIRST:
+            return 1
+        fill = min(self._least_round(), self._runs_left() / 3) / self._runs_per_edit
+        return max(1, min(int(fill), MOST_AT_ONCE, proposals_left))
+
+    def rounds(self, edits: Sequence[int], proposal_cost: float, proposals_left: int) -> Iterator[list[Pick]]:
+        """Rounds for new edits. They go on while a run is worth more than with another edit, proposal included.
 
         `proposal_cost` is in runs. Where the proposals run out before the runs do, runs are worth that much less.
         """
-        search, usual = self._search, RUNS_PER_EDIT * math.sqrt(max(1.0, proposal_cost))
-        affordable = max(usual, (self._runs_left() - proposal_cost * proposals_left) / (proposals_left + 1))
-        size, made = max(search.width, round(min(max(usual, affordable / 3), LARGEST_ROUND))), 0
-        picks, value = search.next_round(min(size, self._runs_left()), newest=edit)
+        search, usual, count = self._search, RUNS_PER_EDIT * math.sqrt(max(1.0, proposal_cost)), len(edits)
+        affordable = max(usual, (self._runs_left() - proposal_cost * proposals_left) / (proposals_left + count))
+        own = count * round(min(max(usual, affordable / 3), LARGEST_ROUND))
+        size, made = max(search.width, own, min(self._least_round(), round(count * affordable))), 0
+        self._runs_per_edit, most = affordable, count * min(4 * affordable, MOST_RUNS)
+        picks, value = search.next_round(min(size, self._runs_left()), newest=edits)
         self._first_rounds.append(value)
         price = fmean(self._first_rounds[-20:]) * (usual / affordable) ** 2 * usual / (usual + proposal_cost)
-        while picks and (not made or (value > max(price, NEGLIGIBLE) and made < min(4 * affordable, MOST_RUNS))):
+        while picks and (not made or (value > max(price, NEGLIGIBLE) and made < most)):
             yield picks
             made += len(picks)
             picks, value = search.next_round(min(size, self._runs_left()))
@@ -44,7 +58,7 @@ class Pace:
         """The rounds after the last proposal."""
         made = 0
         while made < 2 * MOST_RUNS:
-            size = max(self._search.width, min(LARGEST_ROUND, max(4, self._runs_left() // 4)))
+            size = max(self._search.width, self._least_round(), min(LARGEST_ROUND, max(4, self._runs_left() // 4)))
             picks, value = self._search.next_round(min(size, self._runs_left()))
             if not picks or value < NEGLIGIBLE:
                 return

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import pairwise
+from itertools import cycle, pairwise
 from statistics import fmean
 
 import numpy as np
@@ -133,8 +133,8 @@ class Search:
         self.model.add_edit(edit, np.array(terms.aims), terms.vouched)
         self._found = None
 
-    def next_round(self, size: int, newest: int | None = None) -> tuple[list[Pick], float]:
-        """The most telling runs, and the points that each is worth. The first round of the `newest` edit has it."""
+    def next_round(self, size: int, newest: Sequence[int] = ()) -> tuple[list[Pick], float]:
+        """The most telling runs, and the points that each is worth. Each has one or more of the `newest` edits."""
         if not self.model.columns or size <= 0:
             return [], 0.0
         found, edits, rng = (
@@ -150,7 +150,9 @@ class Search:
         ]
         doubted = edits[int(found.worth_knowing.argmax())]
         wanted = [self.kept, self.kept ^ {doubted}, self.kept | {edits[-1]}, *drawn]
-        subsets = [self._completed({*subset, *([newest] if newest else [])}) for subset in wanted]
+        wanted += [self.kept] * (len(newest) - 1) + [self.kept | set(newest)] * (len(newest) > 1)
+        forced = cycle([{edit} for edit in newest] or [set()])
+        subsets = [self._completed({*subset, *next(forced)}) for subset in wanted]
         subsets = [subset for subset in dict.fromkeys(subsets) if self._allowed(subset)]
         cases = self.order if len(self.order) <= SHORTLIST else self._shortlist(rng)
         while subsets:

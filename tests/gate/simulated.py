@@ -92,7 +92,7 @@ class Bench:
     def attempt(self, effect=None, proposals_left=20, **terms):
         """One iteration."""
         edit = self.measure().add(effect, **terms)
-        self.run(self.pace.rounds(edit, 1, proposals_left))
+        self.run(self.pace.rounds([edit], 1, proposals_left))
         self.search.end_iteration()
         return edit
 

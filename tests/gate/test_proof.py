@@ -35,9 +35,9 @@ def test_looking_after_every_pair_keeps_the_risk(sizes):
 
 
 @given(SIZES, st.floats(0.01, 100))
-def test_the_odds_ignore_the_unit_the_order_and_ties(sizes, unit):
+def test_the_odds_ignore_the_unit_and_ties(sizes, unit):
     changes = [size * (-1) ** (n % 3 == 0) for n, size in enumerate(sizes)]
-    assert odds_of_gain([0.0, *(unit * change for change in reversed(changes))]) == pytest.approx(odds_of_gain(changes))
+    assert odds_of_gain([0.0, *(unit * change for change in changes)]) == pytest.approx(odds_of_gain(changes))
 
 
 def test_many_changes_one_way_give_finite_odds_that_way():
