@@ -7,22 +7,19 @@ leave at any step.
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from transformers import Cache, DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from nightforge.adapters.local.prefixes import Prefix, PrefixCache
 from nightforge.adapters.local.row import BatchRow
 
 STEP_TOKENS = 256
 """The most tokens in one forward pass, which bounds its memory and the wait for a cancellation."""
 CPU_SLOTS, GPU_SLOTS = 1536, 4096
 """No row joins a batch that holds this many slots beyond its longest row: attention scans them all."""
-KEPT_PREFIXES, KEPT_BYTES = 8, 768 * 2**20
 
 
 def tree_span(model: PreTrainedModel) -> float:
@@ -33,27 +30,6 @@ def tree_span(model: PreTrainedModel) -> float:
     # Beyond any of these, a model masks or numbers its tokens in its own way.
     limits = ("sliding_window", "attention_chunk_size", "original_max_position_embeddings")
     return min(getattr(model.config.get_text_config(), limit, None) or torch.inf for limit in limits)
-
-
-@dataclass(frozen=True)
-class Prefix:
-    """A prompt's cached attention states, for later prompts that start alike."""
-
-    tokens: list[int]
-    states: list[list[torch.Tensor]]
-    """Each layer's keys and values."""
-
-    def shared_with(self, tokens: list[int]) -> int:
-        pairs = enumerate(zip(self.tokens, tokens, strict=False))
-        return next((n for n, (ours, theirs) in pairs if ours != theirs), min(len(self.tokens), len(tokens)))
-
-    @property
-    def size(self) -> int:
-        return sum(state.nbytes for layer in self.states for state in layer)
-
-
-Prefixes = OrderedDict[Hashable, Prefix]
-"""One prompt for each recent system text and set of examples, least recently used first."""
 
 
 class _Layer(DynamicLayer):
@@ -82,7 +58,7 @@ class _Layer(DynamicLayer):
 class TreeBatch:
     """Rows that run together."""
 
-    def __init__(self, model: PreTrainedModel, prefixes: Prefixes) -> None:
+    def __init__(self, model: PreTrainedModel, prefixes: PrefixCache) -> None:
         self._model = model
         self._prefixes = prefixes
         self._layers = [_Layer(self) for _ in DynamicCache(config=model.config).layers]
@@ -120,7 +96,7 @@ class TreeBatch:
             parent = self._children[parent, token]
             path.append(parent)
         self._paths[row] = [*path, self._new_slot()]
-        best = max(self._prefixes.values(), key=lambda prefix: prefix.shared_with(head), default=None)
+        best = self._prefixes.closest(head)
         if best and (known := best.shared_with(head)) > row.reused:
             slots = path[row.reused : known]
             for layer, states in zip(self._layers, best.states, strict=True):
@@ -162,15 +138,10 @@ class TreeBatch:
     def _remember(self, row: BatchRow) -> None:
         request = row.generation.request
         key = (request.system, request.messages[:-1])
-        if key not in self._prefixes:
+        if not self._prefixes.refresh(key):
             slots = self._tensor(self._paths[row])
             states = [[state.index_select(2, slots) for state in layer.states] for layer in self._layers]
-            self._prefixes[key] = Prefix(row.prompt, states)
-        self._prefixes.move_to_end(key)
-        while len(self._prefixes) > 2 and (
-            len(self._prefixes) > KEPT_PREFIXES or sum(prefix.size for prefix in self._prefixes.values()) > KEPT_BYTES
-        ):
-            self._prefixes.popitem(last=False)
+            self._prefixes.add(key, Prefix(row.prompt, states))
 
     def _new_slot(self) -> int:
         if self._free:

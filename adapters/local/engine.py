@@ -11,9 +11,10 @@ import torch
 from jinja2 import TemplateError
 from llguidance import LLTokenizer
 
-from nightforge.adapters.local.batch import Prefixes, SoloBatch, TreeBatch, tree_span
+from nightforge.adapters.local.batch import SoloBatch, TreeBatch, tree_span
 from nightforge.adapters.local.generation import Generation
 from nightforge.adapters.local.grammar import Grammar
+from nightforge.adapters.local.prefixes import PrefixCache, prefix_budget
 from nightforge.adapters.local.row import BatchRow
 from nightforge.adapters.local.weights import load
 from nightforge.errors import CallFailed
@@ -32,7 +33,7 @@ class Engine:
         self._config = self._model.config.get_text_config()
         self._window: int = getattr(self._config, "max_position_embeddings", None) or sys.maxsize
         self._tree_span = tree_span(self._model)
-        self._prefixes: Prefixes = OrderedDict()
+        self._prefixes = PrefixCache(prefix_budget(self._model.device.type))
         self._greedy_replies: OrderedDict[str, Reply] = OrderedDict()
         ends = self._model.generation_config.eos_token_id
         self._end_tokens = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}

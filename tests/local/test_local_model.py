@@ -91,6 +91,17 @@ def test_prefixes_are_reused_while_two_specs_alternate(alone):
     assert [reply.text for reply in replies] == [alone(asked) for asked in again]
 
 
+def test_a_dozen_specs_compute_their_shared_opening_once_and_are_all_kept(tmp_path, tokenizer, alone):
+    model, name = tiny_model(tmp_path, tokenizer), str(tmp_path)
+    specs = ["You sort tickets. " * 40 + f"{n} is a rule. " * 10 for n in range(12)]
+    first = [complete(request("Hi", spec), name=name)[0].usage for spec in specs]
+    assert all(usage.cache_read_tokens >= 160 for usage in first[1:])
+    for asked in (request("Name a fruit.", spec) for spec in specs):
+        (reply,) = complete(asked, name=name)
+        assert reply.usage.input_tokens - reply.usage.cache_read_tokens < 15
+        assert reply.text == alone(asked, model)
+
+
 def test_more_requests_than_one_batch_holds_are_all_answered(tmp_path, tokenizer, alone):
     model = tiny_model(tmp_path, tokenizer)
     requests = [request(f"{n} sheep " * 40, max_tokens=2 + n % 7) for n in range(30)]
