@@ -10,13 +10,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from nightforge.errors import BadInput
 from nightforge.files import read_text
-from nightforge.grading import checks, probes
 from nightforge.importers.draft import Draft, Entry, Prompt, key, keyed, listed
-from nightforge.suite import JUDGED
+from nightforge.suite import CODE, JUDGED
 from nightforge.validation import explain
 
 STATEMENTS = ("assertions", "expectations", "expected_behavior")
-_TYPES = {*JUDGED, *checks.TYPES, *probes.TYPES}
+_TYPES = {*JUDGED, *CODE}
 _FIELDS: dict[str, TypeAdapter[Any]] = {
     "prompt": TypeAdapter(str),
     "held_out": TypeAdapter(bool),

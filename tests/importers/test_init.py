@@ -134,3 +134,11 @@ def test_an_error_writes_nothing(project, save, arguments, cause):
     before = tree(project.root)
     done = project.cli("init", *arguments.split())
     assert done.code == 2 and cause in done.err and tree(project.root) == before
+
+
+def test_a_suite_with_a_python_metric_keeps_it_and_gets_traces(project, save):
+    save("metric.py", "def score(output):\n    return 1.0\n")
+    suite = {"assertions": [{"text": "Is right", "type": "python", "value": "metric.py:score"}]}
+    evals = save("cases.json", suite | {"evals": [{"prompt": prompt} for prompt in "abcd"]})
+    made = project.cli("init", "new", "--evals", evals, "--json").json
+    assert (made["left_out"], made["feedback"]) == ([], "traces")
