@@ -41,13 +41,13 @@ def run(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     started = time.monotonic()
     with serving(options.relay) if options.relay else nullcontext(options.base_url) as address:
         proposer = Proposer(options.proposer, address, options.api_key_env, *options.price)
-        setting = Setting(task, options.model, proposer, options.calls, options.seed, folder)
+        setting = Setting(task, options.model, proposer, options.calls, options.seed, folder, options.chat_list)
         found = importlib.import_module(f"with_{options.side}").optimise(setting)
     seconds = time.monotonic() - started
     prompts = {"start": Prompt(task.prompt), "best": found.best, "landed": found.landed}
     cache = options.out.with_suffix(".cache")
     return {
-        **{name: getattr(options, name) for name in ("task", "seed", "side", "model")},
+        **{name: getattr(options, name) for name in ("task", "seed", "side", "model", "chat_list")},
         "max_tokens": task.max_tokens,
         "max_calls": options.calls,
         "calls": found.agent.calls + found.proposer.calls,
@@ -75,6 +75,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="the agent's local model")
     parser.add_argument("--max-tokens", type=int, help="of the agent's reply. Default: the task's")
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave Nightforge's project")
+    parser.add_argument("--chat-list", action="store_true", help="give Nightforge a chat list, not a text file")
     where = parser.add_mutually_exclusive_group(required=True)
     where.add_argument("--base-url", help="the proposer's OpenAI-compatible address")
     where.add_argument("--relay", type=Path, help="a new folder through which to relay the proposer's requests")

@@ -46,6 +46,8 @@ class Setting:
     calls: int
     seed: int
     folder: Path
+    chat_list: bool = False
+    """Whether Nightforge is given the prompt as a chat list, rather than as a text file."""
 
     def answer(self, prompt: Prompt, texts: Sequence[str]) -> list[Reply]:
         """The agent's greedy replies, computed as one batch."""

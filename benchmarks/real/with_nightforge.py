@@ -32,8 +32,9 @@ max_tokens: {max_tokens}
 def optimise(setting: Setting) -> Optimised:
     root, proposer = setting.folder, f"openai:{setting.proposer.model}"
     with git.Repo.init(root) as repository:
-        (root / "prompt.txt").write_text(setting.task.prompt + "\n", encoding="utf-8")
-        _nightforge(root, "init", AGENT, "--from", "prompt.txt", "--evals", _write_cases(setting.task, root))
+        files = ["--from", _write_prompt(setting), "--evals", _write_cases(setting.task, root)]
+        if left_out := json.loads(_nightforge(root, "init", AGENT, *files))["left_out"]:
+            raise SystemExit(f"nightforge init left out {'; '.join(left_out)}")
         _set_models(setting, proposer)
         repository.git.add(all=True)
         repository.index.commit("Use the local model")
@@ -59,6 +60,15 @@ def _nightforge(root: Path, *arguments: str) -> str:
     if finished.returncode:
         raise SystemExit(f"nightforge {arguments[0]} ended with exit code {finished.returncode}. {finished.stdout}")
     return finished.stdout
+
+
+def _write_prompt(setting: Setting) -> str:
+    """Returns the file's name. A chat list takes examples as turns, and a text file as more text."""
+    name, text = "prompt.txt", setting.task.prompt
+    if setting.chat_list:
+        name, text = "prompt.json", json.dumps([{"role": "system", "content": text}], indent=2)
+    (setting.folder / name).write_text(f"{text}\n", encoding="utf-8")
+    return name
 
 
 def _write_cases(task: Task, root: Path) -> str:
