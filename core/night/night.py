@@ -199,7 +199,7 @@ class Night:
             return "perfect_score"
         if state.iterations >= self.settings.max_iterations:
             return "max_iterations"
-        if self.settings.plateau and state.rejections >= 4 * self.settings.plateau:
+        if self.pace.is_on_a_plateau(state.rejections, self.settings.plateau):
             return "plateau"
         spent = left < max(LEAST_RUNS, LAST_SHARE * len(self.search.record.runs)) and not self.reuses_work
         return state.cut_off_by or self.meter.stop_reason or (self.budget.binding_cap() if spent else None)

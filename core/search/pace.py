@@ -16,6 +16,7 @@ NEGLIGIBLE = 0.01
 """Points that a run must be worth, however many are left."""
 LAST_SHARE = 0.06
 """Of the search's runs: kept for the edits that are still in doubt when the proposals end."""
+TELLING_RUNS = 8
 ALONE_AT_FIRST, MOST_AT_ONCE = 2, 8
 """The first edits tend to be large, and change what fails, so each waits for the one before."""
 
@@ -28,6 +29,10 @@ class Pace:
     ) -> None:
         self._search, self._runs_left, self._least_round = search, runs_left, least_round
         self._first_rounds, self._runs_per_edit = list[float](), math.inf
+
+    def is_on_a_plateau(self, fruitless: int, plateau: int) -> bool:
+        """Whether so many iterations without a gain end the search. Those with few runs say less, and count less."""
+        return 0 < 4 * plateau <= fruitless * min(1.0, self._runs_per_edit / TELLING_RUNS)
 
     def edits_at_once(self, proposals_left: int) -> int:
         """How many new edits it takes to fill a round. Where proposals are dear, one does."""

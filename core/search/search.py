@@ -30,6 +30,8 @@ LIKELY, SURE = 0.5, 0.9
 """The chance of a gain with which an edit is kept, and with which one is that removes the owner's text."""
 GUARD_LOSS = 0.15
 """An edit that is expected to lose this share of a pool of guards is not kept."""
+LEAST_ODDS = 0.2
+"""Under these odds that any edit helps, a search keeps none for its gain."""
 UNCLEAR = "too little evidence of a gain"
 WEAK, NOTICEABLE = 0.8, 0.3
 """The pass rate under which a pool is worth an edit, and the effect above which an edit changes a pool."""
@@ -194,7 +196,7 @@ class Search:
 
     def finish(self) -> None:
         """Choose the best spec for good. If the runs suggest that no edit helps, those that seem to are luck."""
-        if self.odds() < 1:
+        if self.odds() < LEAST_ODDS:
             for edit in sorted(self.kept, reverse=True):
                 self.kept = self.kept if self.terms[edit].pinned else self.without(edit)
         self.final, self._found = True, None
