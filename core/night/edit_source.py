@@ -25,6 +25,7 @@ from nightforge.scoring.harness import CaseRun, Harness
 from nightforge.scoring.metered import MeteredAdapter
 from nightforge.search.search import Search
 from nightforge.settings import NightSettings
+from nightforge.spec.apply import has_examples_as_text
 from nightforge.spec.copies import COPIES, CopyRule
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
@@ -96,6 +97,7 @@ class EditSource:
             spec=spec_view(spec),
             editable=editable_sections(spec, agent.retrieves),
             locked={name: list(map(without_keys, passages)) for name, passages in spec.locked_passages.items()},
+            examples_as_text=has_examples_as_text(spec),
             agent_model=agent.agent_target(spec).name if known_model else None,
             objective=agent.suite.objective.name if agent.suite.objective else None,
             mode="explore" if self.explores(rejections) else "exploit",

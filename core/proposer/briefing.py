@@ -98,6 +98,8 @@ class Briefing(BaseModel):
     """The sections that an edit may name. One that the spec lacks is created by `add`."""
     locked: dict[str, list[str]] = {}
     """By part: the passages that an edit has to leave as they are."""
+    examples_as_text: bool = False
+    """Whether examples are appended to the prompt, since the owner's app sends no chat turns for them."""
     agent_model: str | None = None
     """The model that the spec is sent to. None when only the agent's own code knows."""
     objective: str | None = None

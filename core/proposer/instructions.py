@@ -18,6 +18,8 @@ _FIELDS = {
     "FEW_SHOT_EXAMPLES is sent as chat turns. A part with another name is a prompt or tool description in the "
     "owner's app.",
     "locked": "passages of a part that the owner has locked. Leave them as they are, and do not contradict them.",
+    "examples_as_text": "this app sends no chat turns. Examples are appended to its prompt as `Input:` and `Output:` "
+    "lines, which a small model may imitate. You may instead write them into the prompt in a form of your own.",
     "agent_model": "the model that will read your text. A small model needs short, literal rules, and learns most "
     "from examples. A strong one does best with definitions and the reasons for them.",
     "objective": "the score to raise. Under macro_f1 a rare label counts as much as a common one.",
@@ -83,7 +85,7 @@ _ANSWER = {
     "targets": "the `number` of each failing entry that the edit should mend, and no others.",
 }
 _SECTIONS = {
-    EXAMPLES: f"{EXAMPLES} takes examples and nothing else, and is the best place for them.",
+    EXAMPLES: f"{EXAMPLES} takes examples and nothing else.",
     MODEL_CONFIG: f"In {MODEL_CONFIG}, add one `key: value` for a key in `model_settings`.",
     RETRIEVAL_CONFIG: f"In {RETRIEVAL_CONFIG}, add lines for retrieval_k, similarity_threshold (a cosine; 0 is off), "
     "chunk_size (characters) or chunk_strategy (semantic, section, paragraph, sentence or fixed).",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from statistics import fmean
 
 from nightforge.search.record import Pick
@@ -17,6 +18,7 @@ NEGLIGIBLE = 0.01
 LAST_SHARE = 0.06
 """Of the search's runs: kept for the edits that are still in doubt when the proposals end."""
 TELLING_RUNS = 8
+LARGE_GAIN, SPOT_CHECKS = 10.0, 6
 ALONE_AT_FIRST, MOST_AT_ONCE = 2, 8
 """The first edits tend to be large, and change what fails, so each waits for the one before."""
 
@@ -58,6 +60,19 @@ class Pace:
             yield picks
             made += len(picks)
             picks, value = search.next_round(min(size, self._runs_left()))
+        for edit in edits:
+            if picks := self._spot_check(edit)[: self._runs_left()]:
+                yield picks
+
+    def _spot_check(self, edit: int) -> list[Pick]:
+        """Runs where a large gain has not been tested. A classifier that gives one label more gives the others less."""
+        search, layout = self._search, self._search.layout
+        if edit not in search.kept or search.evidence(edit).gain < LARGE_GAIN:
+            return []
+        pools = {case: set(layout.pool[rows].tolist()) for case, rows in layout.rows.items()}
+        tested = {pool for run in search.record.runs if edit in run.edits for pool in pools[run.case]}
+        cases = (case for case in search.order if not pools[case] <= tested and search.may_run(search.kept, case))
+        return [Pick(search.kept, case) for case in islice(cases, max(search.width, SPOT_CHECKS))]
 
     def last_rounds(self) -> Iterator[list[Pick]]:
         """The rounds after the last proposal."""

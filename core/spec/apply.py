@@ -34,6 +34,11 @@ def examples_home(spec: Spec) -> str | None:
     return home if home and home not in spec.locked and (EXAMPLES not in spec.spans or _chat_file(spec)) else None
 
 
+def has_examples_as_text(spec: Spec) -> bool:
+    """Whether new examples join the prompt's text, rather than being sent as chat turns."""
+    return bool(examples_home(spec) and not _chat_file(spec))
+
+
 def _chat_file(spec: Spec) -> Path | None:
     whole = spec.placed[spec.main_part].location if spec.main_part else None
     path = spec.source_path or (whole.path if whole and not whole.name else None)

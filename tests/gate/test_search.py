@@ -5,6 +5,7 @@ from gate.simulated import Bench, everywhere, suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nightforge.search.layout import Check
 from nightforge.search.record import FIRST, Pick
 
 RATES, GAIN = (0.15, 0.5, 0.9), {0: 0.7}
@@ -136,3 +137,15 @@ def test_an_edit_that_mends_everything_makes_the_score_perfect():
     bench = Bench(suite(12), (0, 1, 1), known_deterministic=True)
     bench.attempt({0: 1}, targets=everywhere(12, 0))
     assert bench.measure().search.is_perfect() and bench.search.score() == 100 > bench.search.score(FIRST)
+
+
+def test_an_edit_that_swaps_one_label_for_another_is_checked_on_both_before_it_is_believed():
+    cases = {f"c{n}": [Check(f"c{n}.0", "yes" if n % 2 else "no", "", 1.0)] for n in range(60)}
+    yes, no = (everywhere(60, 0)[start::2] for start in (1, 0))
+    claims = []
+    for seed in range(6):
+        bench = Bench(cases, (0.0,), seed, left=150, steady=1, known_deterministic=True)
+        bench._rate = lambda edits, place, id_, drift=0: float((id_ in yes) == bool(edits))
+        edit = bench.attempt(dict.fromkeys(no, -1), proposals_left=100, targets=yes)
+        claims.append(bench.search.evidence(edit).chance)
+    assert max(claims) < 0.9
