@@ -116,7 +116,15 @@ class Engine:
             # Some templates refuse a system turn.
             return self._template([{**turns[0], "content": f"{request.system}\n\n{turns[0]['content']}"}, *turns[1:]])
 
+    def _as_text(self, content: str) -> str:
+        """A space inside each special token, so that no text can end its turn or start another."""
+        for token in self._tokenizer.added_tokens_decoder.values():
+            if token.special:
+                content = content.replace(token.content, f"{token.content[0]} {token.content[1:]}")
+        return content
+
     def _template(self, turns: list[dict[str, str]]) -> str:
+        turns = [turn | {"content": self._as_text(turn["content"])} for turn in turns]
         try:
             return str(
                 self._tokenizer.apply_chat_template(

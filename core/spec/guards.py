@@ -18,6 +18,7 @@ from nightforge.spec.placeholders import PLACEHOLDER, broken_placeholder
 from nightforge.tokens import count_tokens, fits
 
 _THINKING = re.compile(r"</?think(ing)?>", re.IGNORECASE)
+_CHAT_TOKEN = re.compile(r"<[|\uff5c][^\s<>]{1,40}[|\uff5c]>|\[/?INST\]|<(?:start|end)_of_turn>")
 _TUNABLE = {
     MODEL_CONFIG: {"default_model", "temperature", "max_tokens"},
     RETRIEVAL_CONFIG: {*RetrievalConfig.model_fields},
@@ -107,6 +108,8 @@ def _check_text(edit: Edit, spec: Spec) -> None:
         raise BadEdit("it holds a comment marker")
     if _THINKING.search(text) and not _THINKING.search(spec.sent):
         raise BadEdit("it holds the proposer's own thinking")
+    if token := next((token for token in _CHAT_TOKEN.findall(text) if token not in spec.sent), None):
+        raise BadEdit(f"it holds {token}, which some servers read as the start or end of a turn. Write plain text")
     if MASK in without_keys(text):
         raise BadEdit("it holds a key")
     if re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", text):
