@@ -1,6 +1,7 @@
 """Count false landings: nights that land anything in a world where no edit helps.
 
     python audit.py --conditions shake drift graded --nights 24 --calls 200
+    python audit.py --conditions shake --nights 12 --in-a-row 30
 
 shake    each edit moves every assertion a little, with mean zero, so some fit the training cases by luck
 drift    as shake, and the provider gets 20 points better over the first half of the night
@@ -16,9 +17,9 @@ import argparse
 import math
 import random
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 
-from inprocess import night
+from inprocess import nights
 from rough import ROUGH_SHAPES, Floats, Rough
 from world import BASE_PROMPT, CASE
 
@@ -77,24 +78,25 @@ def null_world(condition: str, shape: str, seed: int, calls: int) -> Null:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=CONDITIONS)
-    parser.add_argument("--nights", type=int, default=24, help="for each row")
+    parser.add_argument("--nights", type=int, default=24, help="for each row; with --in-a-row, series of them")
+    parser.add_argument("--in-a-row", type=int, default=1, help="nights on one suite, each going on from the last")
     parser.add_argument("--calls", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0)
     args = parser.parse_args()
     shapes = list(ROUGH_SHAPES)
-    nights = [(shapes[seed % len(shapes)], seed) for seed in range(args.first_seed, args.first_seed + args.nights)]
+    worlds = [(shapes[seed % len(shapes)], seed) for seed in range(args.first_seed, args.first_seed + args.nights)]
     row = "{:11}{:13}{:>7}{:>8}{:>10}  {}".format
     print(row("condition", "settings", "nights", "landed", "unproven", "which landed"))
     for condition, defaults in product(args.conditions, (True, False)):
         landed, unproven = [], 0
-        for shape, seed in nights:
+        for shape, seed in worlds:
             world = null_world(condition, shape, seed, args.calls)
-            ended = night(world, args.calls, defaults)
+            *_, ended = islice(nights(world, args.calls, defaults), args.in_a_row)
             if ended.result.commits:
                 landed.append(f"{shape}:{seed}")
             unproven += ended.best != ended.landed
         settings = "defaults" if defaults else "no held-out"
-        print(row(condition, settings, len(nights), len(landed), unproven, " ".join(landed)), flush=True)
+        print(row(condition, settings, len(worlds), len(landed), unproven, " ".join(landed)), flush=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
-from dataclasses import dataclass
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,11 @@ from nightforge.adapters.base import Adapter
 from nightforge.agent import Output, Task
 from nightforge.flows.night import run_night
 from nightforge.flows.view import NightView
+from nightforge.money.meter import Meter
+from nightforge.night.night import Night
 from nightforge.optimizer.proposer import FunctionProposer
-from nightforge.optimizer.scratch import scratch_night
+from nightforge.optimizer.publisher import MemoryPublisher
+from nightforge.optimizer.scratch import ScratchAgent, scratch_night
 from nightforge.results import NightResult
 from nightforge.settings import NightSettings
 from nightforge.suite import Suite
@@ -36,7 +41,15 @@ class Ended:
 
 
 def night(world: World, calls: int, defaults: bool = False, judged: bool = False) -> Ended:
-    """Without `defaults` there is no plateau and nothing is held out. `judged` hides which checks are the same."""
+    with closing(nights(world, calls, defaults, judged)) as series:
+        return next(series)
+
+
+def nights(world: World, calls: int, defaults: bool = False, judged: bool = False) -> Generator[Ended, None, None]:
+    """One night after another on the same project, until one lands.
+
+    Without `defaults` there is no plateau and nothing is held out. `judged` hides which checks are the same.
+    """
 
     class Agent(Adapter):
         async def run(self, task: Task) -> Output:
@@ -53,5 +66,12 @@ def night(world: World, calls: int, defaults: bool = False, judged: bool = False
     files = {"AGENT.md": SPEC.format(agent_id="arena", framework="python", model="none", prompt=BASE_PROMPT)}
     suite, proposer = Suite.of(Path("evals/evals.json"), document), partial(FunctionProposer, propose)
     with scratch_night(files, suite, settings, Agent, proposer) as (started, publisher):
-        result = asyncio.run(run_night(started, NightView(started)))
-    return Ended(result, publisher.landed.system, (publisher.unproven or publisher.landed).system)
+        while True:
+            result = asyncio.run(run_night(started, NightView(started)))
+            yield Ended(result, publisher.landed.system, (publisher.unproven or publisher.landed).system)
+            if result.commits:
+                return
+            folder, settings = started.agent.project.root, replace(settings, seed=started.state.seed + 1)
+            agent = ScratchAgent(folder, settings, suite, Agent, proposer)
+            publisher = MemoryPublisher(started.history, agent.spec)
+            started = Night(folder, settings, Meter(settings.budget, calls), (agent, publisher))

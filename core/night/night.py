@@ -328,8 +328,8 @@ class Night:
         self.publisher.store.save(self.snapshot())
 
     def _evidence_fields(self, number: int) -> dict[str, Any]:
-        edit, shares = self.specs.edits[number], self.first.config.share_edits
-        return evidence_fields(edit, self.search.evidence(number), self.source.briefer, shares)
+        shares = self.first.config.share_edits and not self.search.terms[number].quotes  # its cases stay its own
+        return evidence_fields(self.specs.edits[number], self.search.evidence(number), self.source.briefer, shares)
 
     def _last_word(self, number: int) -> dict[str, Any]:
         found = self.search.evidence(number)
