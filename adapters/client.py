@@ -8,8 +8,9 @@ import time
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from nightforge.adapters.providers.endings import require_answer
@@ -17,7 +18,7 @@ from nightforge.adapters.providers.faults import LimitSpent
 from nightforge.adapters.providers.limits import PLAIN_LIMITS, TokenLimits
 from nightforge.adapters.providers.quirks import QuirkStore
 from nightforge.adapters.providers.target import Target
-from nightforge.adapters.providers.tool_names import complete_with_valid_names
+from nightforge.adapters.providers.tool_names import complete_with_valid_names, with_own_names
 from nightforge.environment import Environment
 from nightforge.errors import CallFailed, NightforgeError, Stop, Transient, Unfinished
 from nightforge.models import Ask, Model, Reply, Request, Usage
@@ -53,7 +54,7 @@ class Charge:
 
 @dataclass(frozen=True)
 class Completion:
-    """A model's reply, with its cost and duration."""
+    """A model's reply, with its cost and duration. Neither shows a night's cheaper tier: the ledger has the bill."""
 
     reply: Reply
     cost_usd: float | None
@@ -69,6 +70,30 @@ class Ledger(Protocol):
         """Make what was added survive a power cut."""
 
 
+class Route:
+    """The way of one call to its model. This is the usual way: at once, at the standard tier."""
+
+    def __init__(self) -> None:
+        self.booking: dict[str, Any] = {}
+        """The ledger's row for the attempt in flight."""
+        self.waited = 0.0
+        """The seconds of the last attempt that went on a cheaper tier, and say nothing of the model's latency."""
+
+    def slot(self, slots: asyncio.Semaphore) -> AbstractAsyncContextManager[None]:
+        return slots
+
+    def paid_reply(self) -> Reply | None:
+        """A reply to this call that was paid for and booked before a restart."""
+        return None
+
+    def at_standard_tier(self, usage: Usage) -> Usage:
+        """The usage as the agent's own users would be billed for it."""
+        return usage
+
+    async def send(self, target: Target, model: Model, request: Request) -> Reply:
+        return await model.complete(request)
+
+
 class ClientPool:
     """The connections to models, which callers with different meters can share."""
 
@@ -76,6 +101,10 @@ class ClientPool:
         self._environment, self.settings = environment, settings
         self.elsewhere: Callable[[Target], Model] | None = None
         """Makes the agent's attempts on other machines. The meter and the retries stay here."""
+        self.route: Callable[[Target, str, Request, Callable[[], bool]], Route] = lambda *_: Route()
+        """Chooses a call's route, given its model, role and request, and a test of whether calls have to stop."""
+        self.before_closing: list[Callable[[], Awaitable[None]]] = []
+        """What has to end while the connections are still open."""
         self.exits = AsyncExitStack()
         """What has to be closed when the calls are over."""
         self.slots = asyncio.Semaphore(settings.concurrency)
@@ -84,15 +113,20 @@ class ClientPool:
 
     def model(self, target: Target, role: str, has_files: bool = False) -> Model:
         """A call with attachments is made here, where their files are."""
-        if self.elsewhere and role == "agent" and not has_files:
-            return self.elsewhere(target)
+        return (
+            self.elsewhere(target) if self.elsewhere and role == "agent" and not has_files else self.own_model(target)
+        )
+
+    def own_model(self, target: Target) -> Model:
         if target not in self._models:
             self._models[target] = target.open(self._environment, self.settings.timeout)
             self.exits.push_async_callback(self._models[target].close)
         return self._models[target]
 
     async def close(self) -> None:
-        await self.exits.aclose()
+        async with self.exits:
+            for end in self.before_closing:
+                await end()
 
 
 class MeteredClient:
@@ -136,6 +170,7 @@ class MeteredClient:
         """Each attempt fits what is known of the model by then. A reply cut off at our own limit gets more room."""
         limits, quirks, tariff = self.pool.limits, self.pool.quirks, target.tariff
         fitted, sent, worst = target, request, None
+        route = self.pool.route(target, role, request, lambda: bool(self.meter.stop_reason or self._fatal))
 
         def prepare() -> float | None:
             nonlocal fitted, sent, worst
@@ -156,7 +191,7 @@ class MeteredClient:
             try:
                 with quirks.learning(fitted, sent):
                     model = self.pool.model(fitted, role, bool(sent.attachments))
-                    reply = await complete_with_valid_names(model, sent)
+                    reply = await complete_with_valid_names(partial(route.send, fitted, model), sent)
             except CallFailed as error:
                 error.cost_usd = tariff(error.usage) if tariff and error.usage else None
                 if isinstance(error, LimitSpent):
@@ -165,17 +200,26 @@ class MeteredClient:
                     # What a reader has seen cannot be taken back.
                     raise CallFailed(f"{error}, in the middle of its reply", maybe_billed=True) from None
                 raise
-            limits.observe(target, sent, reply)
             cost = tariff(reply.usage) if tariff and reply.usage else worst
-            return Completion(reply, cost, time.monotonic() - start), Charge(
-                cost, reply.usage.billed if reply.usage else {}
+            charge = Charge(cost, reply.usage.billed if reply.usage else {})
+            return completed(reply, time.monotonic() - start - route.waited), charge
+
+        def completed(reply: Reply, seconds: float) -> Completion:
+            limits.observe(target, sent, reply)
+            return Completion(
+                reply, tariff(route.at_standard_tier(reply.usage)) if tariff and reply.usage else worst, seconds
             )
+
+        async def answer() -> Completion:
+            if paid := route.paid_reply():
+                prepare()
+                return completed(with_own_names(paid, sent), 0.0)
+            service = Service(str(target), target.service)
+            return await self.call(service, role, prepare, attempt, headroom=headroom, route=route)
 
         while True:
             try:
-                completion = await self.call(
-                    Service(str(target), target.service), role, prepare, attempt, headroom=headroom
-                )
+                completion = await answer()
             except LimitSpent:
                 if gets_more_room():
                     continue
@@ -196,19 +240,21 @@ class MeteredClient:
         attempt: Callable[[], Awaitable[tuple[T, Charge]]],
         lost: Callable[[], float | None] = lambda: None,
         headroom: Callable[[], float] = lambda: 0.0,
+        route: Route | None = None,
     ) -> T:
         """Make a call, with retries.
 
         `worst` gives the most that an attempt can cost, and `lost` the cost of one that broke off. None is unknown.
         `headroom` gives what it might cost beyond that, on a server that does not keep to its token limit.
         """
-        async with self.pool.slots:
+        route = route or Route()
+        async with route.slot(self.pool.slots):
             attempts, unanswered, waited = 0, 0, 0.0
             while True:
                 await self._wait(_quiet_until[service.provider] - time.monotonic())
                 await self.meter.wait_for_headroom(headroom())
                 try:
-                    result = await self._metered(service, role, worst(), attempt, lost)
+                    result = await self._metered(service, role, worst(), attempt, lost, route)
                 except Transient as error:
                     attempts, unanswered = attempts + 1, unanswered + error.maybe_billed
                     self._failed_attempts[service] += 1
@@ -232,6 +278,7 @@ class MeteredClient:
         worst: float | None,
         attempt: Callable[[], Awaitable[tuple[T, Charge]]],
         lost: Callable[[], float | None],
+        route: Route,
     ) -> T:
         await self._reserve(service, worst or 0.0)
         # Until it is settled, a call stands in the ledger at its worst case: a crash cannot hide what was spent.
@@ -240,7 +287,8 @@ class MeteredClient:
         try:
             if self._fatal:
                 raise self._fatal
-            self.ledger.add("calls", row | {"status": "lost", "cost_usd": worst})
+            route.booking = row | {"status": "lost", "cost_usd": worst}
+            self.ledger.add("calls", route.booking)
             if worst:
                 await self.ledger.sync()
             status, charge = "lost", Charge(worst, {})

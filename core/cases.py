@@ -126,6 +126,10 @@ class Case:
         return list(dict.fromkeys(a.probe.command for a in self.assertions if a.probe and a.probe.command))
 
     @property
+    def is_timed(self) -> bool:
+        return any(a.probe and a.probe.timed for a in self.assertions)
+
+    @property
     def transcript(self) -> str:
         """The prompt, after whatever the case scripts before it."""
         return "\n\n".join(

@@ -96,6 +96,11 @@ class NightSettings(CallSettings):
     )
     max_calls: int | None = option(None, "Hard cap on agent, judge and proposer calls together.", 1)
     until: str | None = option(None, "Finish by this time of day, such as 06:00.")
+    half_price: bool = option(
+        False,
+        "Use flex processing or batches while there is time to wait. Providers store batches until they are read.",
+    )
+    batch_wait: float = option(3600.0, "With --half-price, seconds after which a batch is cancelled.", 1, 86_400)
     timezone: str | None = option(None, "Time zone of --until and of a schedule, such as Europe/Paris. Default: local.")
     proposer: str | None = option(
         None, "The proposer's model, or a coding agent such as claude-code. Default: the agent's model."

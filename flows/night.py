@@ -68,6 +68,7 @@ async def run_night(night: Night, view: NightView) -> NightResult:
     """The night from its start, or from where it was cut short. Outside a flow, its tasks are plain calls."""
     try:
         await _begin(night, view)
+        await night.collect_batches()
         if not night.state.stop_reason:
             if night.state.score_before is None:
                 await _baseline(night, view)
@@ -86,6 +87,7 @@ async def run_night(night: Night, view: NightView) -> NightResult:
         night.state = await land(night.publisher, night.state, bool(night.agent.suite.unseen), totals)
         unproven = await offer(night.publisher, night.state, night.source.rules)
         finished = await report(night, unproven)
+        night.harness.tiers.finish()
     except BaseException as error:
         view.end("stopped", [scrub(str(error))] if isinstance(error, NightforgeError) else [])
         with suppress(NightforgeError, OSError):

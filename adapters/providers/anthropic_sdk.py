@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from nightforge.adapters.providers import faults, messages
+from nightforge.adapters.providers.batches import BatchResult, read_result
 from nightforge.adapters.providers.target import Target
 from nightforge.environment import Environment, scrub
 from nightforge.errors import Transient, Unfinished
@@ -24,7 +28,7 @@ _AWS_VARIABLES = {
 
 
 class AnthropicModel:
-    """A model behind the Messages API."""
+    """A model behind the Messages API, with its batches."""
 
     def __init__(self, target: Target, key: str | None, environment: Environment, timeout: float) -> None:
         self._target = target
@@ -42,9 +46,48 @@ class AnthropicModel:
             self._client = anthropic.AsyncAnthropic(api_key=key, **options)
 
     async def complete(self, request: Request) -> Reply:
+        with self._faults():
+            return messages.read(self._target, await self._post(self.body(request), request.stream))
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def body(self, request: Request) -> dict[str, Any]:
+        return messages.body(self._target, request)
+
+    async def submit(self, bodies: Mapping[str, Any]) -> str:
+        with self._faults():
+            requests: list[Any] = [{"custom_id": id_, "params": body} for id_, body in bodies.items()]
+            return "" + (await self._client.messages.batches.create(requests=requests)).id
+
+    async def results(self, batch_id: str) -> dict[str, BatchResult] | None:
+        with self._faults():
+            batch = await self._client.messages.batches.retrieve(batch_id)
+            if batch.processing_status != "ended":
+                return None
+            # Not by `results_url`, which would take the key past a gateway, to whichever host it names.
+            text = await self._client.get(f"/v1/messages/batches/{batch_id}/results", cast_to=bytes)
+            results = {
+                line["custom_id"]: read_result(self._target, messages.read, line["result"]["message"])
+                for line in map(json.loads, text.splitlines())
+                if line["result"]["type"] == "succeeded"
+            }
+            return results if len(results) >= batch.request_counts.succeeded else None
+
+    async def cancel(self, batch_id: str) -> None:
+        with self._faults():
+            await self._client.messages.batches.cancel(batch_id)
+
+    async def delete(self, batch_id: str) -> None:
+        with self._faults():
+            await self._client.messages.batches.delete(batch_id)
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        """Turns the SDK's errors into ours."""
         target = self._target
         try:
-            return messages.read(target, await self._post(messages.body(target, request), request.stream))
+            yield
         except anthropic.APIStatusError as error:
             if error.response.is_success:
                 raise Transient(f"{target} broke off its reply", maybe_billed=True) from None
@@ -59,9 +102,6 @@ class AnthropicModel:
                 problem = one_line(scrub(str(error)))
                 raise Unfinished(f"{target} has no credentials: {problem}\nLog in, or set {target.key_name}.") from None
             raise
-
-    async def close(self) -> None:
-        await self._client.close()
 
     async def _post(self, body: dict[str, Any], stream: Stream | None) -> Any:
         """The plain post skips the typed method's per-field transforms, which halve the rate of a large run."""

@@ -38,6 +38,7 @@ _SETTINGS = {
         ("json_schema", "json_object", "response_format", "schema_keywords"): _FORMAT,
         ("reasoning_effort",): r"effort|thinking\.type\.disabled",
         ("thinking",): r"thinking",
+        ("service_tier",): r"service.tier|\bflex\b",
         ("tools",): r"tool_choice|tools[.\[]\d|schema for function",
         ("attachments",): r"\A(?=.*(support|unknown variant|not a multimodal))"
         r".*\b(images?|image_url|input_image|vision|multimodal|pdfs?|documents?|file|content type)\b",

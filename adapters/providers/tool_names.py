@@ -8,18 +8,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nightforge.files import digest
-from nightforge.models import Model, Reply, Request, Tool
+from nightforge.models import Ask, Reply, Request, Tool
 
 LONGEST_NAME = 64
 
 
-async def complete_with_valid_names(model: Model, request: Request) -> Reply:
+async def complete_with_valid_names(complete: Ask, request: Request) -> Reply:
     """Offer each tool under a valid name, and report its calls under its own."""
     if not request.tools:
-        return await model.complete(request)
+        return await complete(request)
     offered = _valid_names(request.tools)
-    own = {valid: name for name, valid in offered.items()}
-    reply = await model.complete(replace(request, tools=tuple(replace(t, name=offered[t.name]) for t in request.tools)))
+    tools = tuple(replace(tool, name=offered[tool.name]) for tool in request.tools)
+    return with_own_names(await complete(replace(request, tools=tools)), request)
+
+
+def with_own_names(reply: Reply, request: Request) -> Reply:
+    own = {valid: name for name, valid in _valid_names(request.tools).items()}
     return replace(reply, tool_calls=tuple(replace(c, name=own.get(c.name, c.name)) for c in reply.tool_calls))
 
 

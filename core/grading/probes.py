@@ -22,6 +22,8 @@ class Probe:
     """To be run in the run's folder first. Its exit status goes in `run.exits`."""
     like: str | None = None
     """To be compared with the output first. The similarity goes in `run.similarities`."""
+    timed: bool = False
+    """Whether it checks how long the run took."""
 
 
 def build(kind: str, value: Any, threshold: float | None) -> Probe:
@@ -35,7 +37,7 @@ def build(kind: str, value: Any, threshold: float | None) -> Probe:
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
             raise ValueError(f"needs a number of {'seconds' if kind == 'latency' else 'dollars'}, got {value!r}")
         if kind == "latency":
-            return Probe(lambda run: (run.seconds <= value, f"took {run.seconds:.2f} s"))
+            return Probe(lambda run: (run.seconds <= value, f"took {run.seconds:.2f} s"), timed=True)
         return Probe(
             lambda run: (
                 (None, "the cost is unknown")

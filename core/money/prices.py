@@ -57,7 +57,7 @@ class ListedTariff:
 
     def __init__(self, provider: Provider, model: ModelInfo, premium: float) -> None:
         self._provider, self._model, self._premium = provider, model, premium
-        self.context_window = model.context_window
+        self.provider_id, self.context_window = provider.id, model.context_window
         self._cost, self._rates = lru_cache(4096)(self._calculate), lru_cache(2)(self._distinct_rates)
 
     def __call__(self, usage: Usage) -> float:
@@ -65,6 +65,9 @@ class ListedTariff:
 
     def worst(self, usage: Usage) -> float:
         return max(self._cost(usage, moment, tier) for moment, tier in self._rates(datetime.now(UTC).date()))
+
+    def has_tier(self, tier: str) -> bool:
+        return any(variant.when == _price_context(tier) for variant in self._model.price_variants or ())
 
     def _distinct_rates(self, day: date) -> list[tuple[datetime, str | None]]:
         """A moment and a tier for each price that a call can meet on this day or the next."""
@@ -80,9 +83,14 @@ class ListedTariff:
             genai_prices.Usage(**usage.billed),
             self._provider,
             genai_request_timestamp=moment,
-            price_context={"service_tier": tier} if tier else None,
+            price_context=_price_context(tier) if tier else None,
         )
         return self._premium * float(price.total_price)
+
+
+def _price_context(tier: str) -> dict[str, str]:
+    """The list has batches under a key of their own. As a `service_tier` they would get the full price."""
+    return {"processing" if tier == "batch" else "service_tier": tier}
 
 
 @cache

@@ -20,6 +20,7 @@ class BudgetSplit:
     def __init__(self, harness: Harness, deadline: float | None) -> None:
         agent, self._client = harness.agent, harness.client
         self._meter: Meter = harness.meter
+        self._tiers = harness.tiers
         self._deadline, self._start = deadline or math.inf, time.time()
         self._concurrency = agent.settings.concurrency
         training, held_out = agent.suite.training, agent.suite.unseen
@@ -70,6 +71,7 @@ class BudgetSplit:
     def end_search(self) -> None:
         """Release the proof's share. Its time and the audit's were kept back, so no deadline cuts them."""
         self._deadline = math.inf
+        self._tiers.spare.begin_phase((self._audit_runs + self.proof_runs) * self._calls_per_run)
         self.keep_for_proof(0)
 
     def open_audit(self) -> int:
@@ -82,7 +84,8 @@ class BudgetSplit:
 
     @property
     def _cost_per_run(self) -> float:
-        return self._cost / self._runs if self._runs else 0.0
+        """At full price, which the audit and the proof may have to pay."""
+        return self._tiers.full_price_factor * self._cost / self._runs if self._runs else 0.0
 
     def _runs_by_cap(self) -> dict[str, float]:
         money = self._meter.money_left - self._client.dearest_reservation

@@ -47,6 +47,8 @@ BASELINE, ENDING = 0, None
 """What the history has in place of an iteration's number, before the first and after the last."""
 PROGRESS = 0.5
 """Points by which the best spec must gain for the search not to be on a plateau."""
+CALLS_PER_ITERATION = 20
+"""A guess, for the time that a half-price night keeps back."""
 LOCAL_BATCH, RUNS_REMEMBERED = 8, 3
 
 
@@ -87,6 +89,7 @@ class Night:
         self.harness = Harness(self.agent, meter, self.state.night_id)
         deadline = meter.parent.deadline if meter.parent else settings.deadline(self.record.started_at.timestamp())
         self.budget = BudgetSplit(self.harness, deadline)
+        self.harness.tiers.spare.begin_phase(CALLS_PER_ITERATION * settings.max_iterations, deadline)
         self.source = EditSource(self.harness, settings, self.state.seed, [*self.earlier, self.record][0].spec_size)
 
         self.first = self.publisher.spec(self.state.first)
@@ -153,6 +156,11 @@ class Night:
         harmless = not last.audit or last.audit.passed
         same = (last.suite, last.start) == (new.suite, new.start) and last.current != last.start
         return bool(record and record.status == "finished" and same and harmless and _same_judge(record, options))
+
+    async def collect_batches(self) -> None:
+        """Read the batches that were open when a night was cut short. Their calls stood at their worst case."""
+        if await self.harness.tiers.start(self.settings, self.history.working) and self.resumed:
+            self._paid = self.history.spend(self.state.night_id, "iteration")
 
     def start_step(self, iteration: int | None) -> None:
         """Book the calls and runs that follow to an iteration, to BASELINE, or to the ENDING."""

@@ -135,6 +135,7 @@ def _notes(night: Night, branch: str | None, unproven: str | None) -> Iterator[s
         yield f"The commits are on the branch {branch}{why}. Run nightforge approve or reject."
     if night.meter.unpriced:
         yield "A model has no known price, so the cost is unknown and --budget held only for the others."
+    yield from filter(None, [night.harness.tiers.summary()])
     yield from _drift(night)
 
 

@@ -24,6 +24,7 @@ from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.models import Usage
 from nightforge.scoring.callees import Callees
+from nightforge.scoring.half_price import half_price_notes
 from nightforge.scoring.model_checks import model_warnings, refuse_unsent_settings
 from nightforge.scoring.recall import Recall
 from nightforge.settings import CallSettings, NightSettings
@@ -249,6 +250,8 @@ class LoadedAgent:
             f"{shown(path)} holds the evals' answers, so runs do not get it." for path in self.workspace.withheld
         ]
         others = *self.recall.warnings(), *self.callees.warnings(), *self._model_warnings()
+        if isinstance(self.settings, NightSettings) and self.settings.half_price:
+            others += tuple(half_price_notes(self, self.settings))
         return [*self.spec.warnings, *(self.adapter.warnings if self.adapter else ()), *withheld, *others]
 
     def _model_warnings(self) -> list[str]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pydantic_core import from_json, to_json
 
 from nightforge.adapters.client import ClientPool, MeteredClient
+from nightforge.adapters.half_price.router import RunScope, TierRouter, current_run
 from nightforge.cases import Case
 from nightforge.concurrency import gather_all
 from nightforge.environment import scrub, scrub_all
@@ -53,6 +54,7 @@ class Harness:
         self.writer = HistoryWriter(self.history.working, agent.spec.agent_id, night_id)
         pool = ClientPool(agent.environment, agent.settings, agent.quirks)
         self.client = MeteredClient(meter, self.writer, pool)
+        self.tiers = TierRouter(pool, meter, self.writer.stamp)
         self.grader = Grader(agent, self.client, self.history, self.writer, reuse)
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._made: dict[str, CaseRun] = {}
@@ -71,6 +73,8 @@ class Harness:
         self.writer.stamp["iteration"], self._reuse = iteration, reuse
         self._repeats, self._made, self._graded = Counter(), {}, {}
         self.grader.forget()
+        if not reuse:
+            self.tiers.forget()
 
     def plan(self, spec: Spec, cases: Iterable[Case]) -> list[CaseRun]:
         """A new run of each case, not yet made."""
@@ -119,6 +123,7 @@ class Harness:
         if stored:
             return replace(one, run=Run.model_validate(vars(one.run) | stored | stored["details"]), cached=True)
         run = one.run.model_copy()
+        current_run.set(RunScope(one.key, one.case.is_timed))  # each run is a task, with a context of its own
         try:
             await self._runners.run(one.spec, one.case, run, self.client)
         except CallFailed as error:

@@ -1,0 +1,1 @@
+"""`--half-price`: a night's calls go by flex processing or in batches, for as long as it has time to wait."""
