@@ -1,5 +1,6 @@
 """propose: from a briefing to an edit."""
 
+from nightforge.adapters.half_price.scope import calls_for
 from nightforge.errors import BadEdit, CallFailed, Stop
 from nightforge.night.decision import Proposal
 from nightforge.night.edit_source import EditSource
@@ -12,7 +13,8 @@ from nightforge.tasks import night_task
 async def propose(source: EditSource, number: int, spec: Spec, briefing: Briefing, reuses_work: bool) -> Proposal:
     """Ask for this iteration's edit. The source remembers it by number, so a retry or a resumed night pays nothing."""
     try:
-        return Proposal(edit=await source.edit_for(number, spec, briefing, reuses_work))
+        with calls_for(f"proposal {number}"):
+            return Proposal(edit=await source.edit_for(number, spec, briefing, reuses_work))
     except BadEdit as error:
         return Proposal(refusal=f"no usable edit: {error}")
     except CallFailed as error:

@@ -18,6 +18,7 @@ from types import SimpleNamespace
 import inprocess  # noqa: F401  (it switches off the language data)
 from discounting import Tiers
 from server import SPEC, Arena, _texts, suite_of
+from rough import ROUGH_SHAPES, make_world
 from world import BASE_PROMPT, SHAPES, Failure, World
 
 from nightforge.adapters.half_price import batcher, spare_time
@@ -45,9 +46,9 @@ def night(world, calls, tier, minutes):
         if not (text := _texts(request["messages"])[-1]).startswith("{"):
             return text[text.index("{") :]  # the preflight check
         failing = json.loads(text).get("failing", ())
-        line, targets = world.propose(
-            [Failure(f["ids"], f["text"], f["weight"] * (1 - f["pass_rate"])) for f in failing]
-        )
+        lost = (f.get("cases", 1) * f.get("weight", 1) * (1 - f["pass_rate"]) for f in failing)
+        failures = [Failure([f["number"]], f["text"], mass) for f, mass in zip(failing, lost, strict=True)]
+        line, targets = world.propose(failures)
         return json.dumps({"section": "CONSTRAINTS", "op": "add", "text": line, "diagnosis": "", "targets": targets})
 
     framework, model = MODELS[tier]
@@ -65,16 +66,16 @@ def night(world, calls, tier, minutes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["rubric"])
+    parser.add_argument("--shapes", nargs="+", choices=[*SHAPES, *ROUGH_SHAPES], default=["rubric"])
     parser.add_argument("--seeds", type=int, default=4)
     parser.add_argument("--calls", type=int, default=600)
     parser.add_argument("--minutes", type=float, nargs="*", default=[2, 10, 30])
     args = parser.parse_args()
-    worlds = [(seed, SHAPES[shape]) for shape in args.shapes for seed in range(args.seeds)]
+    worlds = [(shape, seed) for shape in args.shapes for seed in range(args.seeds)]
     for tier, waits in (("batch", args.minutes), ("flex", [0])):
-        usual = [night(World(*world), args.calls, tier, None) for world in worlds]
+        usual = [night(make_world(*world), args.calls, tier, None) for world in worlds]
         for minutes in waits:
-            cheap = [night(World(*world), args.calls, tier, minutes) for world in worlds]
+            cheap = [night(make_world(*world), args.calls, tier, minutes) for world in worlds]
             (bill, gain, hours), (usual_bill, usual_gain, _) = (map(mean, zip(*n, strict=True)) for n in (cheap, usual))
             error = stdev(one[1] - other[1] for one, other in zip(cheap, usual, strict=True)) / len(worlds) ** 0.5
             print(

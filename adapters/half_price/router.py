@@ -8,12 +8,12 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
 from nightforge.adapters.client import ClientPool, Route
 from nightforge.adapters.half_price.batcher import Batcher
+from nightforge.adapters.half_price.scope import current_scope
 from nightforge.adapters.half_price.spare_time import SpareTime
 from nightforge.adapters.half_price.tiers import Tier, cheaper_tiers
 from nightforge.adapters.providers.faults import SettingRefused
@@ -34,19 +34,8 @@ FLEX_PAUSES = (2.0, 8.0, 30.0)
 """Seconds before each further try, while flex has no capacity."""
 MOST_FLEX_FAILURES = 3
 """Flex is given up after this many more time-outs than replies. Each counts at its worst case."""
-LARGEST_ROUND = 32
-
-
-@dataclass(frozen=True)
-class RunScope:
-    """The run that a call is made for."""
-
-    key: str | None = None
-    timed: bool = False
-    """Whether an assertion checks the run's latency, so that it must not wait."""
-
-
-current_run: ContextVar[RunScope | None] = ContextVar("current_run", default=None)
+LARGEST_ROUND, BATCHES_PER_ROUND = 64, 3
+"""A round waits for its proposals, its runs and their verdicts."""
 
 
 @runtime_checkable
@@ -65,7 +54,7 @@ class TierRouter:
         self._seen: set[tuple[str, str]] = set()
         self._flex_failures: Counter[str] = Counter()
         self._unclaimed: dict[str, deque[Reply]] = defaultdict(deque)
-        self._batched: dict[str, Target] = {}
+        self._slow: dict[str, Target] = {}
         self._wanted = self._out_of_time = False
         self._calls_before, self._spent_before, self._cheap_calls, self._saved = 0, 0.0, 0, 0.0
 
@@ -99,10 +88,14 @@ class TierRouter:
         spent = self._meter.spent - self._spent_before
         return 1 + self._saved / spent if spent > 0 else 1.0
 
-    def least_round(self, runs: float, rounds: int) -> int:
-        """The size of round that waiting for batches calls for: an even share of these runs over so many rounds."""
-        batching = any(map(self.batcher.takes, self._batched.values()))
-        return int(min(LARGEST_ROUND, runs / max(1, rounds))) if batching else 0
+    def least_round(self, runs_left: int) -> int:
+        """The runs that a round needs for the rest to fit in the spare time. 0 if no call has had to wait."""
+        if any(self._unclaimed.values()):  # the round that was cut short is then part of the next
+            return LARGEST_ROUND
+        seconds = max(map(self.batcher.usual_seconds, self._slow.values()), default=0.0)
+        rounds = self.spare.left() / (BATCHES_PER_ROUND * seconds) if seconds else 0.0
+        wanted = min(LARGEST_ROUND, int(runs_left / rounds)) if rounds > 0 else 0
+        return max(self._pool.settings.concurrency, wanted) if self._slow else 0
 
     def summary(self) -> str | None:
         if not self._wanted:
@@ -124,11 +117,11 @@ class TierRouter:
                 log.warning(f"{target} goes on {then}, since flex processing does not work: {error}")
 
     def _route(self, target: Target, role: str, request: Request, stopped: Callable[[], bool]) -> Route:
-        """A resumed night words its briefing anew, so a whole edit is known by its step alone."""
-        run = current_run.get() or RunScope()
+        """A resumed night words its briefing anew, so a whole edit is known by its scope alone."""
+        scope = current_scope.get()
         asked = None if role == "proposer" and not self._in_steps else request
-        key = digest(self.stamp, run.key, target.identity, role, asked)
-        tier = None if run.timed or (role == "agent" and self._pool.elsewhere) else self._tier(target, role)
+        key = digest(self.stamp, scope.key, target.identity, role, asked)
+        tier = None if scope.timed or (role == "agent" and self._pool.elsewhere) else self._tier(target, role)
         return _CheaperRoute(self, tier, key, self._unclaimed.get(key, deque()), stopped, self._pool.settings.timeout)
 
     def _tier(self, target: Target, role: str) -> Tier | None:
@@ -144,8 +137,7 @@ class TierRouter:
                 log.info("There is no more time to wait for half-price replies, so calls go at full price for now.")
             self._out_of_time = True
             return None
-        if tiers[0] == "batch":
-            self._batched[target.identity] = target
+        self._slow[target.identity] = target
         return tiers[0] if tiers[0] == "flex" or self.batcher.takes(target) else None
 
 

@@ -62,7 +62,7 @@ class BudgetSplit:
     def in_runs(self, calls: int, cost: float) -> float:
         """What some calls take from the nearest cap, in runs."""
         by_money = self.binding_cap() == "budget" and self._cost_per_run
-        return cost / self._cost_per_run if by_money else calls / self._calls_per_run
+        return self._tiers.full_price_factor * cost / self._cost_per_run if by_money else calls / self._calls_per_run
 
     def keep_for_proof(self, runs: int) -> None:
         self.proof_runs = runs

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from pydantic_core import from_json, to_json
 
 from nightforge.adapters.client import ClientPool, MeteredClient
-from nightforge.adapters.half_price.router import RunScope, TierRouter, current_run
+from nightforge.adapters.half_price.router import TierRouter
+from nightforge.adapters.half_price.scope import calls_for
 from nightforge.cases import Case
 from nightforge.concurrency import gather_all
 from nightforge.environment import scrub, scrub_all
@@ -123,9 +124,9 @@ class Harness:
         if stored:
             return replace(one, run=Run.model_validate(vars(one.run) | stored | stored["details"]), cached=True)
         run = one.run.model_copy()
-        current_run.set(RunScope(one.key, one.case.is_timed))  # each run is a task, with a context of its own
         try:
-            await self._runners.run(one.spec, one.case, run, self.client)
+            with calls_for(one.key, one.case.is_timed):
+                await self._runners.run(one.spec, one.case, run, self.client)
         except CallFailed as error:
             run.error, run.cost_usd = str(error), error.cost_usd
             if isinstance(error, AgentFailed):

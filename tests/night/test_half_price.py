@@ -106,10 +106,10 @@ def test_a_night_in_batches_gains_as_much_for_under_60_percent_of_the_bill(proje
 
 
 def test_optimize_takes_the_option_and_uses_flex(models):
-    models.edits = [{"section": "prompt", "op": "add", "text": "Say alpha.", "diagnosis": "It is missing."}]
+    models.edits = [{"section": "SYSTEM_PROMPT", "op": "add", "text": "Say alpha.", "diagnosis": "It is missing."}]
     examples, options = [{"input": f"Question {n}"} for n in range(16)], {"max_iterations": 1, "half_price": True}
     result = optimize("Be brief.", examples, lambda output: "alpha" in output, model=FLEX, progress=False, **options)
-    assert "Say alpha." in result.best and result.cost_usd == pytest.approx(models.bill)
+    assert "Say alpha." in result.prompts and result.cost_usd == pytest.approx(models.bill)
     assert models.served["default"] == 2 and models.bill < 0.6 * models.full_price and not models.batches
 
 
