@@ -17,9 +17,9 @@ from types import SimpleNamespace
 
 import inprocess  # noqa: F401  (it switches off the language data)
 from discounting import Tiers
-from server import SPEC, Arena, _texts, suite_of
 from rough import ROUGH_SHAPES, make_world
-from world import BASE_PROMPT, SHAPES, Failure, World
+from server import SPEC, Arena, _texts, suite_of
+from world import BASE_PROMPT, SHAPES, Failure
 
 from nightforge.adapters.half_price import batcher, spare_time
 from nightforge.flows.night import run_night
@@ -46,8 +46,7 @@ def night(world, calls, tier, minutes):
         if not (text := _texts(request["messages"])[-1]).startswith("{"):
             return text[text.index("{") :]  # the preflight check
         failing = json.loads(text).get("failing", ())
-        lost = (f.get("cases", 1) * f.get("weight", 1) * (1 - f["pass_rate"]) for f in failing)
-        failures = [Failure([f["number"]], f["text"], mass) for f, mass in zip(failing, lost, strict=True)]
+        failures = [Failure([f["number"]], f["text"], f["weight"] * (1 - f["pass_rate"])) for f in failing]
         line, targets = world.propose(failures)
         return json.dumps({"section": "CONSTRAINTS", "op": "add", "text": line, "diagnosis": "", "targets": targets})
 
