@@ -82,7 +82,7 @@ class Route:
     def slot(self, slots: asyncio.Semaphore) -> AbstractAsyncContextManager[None]:
         return slots
 
-    def paid_reply(self) -> Reply | None:
+    def paid_reply(self, target: Target) -> Reply | None:
         """A reply to this call that was paid for and booked before a restart."""
         return None
 
@@ -211,7 +211,7 @@ class MeteredClient:
             )
 
         async def answer() -> Completion:
-            if paid := route.paid_reply():
+            if paid := route.paid_reply(target):
                 prepare()
                 return completed(with_own_names(paid, sent), 0.0)
             service = Service(str(target), target.service)

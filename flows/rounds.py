@@ -29,10 +29,10 @@ async def run_rounds(
     for picks in rounds:
         view.status(f"{doing}, {len(made)} runs so far")
         plan = [night.harness.plan(night.specs[pick.edits], [night.cases[pick.case]])[0] for pick in picks]
-        spent, start = night.meter.spent, time.monotonic()
+        spent, start = night.harness.tiers.spent_at_full_price, time.monotonic()
         runs = await fan_out(night.harness, plan, most_tasks)
         raise_if_interrupted(night.meter)
-        night.budget.record(runs, night.meter.spent - spent, time.monotonic() - start)
+        night.budget.record(runs, night.harness.tiers.spent_at_full_price - spent, time.monotonic() - start)
         also_tell(night.observe(picks, runs))
         made += zip(picks, runs, strict=True)
     return made

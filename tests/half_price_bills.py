@@ -35,7 +35,7 @@ class Server(Tiers, Arena):
     pass
 
 
-def night(world, calls, tier, minutes):
+def night(world, options, tier, minutes):
     """The true bill, the true gain of the best spec, and the hours. `minutes` is None for a standard night."""
     clock = SimpleNamespace(ahead=0, monotonic=time.monotonic)
     clock.time = lambda: time.time() + clock.ahead
@@ -52,7 +52,7 @@ def night(world, calls, tier, minutes):
 
     framework, model = MODELS[tier]
     files = {"AGENT.md": SPEC.format(agent_id="arena", framework=framework, model=model, prompt=BASE_PROMPT)}
-    settings = NightSettings(max_calls=calls, seed=world.seed, half_price=minutes is not None)
+    settings = NightSettings(**options, seed=world.seed, half_price=minutes is not None)
     with Server(world) as server:
         server.other, server.holds = propose, lambda batch: setattr(clock, "ahead", clock.ahead + 60 * minutes)
         os.environ |= server.env
@@ -69,12 +69,15 @@ def main():
     parser.add_argument("--seeds", type=int, default=4)
     parser.add_argument("--calls", type=int, default=600)
     parser.add_argument("--minutes", type=float, nargs="*", default=[2, 10, 30])
+    parser.add_argument("--iterations", type=int, default=300)
+    parser.add_argument("--tiers", nargs="+", choices=MODELS, default=list(MODELS))
     args = parser.parse_args()
+    options = {"max_calls": args.calls, "max_iterations": args.iterations}
     worlds = [(shape, seed) for shape in args.shapes for seed in range(args.seeds)]
-    for tier, waits in (("batch", args.minutes), ("flex", [0])):
-        usual = [night(make_world(*world), args.calls, tier, None) for world in worlds]
-        for minutes in waits:
-            cheap = [night(make_world(*world), args.calls, tier, minutes) for world in worlds]
+    for tier in args.tiers:
+        usual = [night(make_world(*world), options, tier, None) for world in worlds]
+        for minutes in args.minutes if tier == "batch" else [0]:
+            cheap = [night(make_world(*world), options, tier, minutes) for world in worlds]
             (bill, gain, hours), (usual_bill, usual_gain, _) = (map(mean, zip(*n, strict=True)) for n in (cheap, usual))
             error = stdev(one[1] - other[1] for one, other in zip(cheap, usual, strict=True)) / len(worlds) ** 0.5
             print(

@@ -18,7 +18,7 @@ from nightforge.adapters.half_price.spare_time import SpareTime
 from nightforge.adapters.half_price.tiers import Tier, cheaper_tiers
 from nightforge.adapters.providers.faults import SettingRefused
 from nightforge.adapters.providers.target import Target
-from nightforge.errors import CallFailed, Transient
+from nightforge.errors import CallFailed, NightforgeError, Transient
 from nightforge.files import digest
 from nightforge.models import Model, Reply, Request, Usage
 from nightforge.money.meter import Meter
@@ -56,6 +56,7 @@ class TierRouter:
         self._unclaimed: dict[str, deque[Reply]] = defaultdict(deque)
         self._slow: dict[str, Target] = {}
         self._wanted = self._out_of_time = False
+        self._claimed = 0.0
         self._calls_before, self._spent_before, self._cheap_calls, self._saved = 0, 0.0, 0, 0.0
 
     async def start(self, settings: NightSettings, working: WorkingState) -> bool:
@@ -83,6 +84,11 @@ class TierRouter:
         self._store.drop_replies()
 
     @property
+    def spent_at_full_price(self) -> float:
+        """The meter's total, had this process got every reply at the standard tier."""
+        return self._meter.spent + self._saved + self._claimed
+
+    @property
     def full_price_factor(self) -> float:
         """What the calls so far would have cost at the standard tier, as a multiple of what they did cost."""
         spent = self._meter.spent - self._spent_before
@@ -92,10 +98,12 @@ class TierRouter:
         """The runs that a round needs for the rest to fit in the spare time. 0 if no call has had to wait."""
         if any(self._unclaimed.values()):  # the round that was cut short is then part of the next
             return LARGEST_ROUND
-        seconds = max(map(self.batcher.usual_seconds, self._slow.values()), default=0.0)
+        if not self._slow:
+            return 0
+        seconds = max(map(self.batcher.usual_seconds, self._slow.values()))
         rounds = self.spare.left() / (BATCHES_PER_ROUND * seconds) if seconds else 0.0
         wanted = min(LARGEST_ROUND, int(runs_left / rounds)) if rounds > 0 else 0
-        return max(self._pool.settings.concurrency, wanted) if self._slow else 0
+        return max(self._pool.settings.concurrency, wanted)
 
     def summary(self) -> str | None:
         if not self._wanted:
@@ -103,18 +111,26 @@ class TierRouter:
         calls, since = self._meter.calls - self._calls_before, " since the night was resumed" * bool(self._calls_before)
         return f"Half price: {self._cheap_calls} of {calls} calls{since}, which saved {dollars(self._saved)}."
 
+    def claim(self, key: str, target: Target) -> Reply | None:
+        """The next reply to this call that an earlier process paid for."""
+        reply = self._unclaimed[key].popleft() if self._unclaimed.get(key) else None
+        if reply and reply.usage and target.tariff:
+            self._claimed += target.tariff(replace(reply.usage, service_tier=None))
+        return reply
+
     def note_reply(self, target: Target, usage: Usage | None) -> None:
         if usage and target.tariff and usage.service_tier in ("flex", "batch"):
             self._cheap_calls += 1
             self._saved += target.tariff(replace(usage, service_tier=None)) - target.tariff(usage)
 
-    def note_flex(self, target: Target, failures: int, error: CallFailed | None = None) -> None:
+    def note_flex(self, target: Target, failures: int, error: NightforgeError | None = None) -> None:
         """Count failures of flex processing, or with -1 a reply."""
         if (before := self._flex_failures[target.identity]) < MOST_FLEX_FAILURES:
             self._flex_failures[target.identity] = max(0, before + failures)
             if before + failures >= MOST_FLEX_FAILURES:
+                why = str(error).splitlines()[0]
                 then = "in batches" if "batch" in cheaper_tiers(target) else "at full price"
-                log.warning(f"{target} goes on {then}, since flex processing does not work: {error}")
+                log.warning(f"{target} goes on {then}, since flex processing does not work: {why}")
 
     def _route(self, target: Target, role: str, request: Request, stopped: Callable[[], bool]) -> Route:
         """A resumed night words its briefing anew, so a whole edit is known by its scope alone."""
@@ -122,7 +138,7 @@ class TierRouter:
         asked = None if role == "proposer" and not self._in_steps else request
         key = digest(self.stamp, scope.key, target.identity, role, asked)
         tier = None if scope.timed or (role == "agent" and self._pool.elsewhere) else self._tier(target, role)
-        return _CheaperRoute(self, tier, key, self._unclaimed.get(key, deque()), stopped, self._pool.settings.timeout)
+        return _CheaperRoute(self, tier, key, stopped, self._pool.settings.timeout)
 
     def _tier(self, target: Target, role: str) -> Tier | None:
         """A role's first call goes at the standard tier: it shows a fault at once, and how long a call takes."""
@@ -149,19 +165,18 @@ class _CheaperRoute(Route):
         router: TierRouter,
         tier: Tier | None,
         key: str,
-        unclaimed: deque[Reply],
         stopped: Callable[[], bool],
         timeout: float,
     ) -> None:
         super().__init__()
-        self._router, self._tier, self._key, self._unclaimed = router, tier, key, unclaimed
+        self._router, self._tier, self._key = router, tier, key
         self._stopped, self._timeout = stopped, timeout
 
     def slot(self, slots: asyncio.Semaphore) -> AbstractAsyncContextManager[None]:
         return nullcontext() if self._tier == "batch" else slots
 
-    def paid_reply(self) -> Reply | None:
-        return self._unclaimed.popleft() if self._unclaimed else None
+    def paid_reply(self, target: Target) -> Reply | None:
+        return self._router.claim(self._key, target)
 
     def at_standard_tier(self, usage: Usage) -> Usage:
         return replace(usage, service_tier=None) if usage.service_tier in ("flex", "batch") else usage
@@ -199,13 +214,16 @@ class _CheaperRoute(Route):
             try:
                 async with self._router.slots:
                     reply = await model.complete_flex(request, max(self._timeout, min(FLEX_TIMEOUT, spare.left())))
-            except Transient as error:
-                if error.maybe_billed:
-                    self._router.note_flex(target, 1, error)
+            except CallFailed as error:
+                if error.maybe_billed or error.usage:
+                    self._router.note_flex(target, int(isinstance(error, Transient)), error)
                     raise
-            except SettingRefused as error:
-                if "service_tier" in error.settings:
+                if isinstance(error, SettingRefused) and "service_tier" in error.settings:
                     self._router.note_flex(target, MOST_FLEX_FAILURES, error)
+                if not isinstance(error, Transient):
+                    break
+            except NightforgeError as error:  # a project may be barred from flex; if it is worse, the next call shows
+                self._router.note_flex(target, MOST_FLEX_FAILURES, error)
                 break
             else:
                 self._router.note_flex(target, -1)

@@ -35,7 +35,7 @@ class BudgetSplit:
         self._keep_back()
 
     def record(self, case_runs: Iterable[CaseRun], cost: float, seconds: float) -> None:
-        """Learn what a run costs from a round that cost this much, judging included."""
+        """Learn what a run costs from a round that cost this much, judging included, at full price."""
         made = [one.run for one in case_runs if not one.cached and not one.stopped]
         if paid := len(made):
             self._agent_seconds += sum(run.seconds for run in made)
@@ -84,8 +84,7 @@ class BudgetSplit:
 
     @property
     def _cost_per_run(self) -> float:
-        """At full price, which the audit and the proof may have to pay."""
-        return self._tiers.full_price_factor * self._cost / self._runs if self._runs else 0.0
+        return self._cost / self._runs if self._runs else 0.0
 
     def _runs_by_cap(self) -> dict[str, float]:
         money = self._meter.money_left - self._client.dearest_reservation

@@ -57,6 +57,7 @@ def one_round(project, model, evals=None, front="", meter=None, lives=None, **op
         write(project, model, evals or cases(7, 0), front)
     settings = NightSettings(half_price=True, **options)
     harness = Harness(agent := LoadedAgent("bot", settings), meter or Meter(15), "night")
+    project.tiers = harness.tiers
     for spend in harness.history.spend("night").values():
         harness.meter.carry(spend.known_cost, spend.calls, spend.unpriced)
 
@@ -221,18 +222,19 @@ def test_a_small_budget_splits_a_round_and_is_not_passed(project, models):
 
 
 @pytest.mark.parametrize(
-    ("answer", "served"),
+    ("answer", "batched"),
     [
-        (error(429, "Resource Unavailable", code="resource_unavailable"), {"default": 7, "batch": 0}),
-        ("default", {"default": 7, "batch": 0}),
-        (error(400, "Unsupported service_tier: flex"), {"default": 7, "batch": 6}),
+        (error(429, "Resource Unavailable", code="resource_unavailable"), 0),
+        (error(403, "This project may not use that"), 6),
+        ("default", 0),
+        (error(400, "Unsupported service_tier: flex"), 6),
     ],
 )
-def test_flex_falls_back_and_is_booked_at_the_tier_that_served_it(project, models, answer, served):
+def test_flex_falls_back_and_is_booked_at_the_tier_that_served_it(project, models, answer, batched):
     models.flex = lambda: answer
     runs, meter = one_round(project, FLEX, cases(7, 0, JUDGED), judge=FLEX)
     assert answered(runs) and (meter.calls, meter.spent) == (14, pytest.approx(models.bill))
-    assert (models.served["flex"], models.served["batch"]) == (0, served["batch"])
+    assert (models.served["flex"], models.served["batch"]) == (0, batched)
 
 
 def test_flex_that_keeps_timing_out_is_booked_at_its_worst_case_and_given_up(project, models):
@@ -270,3 +272,9 @@ def test_spare_time_keeps_back_what_the_remaining_calls_need(clock):
     assert spare.left() == pytest.approx(400, abs=30)
     meter.deadline = clock.time() + 500
     assert spare.left() < 0
+
+
+def test_rounds_grow_when_batches_are_too_slow_for_small_ones(project, models, clock):
+    models.holds = lambda batch: setattr(clock, "ahead", clock.ahead + 1200)
+    one_round(project, CLAUDE)
+    assert [project.tiers.least_round(runs) for runs in (20, 200, 5000)] == [16, 35, 64]
