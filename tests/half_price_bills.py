@@ -24,6 +24,7 @@ from world import BASE_PROMPT, SHAPES, Failure
 from nightforge.adapters.half_price import batcher, spare_time
 from nightforge.flows.night import run_night
 from nightforge.flows.view import NightView
+from nightforge.night import budget
 from nightforge.optimizer.scratch import scratch_night
 from nightforge.settings import NightSettings
 from nightforge.suite import Suite
@@ -40,6 +41,7 @@ def night(world, options, tier, minutes):
     clock = SimpleNamespace(ahead=0, monotonic=time.monotonic)
     clock.time = lambda: time.time() + clock.ahead
     batcher.time = spare_time.time = clock
+    budget.SLOW_SECONDS = -1  # a standard night shapes its rounds as it does for a hosted model
     batcher.GATHER_SECONDS, batcher.TICK_SECONDS = 0.05, 0.01
 
     def propose(request):

@@ -94,16 +94,20 @@ class TierRouter:
         spent = self._meter.spent - self._spent_before
         return 1 + self._saved / spent if spent > 0 else 1.0
 
-    def least_round(self, runs_left: int) -> int:
-        """The runs that a round needs for the rest to fit in the spare time. 0 if no call has had to wait."""
-        if any(self._unclaimed.values()):  # the round that was cut short is then part of the next
-            return LARGEST_ROUND
+    def least_round(self, runs_left: int, proposals_left: int) -> int:
+        """The runs that a round needs for the rest to fit in the spare time. 0 if no call has had to wait.
+
+        A larger round is filled with more edits. Where runs are plentiful, it would only make each edit dearer.
+        """
+        usual = self._pool.settings.concurrency
+        if unclaimed := sum(map(len, self._unclaimed.values())):  # so that it takes in the round that was cut short
+            return max(usual, min(LARGEST_ROUND, unclaimed))
         if not self._slow:
             return 0
-        seconds = max(map(self.batcher.usual_seconds, self._slow.values()))
-        rounds = self.spare.left() / (BATCHES_PER_ROUND * seconds) if seconds else 0.0
-        wanted = min(LARGEST_ROUND, int(runs_left / rounds)) if rounds > 0 else 0
-        return max(self._pool.settings.concurrency, wanted)
+        seconds, spare = max(map(self.batcher.usual_seconds, self._slow.values())), self.spare.left()
+        if spare <= 0 or runs_left > usual * proposals_left:
+            return usual
+        return max(usual, min(LARGEST_ROUND, int(runs_left * BATCHES_PER_ROUND * seconds / spare)))
 
     def summary(self) -> str | None:
         if not self._wanted:

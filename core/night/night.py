@@ -182,7 +182,8 @@ class Night:
     def least_round(self) -> int:
         """The runs that a round should have, since fewer would take as long. A local model gains nothing by it."""
         usual = self.settings.concurrency if self.budget.calls_are_slow else 1
-        return max(usual, self.harness.tiers.least_round(self.runs_left())) if self.search.width == 1 else 1
+        waiting = self.harness.tiers.least_round(self.runs_left(), self.settings.max_iterations - self.state.iterations)
+        return max(usual, waiting) if self.search.width == 1 else 1
 
     def first_rounds(self, numbers: Sequence[int]) -> Iterator[list[Pick]]:
         """The rounds for the edits that these iterations have just proposed."""

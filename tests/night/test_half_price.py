@@ -277,4 +277,4 @@ def test_spare_time_keeps_back_what_the_remaining_calls_need(clock):
 def test_rounds_grow_when_batches_are_too_slow_for_small_ones(project, models, clock):
     models.holds = lambda batch: setattr(clock, "ahead", clock.ahead + 1200)
     one_round(project, CLAUDE)
-    assert [project.tiers.least_round(runs) for runs in (20, 200, 5000)] == [16, 35, 64]
+    assert [project.tiers.least_round(runs, 300) for runs in (20, 200, 2000, 5000)] == [16, 35, 64, 16]
