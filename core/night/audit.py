@@ -20,7 +20,7 @@ GUARD_RERUNS = 2
 
 async def audit(night: Night, work: Work) -> Audit | None:
     """None when nothing is held out, or the caps leave no room for a single pair of runs."""
-    changed, affordable = night.spec.digest != night.first.digest, night.budget.open_audit() // 2
+    changed, affordable = night.spec.digest != night.first.digest, night.open_audit() // 2
     cases = _in_order(night.agent.suite.unseen, night.state.seed)[:affordable]
     if not cases:
         return None

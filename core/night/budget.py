@@ -30,6 +30,7 @@ class BudgetSplit:
         self._audit_runs = 2 * len(held_out) * self.repeats
         self._runs, self._cost, self._seconds, self._rounds = 0, 0.0, 0.0, 0
         self._agent_seconds = 0.0
+        self._harness, self._prepaid_runs = harness, 0
         self.proof_runs = 0
         """The runs that the search leaves for checking the guards and for the proof."""
         self._keep_back()
@@ -44,7 +45,7 @@ class BudgetSplit:
             self._keep_back()
 
     def runs_left(self) -> int:
-        return max(0, int(min(PLENTY, *self._runs_by_cap().values())) - self.proof_runs)
+        return max(0, int(min(PLENTY, *self._runs_by_cap().values())) - self.proof_runs) + self._still_prepaid
 
     @property
     def calls_are_slow(self) -> bool:
@@ -74,13 +75,21 @@ class BudgetSplit:
         self._tiers.spare.begin_phase((self._audit_runs + self.proof_runs) * self._calls_per_run)
         self.keep_for_proof(0)
 
-    def open_audit(self) -> int:
-        """Release the audit's share, and say how many runs it buys."""
+    def open_audit(self, prepaid_calls: int) -> int:
+        """Release the audit's share, and say how many runs it buys.
+
+        `prepaid_calls` went into the audit and the proof before the night was cut short. Those runs cost nothing now.
+        """
+        self._prepaid_runs = int(prepaid_calls / self._calls_per_run)
         audit_runs, self._audit_runs = self._audit_runs, 0
         self.end_search()
         spare = min(SHARE * self._meter.budget, self._meter.money_left - self._client.dearest_reservation)
-        money = max(0.0, spare) / self._cost_per_run if self._cost_per_run else math.inf
+        money = max(0.0, spare) / self._cost_per_run + self._prepaid_runs if self._cost_per_run else math.inf
         return int(min(audit_runs, money, SHARE * self._meter.max_calls / self._calls_per_audit_run))
+
+    @property
+    def _still_prepaid(self) -> int:
+        return max(0, self._prepaid_runs - self._harness.reused)
 
     @property
     def _cost_per_run(self) -> float:

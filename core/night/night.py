@@ -179,6 +179,10 @@ class Night:
         self.start_step(state.group[0])
         return state.group
 
+    def open_audit(self) -> int:
+        """The runs that the caps leave for the audit."""
+        return self.budget.open_audit(self._paid.get(ENDING, Spend()).calls)
+
     def least_round(self) -> int:
         """The runs that a round should have, since fewer would take as long. A local model gains nothing by it."""
         usual = self.settings.concurrency if self.budget.calls_are_slow else 1

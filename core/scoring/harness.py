@@ -60,6 +60,8 @@ class Harness:
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._made: dict[str, CaseRun] = {}
         self._graded: dict[str, CaseRun] = {}
+        self.reused = 0
+        """How many of this step's runs came from the history."""
         self._runners = Runners(agent)
         pool.exits.push_async_callback(self._runners.close)
         if agent.settings.dask:
@@ -72,7 +74,7 @@ class Harness:
     def start_step(self, iteration: int | None, reuse: bool) -> None:
         """A night's runs belong to one step of it: they are reused only when that step is resumed."""
         self.writer.stamp["iteration"], self._reuse = iteration, reuse
-        self._repeats, self._made, self._graded = Counter(), {}, {}
+        self._repeats, self._made, self._graded, self.reused = Counter(), {}, {}, 0
         self.grader.forget()
         if not reuse:
             self.tiers.forget()
@@ -122,6 +124,7 @@ class Harness:
         if one.key in self._made:
             return self._made[one.key]
         if stored:
+            self.reused += 1
             return replace(one, run=Run.model_validate(vars(one.run) | stored | stored["details"]), cached=True)
         run = one.run.model_copy()
         try:

@@ -10,8 +10,10 @@ import pytest
 from loopback import obedient, rule
 from prefect.settings import temporary_settings
 from prefect.states import Cancelling
+from workspace import cases
 
 from nightforge.stores.history import History
+from nightforge.stores.night_state import NightStore
 from nightforge.stores.repo import Repo
 
 ALPHA, BETA = rule("Say alpha."), rule("Say beta.")
@@ -116,3 +118,20 @@ def test_a_configured_server_that_cannot_be_used_is_named(project, models, setti
         with temporary_settings({setting: value.format(silent.getsockname()[1]), "client.max_retries": 0}):
             done = project.night()
     assert (done.code, models.calls) == (3, 0) and "The Prefect server" in done.err
+
+
+def test_a_night_cut_short_after_its_proof_repeats_that_proof_though_its_calls_are_spent(project, models, monkeypatch):
+    real = NightStore.save
+
+    def full(store, state, step=None):
+        if state.proof:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(store, state, step)
+
+    project.write(cases(held_out=0))
+    with monkeypatch.context() as patch:
+        patch.setattr(NightStore, "save", full)
+        assert project.night(ALPHA).code == 3
+    spent = models.calls
+    night = project.night(options=["--max-calls", spent]).json
+    assert (night["commits"], night["proof"]["proven"], models.calls) == (1, True, spent)
