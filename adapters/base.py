@@ -1,7 +1,5 @@
 """What an adapter implements: one run of an agent that is more than a call to a model."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

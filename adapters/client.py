@@ -1,7 +1,5 @@
 """The one path of every call: a slot, the meter, the ledger, and retries."""
 
-from __future__ import annotations
-
 import asyncio
 import random
 import time
@@ -11,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from nightforge.adapters.providers.endings import require_answer
 from nightforge.adapters.providers.faults import LimitSpent
@@ -27,7 +25,6 @@ from nightforge.money.prices import worst_case
 from nightforge.results import now
 from nightforge.settings import CallSettings
 
-T = TypeVar("T")
 LEAST_ATTEMPTS, MOST_UNANSWERED = 3, 3
 FIRST_DELAY, LONGEST_DELAY, LONGEST_RETRY_AFTER = 0.25, 30.0, 600.0
 OUTAGE_CALLS, OUTAGE_ATTEMPTS = 3, 12
@@ -232,7 +229,7 @@ class MeteredClient:
                 failure = f"{why}: {target} was cut off at {sent.max_tokens} tokens. Set max_tokens {place}."
                 return replace(completion, reply=replace(completion.reply, failure=failure))
 
-    async def call(
+    async def call[T](
         self,
         service: Service,
         role: str,
@@ -271,7 +268,7 @@ class MeteredClient:
                     self._failed_attempts[service] = self._failed_calls[service] = 0
                     return result
 
-    async def _metered(
+    async def _metered[T](
         self,
         service: Service,
         role: str,

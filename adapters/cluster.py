@@ -4,8 +4,6 @@ Only single attempts travel. Reserving, settling and retrying stay in the night'
 do on one machine. Workers read keys from their own environment.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import math

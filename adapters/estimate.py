@@ -1,16 +1,12 @@
 """Holding a cap over calls whose cost is known only afterwards."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from nightforge.adapters.client import Charge, MeteredClient, Service
 from nightforge.errors import Stop
 
-T = TypeVar("T")
 MARGIN = 2.0
 
 
@@ -31,7 +27,7 @@ class Estimate:
     def reservation(self) -> float | None:
         return None if self._dearest is None else max(self._dearest, min(MARGIN * self._dearest, self._most))
 
-    async def call(
+    async def call[T](
         self, client: MeteredClient, attempt: Callable[[], Awaitable[tuple[T, Charge]]], worst: float | None = None
     ) -> T:
         async def learning() -> tuple[T, Charge]:

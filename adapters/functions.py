@@ -1,7 +1,5 @@
 """Calling the owner's Python code so that a hung call cannot hang the night."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import threading

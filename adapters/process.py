@@ -1,7 +1,5 @@
 """Running a user's command so that nothing of it outlives its time."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import signal

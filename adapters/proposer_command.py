@@ -1,7 +1,5 @@
 """`--proposer-command`: a briefing on stdin, one edit on stdout."""
 
-from __future__ import annotations
-
 from pydantic import BaseModel, Field, ValidationError
 
 from nightforge.adapters.client import Charge, MeteredClient, Service
@@ -46,5 +44,5 @@ class CommandProposer:
 def _cost(stdout: str) -> float:
     try:
         return _Bill.model_validate(read_object(Reply(stdout))).cost_usd or 0.0
-    except (CallFailed, ValidationError):
+    except CallFailed, ValidationError:
         return 0.0

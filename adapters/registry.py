@@ -1,7 +1,5 @@
 """From a spec's `framework` to its adapter."""
 
-from __future__ import annotations
-
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
 

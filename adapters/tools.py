@@ -1,7 +1,5 @@
 """The tools of an SDK agent: the owner's Python functions, and those of MCP servers."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import os
@@ -112,7 +110,7 @@ class Toolbox:
         try:
             tool = Tool(function.__name__, inspect.getdoc(function) or "", TypeAdapter(function).json_schema())
             self._add(tool, partial(call_function, validate_call(function), timeout=self._host.timeout))
-        except (PydanticUserError, AttributeError):
+        except PydanticUserError, AttributeError:
             raise BadInput(f"{self._where}: {reference} must be a function whose parameters have JSON types.") from None
 
     async def _stay_connected(self) -> None:

@@ -1,7 +1,5 @@
 """The private folder of one run."""
 
-from __future__ import annotations
-
 import asyncio
 import shutil
 import tempfile

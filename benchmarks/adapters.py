@@ -7,8 +7,6 @@ runs if CREWAI_PYTHON names its interpreter. The other agents are stand-ins that
 own start is not counted. CPU time includes child processes.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import resource

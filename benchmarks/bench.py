@@ -1,7 +1,5 @@
 """What the speed and endurance benchmarks share: a scratch project, the arena's server, and timed commands."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -3,8 +3,6 @@
 python benchmarks/dashboard.py [pages] [readers]
 """
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

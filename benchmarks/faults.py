@@ -4,8 +4,6 @@ python benchmarks/faults.py kills [COUNT]
 python benchmarks/faults.py flaky [SEEDS]
 """
 
-from __future__ import annotations
-
 import os
 import random
 import signal

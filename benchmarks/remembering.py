@@ -3,8 +3,6 @@
 python benchmarks/remembering.py retrieval | hints [SEEDS] | recall BANKING77 | scale BANKING77
 """
 
-from __future__ import annotations
-
 import csv
 import json
 import random

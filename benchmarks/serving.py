@@ -3,8 +3,6 @@
 python benchmarks/serving.py [latency] [load] [others]
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import subprocess

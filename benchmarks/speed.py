@@ -3,8 +3,6 @@
 python benchmarks/speed.py [evaluation] [commands] [iterations] [scale] [fleet]
 """
 
-from __future__ import annotations
-
 import sys
 from datetime import datetime
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """What `nightforge doctor` looks at."""
 
-from __future__ import annotations
-
 import asyncio
 import shutil
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """What all commands share: options, and where their text goes. Results go to stdout, everything else to stderr."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os
@@ -11,7 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import Field
 from importlib import import_module
 from io import TextIOWrapper
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 
 import typer
 
@@ -22,7 +20,6 @@ from nightforge.text import printable
 if TYPE_CHECKING:
     from nightforge.stores.project import Project
 
-F = TypeVar("F", bound=Callable[..., Any])
 _results: list[TextIO] = [sys.stdout]
 Agent = Annotated[str | None, typer.Option("--agent", help="A folder or an agent id. Default: the only agent.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
@@ -30,7 +27,7 @@ Host = Annotated[str, typer.Option(help="0.0.0.0 opens it to other machines, as 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
-def options_of(settings: type[CallSettings], without: Iterable[str] = ()) -> Callable[[F], F]:
+def options_of[F: Callable[..., Any]](settings: type[CallSettings], without: Iterable[str] = ()) -> Callable[[F], F]:
     def annotate(hint: Any, setting: Field[Any]) -> Any:
         return Annotated[hint, typer.Option("--" + setting.name.replace("_", "-"), help=setting.metadata["help"])]
 

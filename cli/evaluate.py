@@ -1,7 +1,5 @@
 """The commands `test`, `eval`, `compare` and `judge`."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A new agent that starts from another's committed spec, evals and references."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -1,7 +1,5 @@
 """The commands `history`, `diff`, `report`, `revert`, `approve` and `reject`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 

@@ -1,7 +1,5 @@
 """What `init --from` makes of several prompts, or of strings inside files. It never runs the user's code."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """The commands `run` and `orchestrate`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Any
 

@@ -1,7 +1,5 @@
 """The commands `verify`, `export` and `prune`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 

@@ -1,7 +1,5 @@
 """New agents, made from the user's own files or from the packaged examples."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

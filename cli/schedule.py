@@ -1,7 +1,5 @@
 """The `schedule` commands."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager
 from dataclasses import fields
 from pathlib import Path

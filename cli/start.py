@@ -1,7 +1,5 @@
 """The commands `demo`, `init` and `fork`."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 from typing import Annotated, Literal

@@ -1,7 +1,5 @@
 """What an agent is given for one run, and what it gives back, whatever it is built with."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Images and PDFs: recognising them, measuring them, and the limits on their size."""
 
-from __future__ import annotations
-
 import re
 from base64 import b64encode
 from collections.abc import Sequence

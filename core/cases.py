@@ -1,7 +1,5 @@
 """A suite's cases and assertions, as the product uses them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace

@@ -1,15 +1,10 @@
 """Awaiting several things at once."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-async def gather_all(work: Iterable[Awaitable[T]]) -> list[T]:
+async def gather_all[T](work: Iterable[Awaitable[T]]) -> list[T]:
     """Like `asyncio.gather`, but every call in flight finishes, and is recorded, before a failure is raised."""
     results = await asyncio.gather(*work, return_exceptions=True)
     for result in results:
@@ -18,7 +13,7 @@ async def gather_all(work: Iterable[Awaitable[T]]) -> list[T]:
     return [result for result in results if not isinstance(result, BaseException)]
 
 
-async def gather_or_cancel(work: Iterable[Awaitable[T]]) -> list[T]:
+async def gather_or_cancel[T](work: Iterable[Awaitable[T]]) -> list[T]:
     """Like `asyncio.gather`, but a failure cancels the rest, so that nothing is left running."""
     tasks = list(map(asyncio.ensure_future, work))
     try:

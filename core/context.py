@@ -1,7 +1,5 @@
 """What goes with a request, each tier within its budget of tokens. The spec and the request are never cut."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace

@@ -1,7 +1,5 @@
 """Nightforge as a DSPy optimiser. Needs the extra `dspy`."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import copy_context
@@ -199,7 +197,7 @@ def _rows(examples: Iterable[Any], name: str) -> list[dict[str, Any]]:
     for number, example in enumerate(examples):
         try:
             rows.append({"input": _fields(example.inputs()), "expected": _fields(example.labels()), "example": example})
-        except (AttributeError, ValueError):
+        except AttributeError, ValueError:
             raise BadInput(f'{name}[{number}] must be a dspy.Example(...).with_inputs("NAME").') from None
     return rows
 

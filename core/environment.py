@@ -1,7 +1,5 @@
 """Keys and addresses from the environment or `.env`, and keeping the keys out of everything else."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reading the user's files, and writing ours so that a crash leaves the old or the new, never half."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -51,7 +49,7 @@ def read_json(path: Path, limit: int) -> Any:
             f"{shown(path)}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
             "JSON takes straight double quotes, and no comments or trailing commas."
         ) from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise BadInput(f"{shown(path)}: nested too deeply, or a number is too long. Simplify it.") from None
 
 

@@ -1,7 +1,5 @@
 """What is sent to a model and what comes back, whoever provides it."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field

@@ -1,7 +1,5 @@
 """Reading a model's structured reply."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """What evaluations, iterations and nights find. Their fields are the command line's JSON."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 from typing import Any, Literal
 

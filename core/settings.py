@@ -1,7 +1,5 @@
 """The options of an evaluation, a night and a fleet. The command line, flows and deployments all read them here."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import re
@@ -9,13 +7,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, field, fields
 from datetime import datetime, timedelta
 from types import NoneType
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 from zoneinfo import ZoneInfo
 
 from nightforge.errors import BadInput
 from nightforge.spec.config import EFFORTS, Config, Feedback
 
-F = TypeVar("F", bound=Callable[..., Any])
 DEFAULT_BUDGET = 15.0
 _CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)")
 
@@ -135,7 +132,7 @@ class NightSettings(CallSettings):
         """The first moment after `start` at which the clock shows `until`."""
         try:
             now = datetime.fromtimestamp(start, ZoneInfo(self.timezone) if self.timezone else None)
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise BadInput(f"--timezone must be a name such as Europe/Paris, got {self.timezone!r}") from None
         if self.until is None:
             return None
@@ -161,7 +158,7 @@ class FleetSettings(NightSettings):
         return {setting.name: getattr(self, setting.name) for setting in fields(NightSettings)} | {"budget": share}
 
 
-def expand_signature(
+def expand_signature[F: Callable[..., Any]](
     settings: type[CallSettings],
     annotate: Callable[[Any, Field[Any]], Any] = lambda hint, _: hint,
     without: Iterable[str] = (),

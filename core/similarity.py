@@ -1,7 +1,5 @@
 """How alike texts are: by meaning where there is an embedder, and else by their words."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -39,7 +37,7 @@ def stems(text: str) -> frozenset[str]:
 def likeness(these: Sequence[str], those: Sequence[str], embedder: Embedder | None) -> Vectors:
     """The cosine of each of these with each of those."""
     if embedder:
-        return embedder(these) @ embedder(those).T
+        return np.asarray(embedder(these) @ embedder(those).T)
     others = list(map(stems, those))
     rows = [[len(one & other) / (len(one) * len(other) or 1) ** 0.5 for other in others] for one in map(stems, these)]
     return np.array(rows, dtype=np.float32)

@@ -1,7 +1,5 @@
 """evals.json: the cases and assertions that people wrote. The loop only ever reads it."""
 
-from __future__ import annotations
-
 import difflib
 import json
 import re
@@ -10,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -36,7 +34,6 @@ _UNSPOKEN = answers.STATEMENTS | {"fields": fields.STATEMENT}
 """The checks whose value is one case's own answer, and what is said in its place."""
 LONGEST_LABEL = 100
 """In characters. A longer expected output is no class."""
-M = TypeVar("M", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -321,7 +318,7 @@ def _blanked(variables: dict[str, Any]) -> dict[str, Any]:
     return {name: _blanked(value) if isinstance(value, dict) else "" for name, value in variables.items()}
 
 
-def _valid(model: type[M], values: Any, where: str) -> M:
+def _valid[M: BaseModel](model: type[M], values: Any, where: str) -> M:
     try:
         return model.model_validate(values)
     except ValidationError as error:

@@ -1,7 +1,5 @@
 """Template variables: `{{name}}` or `{name}`."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Showing users' and models' text so that it stays text."""
 
-from __future__ import annotations
-
 import difflib
 import re
 import unicodedata

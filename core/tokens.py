@@ -1,7 +1,5 @@
 """Counting tokens. Budgets use the counts; bills never do."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable
@@ -42,7 +40,7 @@ def _usual() -> Callable[[str], list[int]] | None:
     def load() -> None:
         try:
             found.append(tiktoken.get_encoding("o200k_base"))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return
 
     loading = threading.Thread(target=load, daemon=True)

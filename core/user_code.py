@@ -4,8 +4,6 @@ A fleet runs many agents in one process, and `sys.modules` has one entry for a n
 private package, and the import statements of its modules look in that package first.
 """
 
-from __future__ import annotations
-
 import ast
 import builtins
 import site

@@ -1,7 +1,5 @@
 """Turning what a parser or pydantic found into a message that says where, what and what to do."""
 
-from __future__ import annotations
-
 import re
 import reprlib
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """AGENT_VERSE.md: which agent calls which, and a table of their scores."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping

@@ -1,7 +1,5 @@
 """A prefect.yaml for `prefect deploy --all`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from io import StringIO
 

@@ -1,7 +1,5 @@
 """`nightforge up`: the project's Prefect server, and the worker that runs its schedules."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import time

@@ -1,14 +1,12 @@
 """Which Prefect server a flow talks to: the one configured, else the project's, else a temporary one."""
 
-from __future__ import annotations
-
 import atexit
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import httpx
 from prefect import Flow, get_client
@@ -27,13 +25,11 @@ from nightforge.stores.project import Project
 from nightforge.tasks import finished_task_runs
 from nightforge.text import one_line
 
-P = ParamSpec("P")
-R = TypeVar("R")
 RECORDING_SECONDS = 120
 _starting = threading.Lock()
 
 
-class ConnectedFlow(Flow[P, R]):
+class ConnectedFlow[**P, R](Flow[P, R]):
     """A flow that finds or starts its server, and keeps keys out of the parameters that Prefect stores."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -58,7 +54,7 @@ class ConnectedFlow(Flow[P, R]):
         return dict(from_json(scrub(to_json(parameters, fallback=lambda value: type(value).__name__).decode())))
 
 
-def connected_flow(**options: Any) -> Callable[[Callable[P, R]], Flow[P, R]]:
+def connected_flow[**P, R](**options: Any) -> Callable[[Callable[P, R]], Flow[P, R]]:
     """Declare a flow. One that was stopped or skipped on purpose ends as Cancelled rather than Failed."""
 
     def declare(function: Callable[P, R]) -> Flow[P, R]:
@@ -84,7 +80,7 @@ class Subflow(Flow[..., Any]):
         return {name: value for name, value in parameters.items() if isinstance(value, str | int)}
 
 
-def subflow(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def subflow[**P, R](**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
     return lambda function: Subflow(function, persist_result=False, validate_parameters=False, **options)
 
 

@@ -1,7 +1,5 @@
 """The digest that tells the owner how a night went, or that it could not finish."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from pathlib import Path

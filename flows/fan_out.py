@@ -1,7 +1,5 @@
 """One round of runs as Prefect tasks: eval for the cases, side by side, then grade."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Sequence

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nightforge.environment import scrub
 from nightforge.flows.connection import connected_flow
@@ -24,7 +24,6 @@ from nightforge.results import FleetResult, NightResult
 from nightforge.settings import FleetSettings, expand_signature
 from nightforge.text import markdown
 
-T = TypeVar("T")
 BREAKER = 3
 RESUMES = "Within 12 hours of its start, the same command resumes this fleet under the same budget."
 
@@ -99,7 +98,7 @@ class _Nights:
                 self._failed[agent_id] = f"{scored.errors} of its runs could not be made or graded"
         return None
 
-    async def _isolated(self, agent_id: str, work: Callable[[], T]) -> T | None:
+    async def _isolated[T](self, agent_id: str, work: Callable[[], T]) -> T | None:
         def unless_stopped() -> T:
             raise_if_interrupted(self._meter)
             return work()

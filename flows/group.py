@@ -1,11 +1,8 @@
 """Iterations that overlap, so that a night does not wait for one slow call after another."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import TypeVar
 
 from nightforge.concurrency import gather_all
 from nightforge.flows.rounds import run_rounds
@@ -13,8 +10,6 @@ from nightforge.flows.view import NightView
 from nightforge.night.night import Night
 from nightforge.scoring.harness import CaseRun
 from nightforge.search.record import Pick
-
-T = TypeVar("T")
 
 
 class IterationGroup:
@@ -36,7 +31,7 @@ class IterationGroup:
         self._failure: BaseException | None = None
         self._runs: list[tuple[Pick, CaseRun]] | None = None
 
-    async def run(self, iteration: Callable[[int], Awaitable[T]]) -> list[T]:
+    async def run[T](self, iteration: Callable[[int], Awaitable[T]]) -> list[T]:
         """If one iteration fails, the others get their proposals, which are paid for, and then fail too."""
 
         async def guarded(number: int) -> T:

@@ -4,8 +4,6 @@ The decision is for now. Later iterations' runs go on testing the edit, and nigh
 Where calls are slow, a few iterations overlap as a group (group.py). Otherwise a group is one iteration.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from nightforge.flows.connection import subflow

@@ -1,7 +1,5 @@
 """Making the runs that the search or the gate asks for, a round at a time."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable, Sequence
 

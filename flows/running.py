@@ -1,7 +1,5 @@
 """Running async work from a plain call, and stopping it cleanly on Ctrl-C, SIGTERM or a cancel."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import math
@@ -9,7 +7,7 @@ import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from prefect import get_client
@@ -20,7 +18,6 @@ from nightforge.errors import Interrupted, Missed
 from nightforge.money.meter import Meter
 from nightforge.settings import NightSettings
 
-T = TypeVar("T")
 GRACE_SECONDS, WATCH_SECONDS = 5.0, 2.0
 LATEST_START = 3600
 INTERRUPTED, CANCELLED = "interrupted", "cancelled"
@@ -45,7 +42,7 @@ def refuse_if_missed(settings: NightSettings) -> None:
             raise Missed(f"This night was due at {run.expected_start_time:%Y-%m-%d %H:%M %Z}, and is skipped.")
 
 
-def run_to_end(
+def run_to_end[T](
     work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, watched: list[UUID], stop_asked: Callable[[], bool] = bool
 ) -> T:
     """The work gets a thread and a loop of its own, so the caller may have a loop running, and signals land here."""
@@ -66,7 +63,7 @@ def raise_if_interrupted(meter: Meter) -> None:
         raise Interrupted(meter.stop_reason)
 
 
-async def _supervised(
+async def _supervised[T](
     work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, watched: list[UUID], stop_asked: Callable[[], bool]
 ) -> T:
     """After a stop no call starts. Those in flight get a moment to finish, since they are paid for."""

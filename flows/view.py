@@ -1,7 +1,5 @@
 """What people see of a night: progress lines, and its names, logs and artifacts in the Prefect UI."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import re

@@ -1,7 +1,5 @@
 """Where a token may be sent."""
 
-from __future__ import annotations
-
 import ipaddress
 from contextlib import suppress
 

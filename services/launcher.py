@@ -1,7 +1,5 @@
 """Starting and stopping a night from a server. The night is a process of its own, and outlives the server."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """A project as a server reads it, over and over, without getting in a night's way."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Iterator

@@ -3,8 +3,6 @@
 An edit by hand leaves a spec without a score, and a revert or a rejected review brings the old one back.
 """
 
-from __future__ import annotations
-
 from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict

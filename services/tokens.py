@@ -1,7 +1,5 @@
 """JWTs under a project's key, and secrets that are stored only as their hash."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from contextlib import suppress

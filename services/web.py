@@ -1,7 +1,5 @@
 """What Nightforge's HTTP servers share: listening, rate limits and the bearer header."""
 
-from __future__ import annotations
-
 import ipaddress
 import math
 import socket

@@ -1,7 +1,5 @@
 """Exporting and pruning the history."""
 
-from __future__ import annotations
-
 from datetime import timedelta
 from pathlib import Path
 from typing import Literal, get_args

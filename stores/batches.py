@@ -1,7 +1,5 @@
 """An agent's batches at providers, and the replies that they gave, so that a resumed night pays for none twice."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any

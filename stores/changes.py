@@ -1,7 +1,5 @@
 """What the owner does with the loop's commits afterwards: revert one, or approve or reject a review branch."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -148,7 +146,7 @@ def _transplant_file(spec: Spec, path: Path, before: str, after: str, current: s
             if (text := transplant(f"{old.text}\n", f"{new.text}\n", f"{now.text}\n")) is None:
                 return None
             current = current if old.text == new.text else now.write(text.strip())
-    except (BadInput, ValueError):
+    except BadInput, ValueError:
         return None
     return current
 

@@ -4,8 +4,6 @@ DuckDB lets one process write or many read, never both. Every connection therefo
 and none is held across a model call.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """evals/eval-log.md: one row per iteration, for people who read the repository."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from pathlib import Path

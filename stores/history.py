@@ -1,7 +1,5 @@
 """The questions that the product asks of its history."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

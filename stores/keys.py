@@ -1,7 +1,5 @@
 """A project's Ed25519 key. It signs receipts, tokens and cards."""
 
-from __future__ import annotations
-
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from pathlib import Path
 
@@ -31,7 +29,7 @@ def signing_key(project: Project) -> Ed25519PrivateKey:
             path.chmod(0o600)
         try:
             key = forms.load_pem_private_key(path.read_bytes(), None)
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             key = None
         if not isinstance(key, Ed25519PrivateKey):
             raise BadInput(
@@ -47,7 +45,7 @@ def signing_key(project: Project) -> Ed25519PrivateKey:
 def read_public_key(path: Path) -> Ed25519PublicKey:
     try:
         key = forms.load_pem_public_key(read_bytes(path, MEGABYTE))
-    except (ValueError, UnsupportedAlgorithm):
+    except ValueError, UnsupportedAlgorithm:
         key = None
     if not isinstance(key, Ed25519PublicKey):
         raise BadInput(f"{shown(path)} is not an Ed25519 public key. Give a copy of .nightforge/keys/public.pem.")
@@ -72,6 +70,6 @@ def as_key(text: str) -> Ed25519PublicKey:
 def is_signed(key: Ed25519PublicKey, signature: str, data: bytes) -> bool:
     try:
         key.verify(as_bytes(signature), data)
-    except (InvalidSignature, ValueError):
+    except InvalidSignature, ValueError:
         return False
     return as_text(as_bytes(signature)) == signature  # base64 has several spellings of one value

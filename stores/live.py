@@ -1,7 +1,5 @@
 """A running night's status, in the working state: watching it does not open the history."""
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """The migration into the working state of release 0.1.0's journal, checkpoint and marker files."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path

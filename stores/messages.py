@@ -1,7 +1,5 @@
 """The loop's commit messages, and reading their trailers back."""
 
-from __future__ import annotations
-
 import textwrap
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Where an unfinished night stands, so that the same command can resume it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property

@@ -4,8 +4,6 @@ Prefect's defaults are no password, any origin, analytics on, one event at a tim
 started here has none of them. Run as a program, this module is that server; it ends when its parent does.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import secrets

@@ -1,7 +1,5 @@
 """A project: the git repository that agents live in, and its `.nightforge/` folder."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress

@@ -1,7 +1,5 @@
 """Where a night's commits go: first a ref of its own, and after the audit the user's branch or a side branch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any

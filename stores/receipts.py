@@ -3,8 +3,6 @@
 A chain cannot show that its end was cut off. So its head goes into each commit's message, and into a git ref.
 """
 
-from __future__ import annotations
-
 import mmap
 import os
 from collections.abc import Iterator, Mapping, Sequence

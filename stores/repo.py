@@ -1,7 +1,5 @@
 """Git, through its plumbing: commits are built beside the user's index and work tree, never through them."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Gathering a night's report from the history."""
 
-from __future__ import annotations
-
 from nightforge.errors import BadInput
 from nightforge.report.markdown import Bill, Report
 from nightforge.stores.history import History

@@ -1,7 +1,5 @@
 """A small SQLite file, for what is checked on every request. DuckDB takes 25 ms to open, and one process at a time."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import threading

@@ -1,7 +1,5 @@
 """A copy of the project's schedules, for readers that have no Prefect server."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path

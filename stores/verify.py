@@ -1,7 +1,5 @@
 """Checking an agent's receipts against the public key, git and the history."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path

@@ -4,8 +4,6 @@ It holds entries by key, such as an unfinished night's state, and the history's 
 for each call, so a row is written here first, and moves there when the history is next opened.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

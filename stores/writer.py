@@ -1,7 +1,5 @@
 """Recording calls, runs and verdicts as they happen."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import suppress
 

@@ -5,8 +5,6 @@ of running it once, so Prefect retries one that finds git or the history locked.
 each by itself.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import wraps
@@ -20,8 +18,6 @@ from prefect.utilities.annotations import quote
 
 from nightforge.errors import Busy
 
-P = ParamSpec("P")
-R = TypeVar("R")
 RETRY_SECONDS = [1.0, 2.0, 4.0, 8.0, 15.0, 30.0]
 finished_task_runs: dict[str, Any] = {}
 """The id of the task run that finished last in this process, under "last"."""
@@ -35,7 +31,9 @@ class NightTask(Task[..., Any]):
         return super().__call__(*map(quote, args), **named) if FlowRunContext.get() else self.fn(*args, **named)
 
 
-def night_task(name: str, **options: Any) -> Callable[[Callable[P, Awaitable[R]]], Callable[P, Coroutine[Any, Any, R]]]:
+def night_task[**P, R](
+    name: str, **options: Any
+) -> Callable[[Callable[P, Awaitable[R]]], Callable[P, Coroutine[Any, Any, R]]]:
     """Declare a task that is retried when it raises `Busy`."""
     _names.add(name)
     options |= {"retries": len(RETRY_SECONDS), "retry_delay_seconds": RETRY_SECONDS, "retry_condition_fn": _was_busy}

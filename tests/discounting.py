@@ -59,7 +59,7 @@ class Tiers:
                 head = f"HTTP/1.1 {status} -\r\ncontent-type: {kind}\r\ncontent-length: {len(data)}\r\n\r\n"
                 writer.write((head + data).encode())
                 await writer.drain()
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except asyncio.IncompleteReadError, ConnectionError:
             writer.close()
 
     async def _answer(self, method, path, body):

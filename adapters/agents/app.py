@@ -1,7 +1,5 @@
 """The owner's Python app as it is, run in a copy of the project that holds the parts under test."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import socket

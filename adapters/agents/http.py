@@ -1,7 +1,5 @@
 """An agent behind an HTTP endpoint."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The answer of an http, subprocess or Python agent."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """An agent that is a Python function."""
 
-from __future__ import annotations
-
 import inspect
 
 from nightforge.adapters.agents.app import App

@@ -1,7 +1,5 @@
 """An agent that is a program: a task on stdin, an answer on stdout."""
 
-from __future__ import annotations
-
 import json
 import os
 import shlex

@@ -1,7 +1,5 @@
 """Any agent that speaks the Agent Client Protocol on its standard streams."""
 
-from __future__ import annotations
-
 import asyncio
 import shlex
 from asyncio.subprocess import PIPE, Process

@@ -1,7 +1,5 @@
 """Any coding CLI that has a profile."""
 
-from __future__ import annotations
-
 import json
 import re
 import shutil

@@ -3,8 +3,6 @@
 `$home`, `$provider`, `$model`, `$url`, `$key`, `$budget` and the names in `scopes` are filled in for each run.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any

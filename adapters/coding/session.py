@@ -1,7 +1,5 @@
 """What every run of a coding agent is given: a home of its own, a narrow environment, and the text under test."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Reading what each coding CLI prints."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

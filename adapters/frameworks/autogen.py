@@ -1,7 +1,5 @@
 """AutoGen: an AssistantAgent of autogen-agentchat."""
 
-from __future__ import annotations
-
 import json
 import warnings
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What the framework adapters share: their packages, their model, and the errors of the SDKs under them."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

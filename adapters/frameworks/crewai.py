@@ -1,7 +1,5 @@
 """CrewAI: an Agent in the owner's interpreter. One worker process serves all runs, since its import takes seconds."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import sys
@@ -34,7 +32,7 @@ QUIET = {
     "OTEL_SDK_DISABLED": "true",
 }
 INSTALL = (
-    'Give it an environment of its own: python -m venv .crew && .crew/bin/pip install "crewai[anthropic]", '
+    'Give it an environment of its own: python3.13 -m venv .crew && .crew/bin/pip install "crewai[anthropic]", '
     "then set crewai_python: .crew/bin/python"
 )
 

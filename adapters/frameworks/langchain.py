@@ -1,7 +1,5 @@
 """LangChain: one call of its chat model."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from nightforge.adapters.base import Adapter, Host

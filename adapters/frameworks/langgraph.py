@@ -1,7 +1,5 @@
 """LangGraph: the owner's graph, built from the spec under test."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import uuid

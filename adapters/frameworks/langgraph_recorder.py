@@ -1,7 +1,5 @@
 """The model and tool calls of one run of a graph, its subgraphs included."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 from uuid import UUID

@@ -1,7 +1,5 @@
 """Gathering calls into batches, and following each batch until it is read, booked and deleted."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import logging

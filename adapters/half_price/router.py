@@ -1,7 +1,5 @@
 """Choosing each call's tier, and falling back to the standard one."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import time

@@ -1,7 +1,5 @@
 """What a call is made for. A reply from a batch is handed to a resumed night only for the same purpose."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """How long a night can still afford to wait for cheaper replies."""
 
-from __future__ import annotations
-
 import math
 import time
 

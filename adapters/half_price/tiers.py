@@ -1,7 +1,5 @@
 """Which cheaper tier a model has."""
 
-from __future__ import annotations
-
 from typing import Literal, get_args
 
 from nightforge.adapters.providers.target import Target

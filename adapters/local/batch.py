@@ -5,8 +5,6 @@ lets a token see only its ancestors. So there is no padding, a shared prefix is 
 leave at any step.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

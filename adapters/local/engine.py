@@ -1,7 +1,5 @@
 """Turns waiting requests into rows, and steps them until each has its reply."""
 
-from __future__ import annotations
-
 import sys
 from collections import OrderedDict, deque
 from functools import cached_property

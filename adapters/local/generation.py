@@ -1,7 +1,5 @@
 """A request on its way between an event loop and the model's thread."""
 
-from __future__ import annotations
-
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field

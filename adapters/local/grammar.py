@@ -1,7 +1,5 @@
 """Holds a reply to a JSON schema, by masking the tokens that would break it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

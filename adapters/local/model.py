@@ -1,7 +1,5 @@
 """The async face of a local model: callers queue requests, and one thread per model answers them."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections import deque

@@ -1,7 +1,5 @@
 """Keeps the attention states of recent prompts, for later prompts that start alike."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Hashable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """One reply in the making: picks each next token, and knows when the reply has ended."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Loads a model, in the form that runs fastest on this machine."""
 
-from __future__ import annotations
-
 import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -78,7 +76,7 @@ def _pretrained(kind: Any, name: str, **options: Any) -> Any:
     try:
         try:
             return kind.from_pretrained(name, trust_remote_code=False, local_files_only=True, **options)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return kind.from_pretrained(name, trust_remote_code=False, **options)
     except (OSError, ValueError, SafetensorError) as error:
         remedy = (

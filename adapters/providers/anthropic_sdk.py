@@ -1,7 +1,5 @@
 """Claude through the SDK's clients: at Anthropic, on Amazon Bedrock and on Google's Vertex AI."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -94,7 +92,7 @@ class AnthropicModel:
             raise faults.from_response(target, error.response) from None
         except anthropic.APIConnectionError as error:
             raise faults.from_transport(str(target), error) from None
-        except (KeyError, TypeError, ValueError, AttributeError):
+        except KeyError, TypeError, ValueError, AttributeError:
             raise faults.malformed(str(target)) from None
         except Exception as error:
             from_cloud = type(error).__module__.startswith(("botocore", "google.auth"))

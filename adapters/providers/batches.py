@@ -1,7 +1,5 @@
 """What the providers' batch APIs have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
@@ -44,6 +42,6 @@ def read_result(target: Target, read: Callable[[Target, Any], Reply], body: Any)
         failure = Transient(str(error), maybe_billed=True)
         failure.usage = batched(getattr(error, "usage", None))
         return failure
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except LookupError, TypeError, ValueError, AttributeError:
         return faults.malformed(str(target))
     return replace(reply, usage=batched(reply.usage))

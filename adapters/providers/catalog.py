@@ -1,7 +1,5 @@
 """What differs between providers, and what a model's name says about it."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """The format of Chat Completions, which OpenAI and all compatible servers speak."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """A message's content as a list of parts, which every format needs for attachments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

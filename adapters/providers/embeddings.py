@@ -1,7 +1,5 @@
 """Sentence embeddings from a local model (extra `local`)."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What the reason for which a model stopped means, in any provider's words."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from nightforge.environment import scrub

@@ -1,7 +1,5 @@
 """What an HTTP error from a model server means: try again, give up this call, or give up."""
 
-from __future__ import annotations
-
 import json
 import re
 import time

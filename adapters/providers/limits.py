@@ -1,7 +1,5 @@
 """Output tokens: the limit that a call asks for when its owner set none, and how far a server may pass a limit."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator

@@ -1,7 +1,5 @@
 """The format of Anthropic's Messages API."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """OpenAI, Azure OpenAI, and compatible servers such as Ollama, vLLM and llama.cpp, through the SDK's clients."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -106,7 +104,7 @@ class OpenAIModel:
             raise faults.from_transport(str(target), error) from None
         except openai.APIError as error:
             raise faults.from_reply(target, error.body, None) from None
-        except (LookupError, TypeError, ValueError, AttributeError):
+        except LookupError, TypeError, ValueError, AttributeError:
             raise faults.malformed(str(target)) from None
 
     async def _post(self, body: dict[str, Any], stream: Stream | None) -> Any:

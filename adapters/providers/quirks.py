@@ -1,7 +1,5 @@
 """What a model's replies and refusals have shown about it, kept in `.nightforge/models/` for later commands."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections.abc import Iterator
@@ -42,7 +40,7 @@ class QuirkStore:
     def of(self, target: Target) -> Quirks:
         try:
             return Quirks.model_validate_json((self._project.root / ".nightforge/models" / _file(target)).read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return Quirks()
 
     def thinks(self, target: Target) -> bool:

@@ -1,7 +1,5 @@
 """The format of OpenAI's Responses API. Nothing is stored there, so each request carries the whole conversation."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 

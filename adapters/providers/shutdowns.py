@@ -1,7 +1,5 @@
 """When a model stops being served, by the lists in the installed SDKs. They are read as text, which saves an import."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from datetime import date, datetime

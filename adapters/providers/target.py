@@ -1,7 +1,5 @@
 """From a model's name in a spec or an option to where it is served, with which key, at what price."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property

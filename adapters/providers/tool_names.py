@@ -1,7 +1,5 @@
 """Tool names as providers take them. MCP allows dots and slashes, and 128 characters; OpenAI and Anthropic do not."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

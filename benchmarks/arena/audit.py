@@ -11,8 +11,6 @@ The seeds take the three rough shapes in turn. Each is run twice: with the defau
 no plateau, when the proof has only the training cases.
 """
 
-from __future__ import annotations
-
 import argparse
 import math
 import random

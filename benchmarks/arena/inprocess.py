@@ -1,7 +1,5 @@
 """Run a real night on a world in this process, without the command line, git or a Prefect server."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import Generator
@@ -47,7 +45,7 @@ def night(world: World, calls: int, defaults: bool = False, proposal_cost: int =
         return next(series)
 
 
-def nights(world: World, calls: int, defaults: bool = False, proposal_cost: int = 1) -> Generator[Ended, None, None]:
+def nights(world: World, calls: int, defaults: bool = False, proposal_cost: int = 1) -> Generator[Ended]:
     """One night after another on the same project, until one lands.
 
     Without `defaults` there is no plateau and nothing is held out. With a `proposal_cost` above that of 1 run, the cap

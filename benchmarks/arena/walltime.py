@@ -6,8 +6,6 @@ GEPA gets 1,200 calls, and the best gain of its settings. Its time is counted, n
 calls, and nothing for its own work. Nightforge's is that of the whole command, with its Prefect server's start.
 """
 
-from __future__ import annotations
-
 import argparse
 import time
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Hand in the answer to a relayed request, from stdin, then wait for the next request and print it."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 import textwrap

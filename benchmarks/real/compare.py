@@ -1,7 +1,5 @@
 """Run one optimiser on one task, score its prompt on unseen cases, and append the result. See README.md."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import json

@@ -1,7 +1,5 @@
 """Checks for those of IFEval's instructions that a short reply can meet. Both optimisers score with `score`."""
 
-from __future__ import annotations
-
 import json
 import operator
 import re

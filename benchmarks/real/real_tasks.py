@@ -1,7 +1,5 @@
 """The tasks that both optimisers get: their cases, starting prompts and scoring."""
 
-from __future__ import annotations
-
 import csv
 import json
 import random

@@ -1,7 +1,5 @@
 """An OpenAI-compatible server on loopback, whose replies are written by whoever runs answer.py on its folder."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import threading

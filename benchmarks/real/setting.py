@@ -1,7 +1,5 @@
 """What both sides of a comparison are given, and what they hand back."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Print a results file as Markdown tables. Intervals are 95% paired t intervals over test cases."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """GEPA's side: `gepa.optimize` with its default adapter and settings."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Nightforge's side: `nightforge init` and `nightforge run` in a new git repository, as a user would type them."""
 
-from __future__ import annotations
-
 import csv
 import json
 import shutil

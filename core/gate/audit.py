@@ -1,7 +1,5 @@
 """How much of a night the audit gets, and how much its cheaper edits may lose."""
 
-from __future__ import annotations
-
 SHARE = 0.15
 """The most of the caps that it may use."""
 REPEAT_SHARE = 0.05

@@ -1,12 +1,10 @@
 """Guards: an edit that makes one worse is never kept, whatever else it gains."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator
 from statistics import fmean
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from nightforge.search.record import FIRST, Edits, Pick
 from nightforge.search.search import Search
@@ -17,8 +15,7 @@ SLACK, CLEARED, BROKEN, MOST_PAIRS = 0.3, -0.7, 2.7, 16
 """Each pair of runs adds a suspect's drop, less the slack, to a sum. Three ties clear it, four losses confirm it."""
 Z = 2.4
 """Standard errors by which like guards must fall together. It allows for reading the result after each round."""
-T = TypeVar("T")
-Rounds = Generator[list[Pick], None, T]
+type Rounds[T] = Generator[list[Pick], None, T]
 
 
 class Guard(NamedTuple):

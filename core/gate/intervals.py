@@ -1,7 +1,5 @@
 """95% intervals for a suite's score and for a night's gain on held-out cases."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The test for a cheaper edit: does the score hold? Both specs run the same cases, in a random order."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Callable, Iterator

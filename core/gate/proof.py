@@ -4,8 +4,6 @@ If the two specs are alike, each pair of runs is as likely to favour one as the 
 a fair game, and the chance that the winnings ever reach 1 / risk is at most that risk.
 """
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence

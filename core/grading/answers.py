@@ -1,7 +1,5 @@
 """Checks that compare a reply's final answer with the right one: a label, a number, or one of some short answers."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Assertions that code decides. They cost nothing."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -90,7 +88,7 @@ def _json(output: str) -> Any:
 
     try:
         return json.loads(output, parse_constant=refuse)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return MISSING
 
 

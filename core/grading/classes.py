@@ -1,7 +1,5 @@
 """Reading which of a task's labels a reply gives."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from functools import cached_property

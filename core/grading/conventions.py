@@ -1,7 +1,5 @@
 """How metrics written for GEPA, DSPy, pydantic-evals and DeepEval are called. Those of autoevals are called as ours."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from statistics import fmean

@@ -1,7 +1,5 @@
 """`numeric` assertions: counts that code can read from the assertion's words with certainty."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The `extract` key: the piece of an output that is graded."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable
@@ -51,7 +49,7 @@ def find_json(output: str, kind: type | tuple[type, ...] = (dict, list)) -> Any:
                 value, end = decoder.raw_decode(output, start)
             except json.JSONDecodeError as error:
                 value, end = MISSING, error.pos  # what is nested in broken JSON is no answer
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 break
             found.append(value)
     fitting = [value for value in reversed(found) if isinstance(value, kind)]

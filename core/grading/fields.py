@@ -1,7 +1,5 @@
 """The `fields` check: a JSON answer compared with the right one field by field, for partial credit."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass

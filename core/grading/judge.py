@@ -1,7 +1,5 @@
 """A model as judge: one structured call gives a reason and a verdict or grade for each statement about an output."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 

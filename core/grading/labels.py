@@ -1,7 +1,5 @@
 """evals/labels.json: the owner's own verdicts, which the judge is checked against."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from pathlib import Path

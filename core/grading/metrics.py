@@ -1,7 +1,5 @@
 """`python` assertions: the owner's own metric, what it is given, and how its result is read."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import math

@@ -1,7 +1,5 @@
 """Reading the final number of a reply, however it is written."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """A suite's `objective`: one figure from all of its results, in place of the weighted mean."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections import Counter

@@ -1,7 +1,5 @@
 """Assertions about a run rather than its text alone: tools, time, cost, a command, similarity."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Values for the owner's functions, whose fields can be read by key or as attributes, as each library is used to."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Where a reply that reasons states its answer."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

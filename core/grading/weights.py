@@ -1,7 +1,5 @@
 """Weights under which a mean of scores, which the search can test, moves as the objective does."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Fitting cases to a prompt: which variables fill its placeholders, and what the user's message is."""
 
-from __future__ import annotations
-
 import json
 import re
 from pathlib import Path

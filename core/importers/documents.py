@@ -1,7 +1,5 @@
 """JSON, JSONL and YAML files as plain values."""
 
-from __future__ import annotations
-
 import io
 import json
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What every reader makes: a suite in the form of evals.json, and an account of how it got there."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from dataclasses import dataclass, field

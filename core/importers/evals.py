@@ -1,7 +1,5 @@
 """From a file of evals in any known format to the text of an evals.json."""
 
-from __future__ import annotations
-
 import json
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The JavaScript assertions that a code check can stand for. Nothing is run."""
 
-from __future__ import annotations
-
 import ast
 import json
 import re

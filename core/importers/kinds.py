@@ -1,7 +1,5 @@
 """What kind of task a column of right answers holds, and the check that suits it."""
 
-from __future__ import annotations
-
 import ast
 import json
 import re

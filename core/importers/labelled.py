@@ -1,7 +1,5 @@
 """A table of inputs and their right answers."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace

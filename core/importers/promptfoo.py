@@ -1,7 +1,5 @@
 """promptfooconfig.yaml: its tests, its first prompt and its first provider."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """promptfoo's assertions as Nightforge's."""
 
-from __future__ import annotations
-
 import json
 import re
 from importlib.util import find_spec

@@ -1,7 +1,5 @@
 """promptfoo's tests: inline, or in the YAML, JSON, JSONL, CSV and xlsx files that a config names."""
 
-from __future__ import annotations
-
 import glob
 import re
 from collections.abc import Iterator

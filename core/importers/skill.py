@@ -1,7 +1,5 @@
 """evals.json as agent-skill folders have it. Nightforge's own format passes through."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

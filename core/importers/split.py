@@ -1,7 +1,5 @@
 """Choosing the cases to hold out."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from nightforge.errors import BadInput

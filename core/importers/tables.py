@@ -1,7 +1,5 @@
 """CSV, TSV and xlsx files as rows under a header, however a spreadsheet saved them."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

@@ -1,7 +1,5 @@
 """The meter: every call reserves its worst-case cost before it is sent, and settles after."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import threading

@@ -1,7 +1,5 @@
 """What a call costs, and the most that it could cost."""
 
-from __future__ import annotations
-
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace

@@ -1,7 +1,5 @@
 """The most input tokens that an image or a PDF can be billed as. Providers count pixels and pages, not bytes."""
 
-from __future__ import annotations
-
 import re
 from math import ceil
 

@@ -1,7 +1,5 @@
 """The audit: the night's first and last spec on the held-out cases, after every edit has been chosen."""
 
-from __future__ import annotations
-
 import random
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """How a night's caps are shared between the search, the audit and the proof."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterable

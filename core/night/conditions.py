@@ -1,7 +1,5 @@
 """The spec and suite that an edit was tested on, and whether they have since changed in a way that matters to it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The values that an iteration passes from task to task."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal
 

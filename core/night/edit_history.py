@@ -1,7 +1,5 @@
 """The loop's own memory: what this agent has tried, and what has helped others."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Where a night's edits come from, and which of them are worth a test."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """A fleet's agents, their order, and what is kept between its nights."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime

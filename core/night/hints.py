@@ -1,7 +1,5 @@
 """Finding the failing assertions that another agent's edit might mend."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import compress
 

@@ -1,7 +1,5 @@
 """One night in progress: its parts, its state, and when it must stop. Only the flow changes it."""
 
-from __future__ import annotations
-
 import random
 import uuid
 from collections import defaultdict

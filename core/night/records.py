@@ -1,7 +1,5 @@
 """An iteration as the history and the receipts record it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path

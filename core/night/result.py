@@ -1,7 +1,5 @@
 """What a night showed: its outcome, its totals, and what its owner should know."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from nightforge.gate.intervals import gain_interval

@@ -4,8 +4,6 @@ A miss costs one short test, and a false match costs a gain, so every doubt coun
 order and a single syllable can each be the whole point of a rule.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

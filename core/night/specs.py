@@ -1,7 +1,5 @@
 """The specs of a night: its starting spec with any subset of its edits."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """`nightforge.optimize`: a night on prompts, examples and a metric that are Python objects."""
 
-from __future__ import annotations
-
 import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +13,7 @@ from nightforge.importers.draft import Choices
 from nightforge.optimizer.conclusion import conclude, reworded
 from nightforge.optimizer.examples import Example, Examples
 from nightforge.optimizer.functions import ExampleMetric, Outputs, RunFunction
-from nightforge.optimizer.prompts import P, Prompts
+from nightforge.optimizer.prompts import Prompts
 from nightforge.optimizer.proposer import FunctionProposer, OwnProposer
 from nightforge.optimizer.result import OptimizeResult
 from nightforge.optimizer.scratch import NewProposer, scratch_night
@@ -27,7 +25,7 @@ CALLS_PER_DOLLAR, LEAST_CALLS = 500, 300
 """The default of `max_calls` with `run`, whose calls may have no known cost."""
 
 
-def optimize(
+def optimize[P: (str, dict[str, str])](
     prompts: P,
     examples: Iterable[Example],
     metric: Any,

@@ -1,14 +1,12 @@
 """From a night that ended, or was cut short, to the result for a caller in Python."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 
 from nightforge.environment import scrub
 from nightforge.errors import Interrupted
 from nightforge.night.night import Night
-from nightforge.optimizer.prompts import P, Prompts
+from nightforge.optimizer.prompts import Prompts
 from nightforge.optimizer.publisher import MemoryPublisher
 from nightforge.optimizer.result import OptimizeResult
 from nightforge.results import NightResult, Outcome
@@ -36,7 +34,7 @@ def reworded(message: str) -> str:
     return message.strip()
 
 
-def conclude(
+def conclude[P: (str, dict[str, str])](
     night: Night, publisher: MemoryPublisher, ended: NightResult | Exception, prompts: Prompts[P], notes: list[str]
 ) -> OptimizeResult[P]:
     """A proven result holds just the proven edits, so that its outcome is true of its prompts."""

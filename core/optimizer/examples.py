@@ -1,7 +1,5 @@
 """The caller's list of dicts as a suite."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The caller's `run` as an adapter and their metric as a check. Both are given the caller's own objects."""
 
-from __future__ import annotations
-
 import inspect
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping

@@ -1,22 +1,19 @@
 """The caller's prompts as the files of a spec, and back."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from nightforge.errors import BadInput
 from nightforge.spec.document import Spec
 from nightforge.spec.layout import CONFIGS, EXAMPLES, SYSTEM_PROMPT, section_name
 
-P = TypeVar("P", str, dict[str, str])
 _HEAD = "---\nkind: prompt\n---\n"
 """Begins each file, so that a prompt which starts like front matter or a chat list is still read as plain text."""
 
 
-class Prompts(Generic[P]):
+class Prompts[P: (str, dict[str, str])]:
     """One string, which is the spec's system prompt, or a dict, each of whose strings is a part."""
 
     def __init__(self, given: P) -> None:

@@ -1,7 +1,5 @@
 """A proposer that is a Python function."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

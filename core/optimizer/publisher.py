@@ -1,7 +1,5 @@
 """What stands in for git when a night's specs are handed back to a caller."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 

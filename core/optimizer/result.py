@@ -1,14 +1,10 @@
 """What `optimize` returns, and how it is shown in a terminal and a notebook."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Generic
 
 from jinja2 import Environment
 
-from nightforge.optimizer.prompts import P
 from nightforge.report import wording
 from nightforge.results import Audit, Iteration, Outcome
 from nightforge.text import count, dollars, printable
@@ -23,7 +19,7 @@ _MEANINGS = {
 
 
 @dataclass(frozen=True, repr=False)
-class OptimizeResult(Generic[P]):
+class OptimizeResult[P: (str, dict[str, str])]:
     """The best prompts that `optimize` found, the evidence for them, and the bill."""
 
     prompts: P

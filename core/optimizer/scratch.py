@@ -1,7 +1,5 @@
 """A night in a scratch folder, whose suite, adapter and proposer may be Python objects."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path

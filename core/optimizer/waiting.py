@@ -1,7 +1,5 @@
 """Running a night from a plain call, with a progress bar, until it ends or Ctrl-C stops it."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 from concurrent.futures import wait

@@ -1,7 +1,5 @@
 """Writing the briefing. It is built from the training cases alone, and its size does not grow with the night."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean

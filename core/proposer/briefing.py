@@ -1,7 +1,5 @@
 """All that a proposer may know. Nothing of a held-out case is in it."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from typing import Literal
 

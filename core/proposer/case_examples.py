@@ -1,7 +1,5 @@
 """Turning the training cases that a proposer names into few-shot examples with the right output."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from nightforge.cases import Case

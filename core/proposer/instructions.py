@@ -1,7 +1,5 @@
 """What a model that writes whole edits is told. Each briefing gets only the lines that concern it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from nightforge.spec.layout import EXAMPLES, MODEL_CONFIG, RETRIEVAL_CONFIG

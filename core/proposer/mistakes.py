@@ -1,7 +1,5 @@
 """What went wrong in failing runs, in words that reveal no prompt and no output: known labels and fixed phrases."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence

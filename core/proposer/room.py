@@ -1,7 +1,5 @@
 """How long a briefing may be, in characters, for a proposer's context window and price."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from nightforge.models import Usage

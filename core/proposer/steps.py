@@ -1,7 +1,5 @@
 """The proposer for small models. Code chooses the kind of edit, and the model only ever takes one small step."""
 
-from __future__ import annotations
-
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator

@@ -1,7 +1,5 @@
 """What a briefing's assertions ask for, sorted in code, since a small model cannot work it out."""
 
-from __future__ import annotations
-
 import copy
 import json
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Writes a set of examples in two steps each: invent an input, then write its output and check it."""
 
-from __future__ import annotations
-
 import random
 import re
 from dataclasses import dataclass, replace

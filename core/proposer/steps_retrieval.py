@@ -1,7 +1,5 @@
 """Edits to RETRIEVAL_CONFIG. Code writes them from what retrieval is seen to bring."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from nightforge.proposer.briefing import Briefing

@@ -1,7 +1,5 @@
 """Turns assertions into rules. The model never hears that a check failed: a small one then writes the opposite rule."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """The form of every small step: one instruction, a few worked turns, and a reply that is started for the model."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

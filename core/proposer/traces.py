@@ -1,7 +1,5 @@
 """The training runs that a proposer is shown when the owner allows it: varied ones, within a budget."""
 
-from __future__ import annotations
-
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The proposer for capable models: one call that diagnoses the failures and writes a whole edit."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

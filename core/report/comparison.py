@@ -1,7 +1,5 @@
 """A comparison as lines of text and as a plot."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from importlib.resources import files
 

@@ -1,7 +1,5 @@
 """A confusion table with one row for each label, which stays readable with many labels."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from nightforge.results import Confusion
@@ -25,7 +23,7 @@ def lines(confusion: Confusion) -> list[str]:
     """The table for a terminal."""
     table = [HEAD, *rows(confusion)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["Confusion table:", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
+    return ["Confusion table:", *("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in table)]
 
 
 def _row(label: str, answers: Counter[str], answered: int) -> tuple[float, tuple[str, ...]]:

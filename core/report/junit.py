@@ -1,7 +1,5 @@
 """An evaluation as JUnit XML, with one test case for each run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, tostring
 

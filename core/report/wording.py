@@ -1,7 +1,5 @@
 """How a night and its iterations are put into words, wherever they are shown."""
 
-from __future__ import annotations
-
 from nightforge.results import Audit, Evaluation, FleetResult, Iteration, NightResult, Verdict
 from nightforge.text import count, dollars, one_line
 

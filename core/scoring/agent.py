@@ -1,7 +1,5 @@
 """An agent with its suite and models, read and checked before anything is paid for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace

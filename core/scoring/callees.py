@@ -1,7 +1,5 @@
 """Whom an agent may ask: the ends of its edges in AGENT_VERSE.md, in this project or among its peers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass

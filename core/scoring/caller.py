@@ -1,7 +1,5 @@
 """What the caller of a served agent may add to a request, and which agents can take it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Several versions of an agent on the same cases, under one judge and one cap."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, median

@@ -1,7 +1,5 @@
 """One evaluation of a spec, shared by the command line and the flow."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path

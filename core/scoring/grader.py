@@ -1,7 +1,5 @@
 """A verdict for each assertion of a run: from code, an earlier judgement of the same content, or the judge."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 from collections import defaultdict

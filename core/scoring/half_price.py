@@ -1,7 +1,5 @@
 """What a night with `--half-price` says at its start: how each model is called, and why any stays at full price."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Running cases and grading them, with everything recorded and nothing paid for twice. It needs no Prefect."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Checking the judge: against the owner's labels, and against itself."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """An adapter behind the meter. One run counts as one call."""
 
-from __future__ import annotations
-
 import math
 import time
 from dataclasses import asdict, replace

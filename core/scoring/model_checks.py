@@ -1,7 +1,5 @@
 """Finding the settings of a spec that would not reach its model, and the models that are being shut down."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 

@@ -1,7 +1,5 @@
 """The preflight check: a few calls that show whether agent, judges and proposer can do what a night will ask."""
 
-from __future__ import annotations
-
 import re
 import shutil
 from collections.abc import Awaitable, Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The context that goes with each request, for an agent that has neither references nor episodes."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace

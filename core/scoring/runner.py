@@ -1,7 +1,5 @@
 """One run of one case: its conversation, its folder, its tools, and the commands that check it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext

@@ -1,7 +1,5 @@
 """Runs under evaluation. Nobody is there to approve, so nothing that needs approval happens."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from pathlib import Path

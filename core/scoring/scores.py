@@ -1,7 +1,5 @@
 """From graded runs to a score or a gain, 0 to 100, with its interval: of the weighted mean, or of the objective."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence

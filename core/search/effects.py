@@ -5,8 +5,6 @@ that mends what it aims at, or one that moves every pool. Besides, each pool may
 kind and shift occurs is learnt from the night's edits; the weights here count for only a few edits.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From the model's effects to points: what each edit adds to the best spec, and which runs would tell most."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 

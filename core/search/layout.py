@@ -1,7 +1,5 @@
 """The suite as arrays: one row for each check, and pools of checks that tend to move together."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -6,8 +6,6 @@ The deviations let one lucky case count as one case, however often it is run. Ex
 each outcome, and each effect's prior, is stood in for by a normal factor, which is refined in turn.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """How many runs an edit gets before the next is proposed."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice

@@ -1,7 +1,5 @@
 """Picks the runs that should tell most about which edits to keep. One run tests several edits at once."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The plain record of runs: which edits each was made with, what it scored, and whether repeats differ."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The search for the best spec: keep what probably helps, build on it, and drop it when later runs say so."""
 
-from __future__ import annotations
-
 import json
 import math
 import random

@@ -1,7 +1,5 @@
 """Making an edit in a spec's text. Every byte that the edit does not concern stays as it was."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The settings in a spec's front matter and YAML sections."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated, Any, Literal
 

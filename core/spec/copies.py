@@ -1,7 +1,5 @@
 """The rule against copying eval text into a spec, and its one exception: a whole training case as an example."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """String values of a YAML or JSON file, read and rewritten in place."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

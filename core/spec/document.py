@@ -1,7 +1,5 @@
 """AGENT.md as a value."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
@@ -9,7 +7,7 @@ from datetime import date
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -28,7 +26,6 @@ from nightforge.templates import fill
 from nightforge.tokens import fits
 from nightforge.validation import explain, load_mapping
 
-M = TypeVar("M", bound=BaseModel)
 Reader = Callable[[Path], str]
 _SECRET_KEY = re.compile(r"(key|token|secret|password|credentials?|auth|authorization|headers?|env)$", re.IGNORECASE)
 _GUARDS = ("side_effects", "approval_above_usd", "request_budget_usd")
@@ -199,7 +196,7 @@ class Spec:
         spec.yaml = self.yaml | {MODEL_CONFIG: self.yaml[MODEL_CONFIG] | {k: v for k, v in chosen.items() if v}}
         return spec
 
-    def settings(self, model: type[M]) -> M:
+    def settings[M: BaseModel](self, model: type[M]) -> M:
         """The front matter, overlaid by FRAMEWORK_CONFIG, as a pydantic model reads it."""
         return self._valid(model, self.front_matter | self.yaml[FRAMEWORK_CONFIG], "front matter")
 
@@ -310,7 +307,7 @@ class Spec:
         text = re.sub(r"^---\s*$", "", CODE_FENCE.sub("", text), flags=re.MULTILINE)
         return load_mapping(text, self._where, self.spans[name].line(self.text))
 
-    def _valid(self, model: type[M], values: Mapping[str, Any], place: str) -> M:
+    def _valid[M: BaseModel](self, model: type[M], values: Mapping[str, Any], place: str) -> M:
         try:
             return model.model_validate(values)
         except ValidationError as error:

@@ -1,7 +1,5 @@
 """One proposed change to one section of a spec."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator

@@ -1,7 +1,5 @@
 """The FEW_SHOT_EXAMPLES section: pairs of `Input:` and `Output:`, each under an optional heading."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass

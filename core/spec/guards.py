@@ -1,7 +1,5 @@
 """What an edit may not do. All of it is checked before the edit costs a single run."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence
 

@@ -1,7 +1,5 @@
 """Where the front matter and the sections lie in a file's text, so that an edit can leave every other byte alone."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """A part: a prompt or tool description that lives in one of the user's own files, and is edited there."""
 
-from __future__ import annotations
-
 import os
 import re
 import textwrap

@@ -1,7 +1,5 @@
 """The placeholders of a part, which the user's app fills in ways that a stray brace or percent sign would break."""
 
-from __future__ import annotations
-
 import re
 from string import Formatter, Template
 

@@ -3,8 +3,6 @@
 `ast` finds the string, which is quick in a file of any size, and LibCST takes that one expression apart as written.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 import warnings

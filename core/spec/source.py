@@ -1,7 +1,5 @@
 """A `source` file: the user's own prompt file, which their agent reads and the loop edits."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence

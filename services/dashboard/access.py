@@ -1,7 +1,5 @@
 """Who is asking, and whether they may. Every route but the few open ones depends on one of these."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field

@@ -3,8 +3,6 @@
 Plotly reads its labels as markup, so only numbers and Nightforge's own words go into a figure.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter

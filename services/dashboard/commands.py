@@ -1,7 +1,5 @@
 """The commands `dashboard` and `team`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The secrets that open the dashboard. Only their hashes are stored, and revoking one deletes it."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from datetime import datetime

@@ -1,7 +1,5 @@
 """Templates, in which everything is escaped."""
 
-from __future__ import annotations
-
 from datetime import datetime
 from pathlib import Path
 

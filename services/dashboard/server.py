@@ -1,7 +1,5 @@
 """Putting the dashboard together, and running it."""
 
-from __future__ import annotations
-
 import gzip
 import threading
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Organisations, their projects and members, and the log of what each did."""
 
-from __future__ import annotations
-
 import re
 from datetime import datetime
 from pathlib import Path

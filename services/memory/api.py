@@ -1,7 +1,5 @@
 """`nightforge.Memory`: record an agent's production tasks, and search them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The commands `memory` and `suggest`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 

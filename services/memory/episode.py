@@ -1,7 +1,5 @@
 """An episode: one task that an agent did in production, and how it went."""
 
-from __future__ import annotations
-
 import json
 import uuid
 from collections import defaultdict

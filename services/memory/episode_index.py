@@ -3,8 +3,6 @@
 Writers touch only DuckDB, so they load no model. The index catches up when it is next searched.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import threading

@@ -1,7 +1,5 @@
 """The record of episodes. Every change gets a higher revision, so that an index can catch up."""
 
-from __future__ import annotations
-
 import json
 import time
 import uuid

@@ -1,7 +1,5 @@
 """One LanceDB table, searched by vector and full text together. Without an embedder it has full text alone."""
 
-from __future__ import annotations
-
 import os
 import re
 import warnings

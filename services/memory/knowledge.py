@@ -4,8 +4,6 @@ An index never changes once it is built, so a night keeps its own while others m
 of unchanged chunks from the last.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import threading

@@ -1,7 +1,5 @@
 """What an agent is reminded of for one request: its references, its episodes, and the conversation so far."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The documents in an agent's references/ folder, as text and as chunks."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Callable

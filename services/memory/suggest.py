@@ -1,7 +1,5 @@
 """From badly rated episodes to draft eval cases."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path

@@ -1,7 +1,5 @@
 """evals/suggested.json: cases that a model drafted. None is part of the suite until a person accepts it."""
 
-from __future__ import annotations
-
 import json
 import re
 import textwrap

@@ -1,7 +1,5 @@
 """A remote A2A agent, to be evaluated."""
 
-from __future__ import annotations
-
 import asyncio
 
 from pydantic import Field

@@ -1,7 +1,5 @@
 """Questions to the project's agents and to peers, whichever a name stands for."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Mapping
 from contextlib import AsyncExitStack

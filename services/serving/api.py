@@ -1,7 +1,5 @@
 """`nightforge.load`: a served agent in your own process."""
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import inspect
@@ -11,7 +9,7 @@ from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -22,7 +20,6 @@ from nightforge.services.serving.served_task import Asker
 from nightforge.stores.project import find_agent
 from nightforge.validation import invalid_as
 
-T = TypeVar("T")
 Prompt = str | Sequence[Mapping[str, Any]]
 Approve = Callable[[str], bool | Awaitable[bool]]
 _TURNS = TypeAdapter(list[Turn])
@@ -104,7 +101,7 @@ class Agent:
             raise fault
         return answer
 
-    def _send(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+    def _send[T](self, work: Coroutine[Any, Any, T]) -> Future[T]:
         if self._loop.is_closed():
             work.close()
             raise BadInput("The agent is closed. Load it again.")

@@ -3,8 +3,6 @@
 Each step can be repeated, so the next process finishes what a crash interrupted.
 """
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence

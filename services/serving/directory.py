@@ -1,7 +1,5 @@
 """The agents that a project can ask, its own and its peers, and which is best for a capability."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Where every request comes in, whatever its protocol. It runs each once, and knows what became of it."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import uuid

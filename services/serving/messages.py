@@ -1,7 +1,5 @@
 """What a served agent is asked and answers, and how one is chosen."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime

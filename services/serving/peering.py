@@ -1,7 +1,5 @@
 """Joining, renewing and asking the agents of other projects."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 import uuid

@@ -1,7 +1,5 @@
 """A served task's budget. Each call reserves its worst case from the grant, on disk, before it is sent."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """An agent as its branch has it, followed from commit to commit."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from pathlib import Path

@@ -1,7 +1,5 @@
 """One served task, from its first call to its signed result."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import logging

@@ -4,8 +4,6 @@ A task that stops for a caller's tools keeps its rounds of tool calls. The ids t
 the next one has the results of the agent's own tools and the model's reasoning, neither of which the caller sees.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What an agent's nights cost, and what that bought."""
 
-from __future__ import annotations
-
 from datetime import datetime
 
 from pydantic import BaseModel

@@ -1,7 +1,5 @@
 """An agent's iterations in full, and what waits for its owner."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from pydantic import BaseModel

@@ -1,7 +1,5 @@
 """Every agent of a project at a glance."""
 
-from __future__ import annotations
-
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel

@@ -1,7 +1,5 @@
 """How each assertion has fared on the training cases, and the outputs behind each figure."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from pydantic import BaseModel

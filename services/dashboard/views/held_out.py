@@ -1,7 +1,5 @@
 """The cases that are held out today. A stored run knows only whether its case was when it ran."""
 
-from __future__ import annotations
-
 import json
 from functools import lru_cache
 from hashlib import md5

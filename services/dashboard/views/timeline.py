@@ -1,7 +1,5 @@
 """An agent's nights and iterations as numbers. No user's or model's text is in them, so they can be shared."""
 
-from __future__ import annotations
-
 from datetime import datetime
 
 from pydantic import BaseModel

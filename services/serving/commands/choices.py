@@ -1,7 +1,5 @@
 """What the serving commands share: which agents are meant, and where a secret comes from."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """The command `grant`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from enum import StrEnum

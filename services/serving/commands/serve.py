@@ -1,7 +1,5 @@
 """The commands `serve`, `ask` and `mcp`."""
 
-from __future__ import annotations
-
 import sys
 from contextlib import redirect_stdout, suppress
 from enum import StrEnum

@@ -1,7 +1,5 @@
 """A2A 1.0 and 0.3 over JSON-RPC: the SDK speaks the protocol, and the dispatcher keeps the tasks."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager

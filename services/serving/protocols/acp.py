@@ -1,7 +1,5 @@
 """One agent for an editor, over the Agent Client Protocol. The person in the editor gives the approvals."""
 
-from __future__ import annotations
-
 import os
 import uuid
 from functools import partial

@@ -1,9 +1,6 @@
 """What every HTTP request passes before it reaches the dispatcher."""
 
-from __future__ import annotations
-
 import re
-from typing import TypeVar
 
 from pydantic import BaseModel
 from starlette.requests import Request
@@ -19,7 +16,6 @@ from nightforge.services.web import RateLimiter, bearer, refusal_headers
 from nightforge.validation import invalid_as
 
 _IMAGE_DATA = re.compile(rb'"url":\s*"data:[^",]{0,100},[\w+/=\\]*')
-M = TypeVar("M", bound=BaseModel)
 READ_RATE, PUBLIC_RATE = 12_000, 1200
 """A minute: a grant's requests that start no task, and an address's requests that need no grant."""
 
@@ -60,7 +56,7 @@ async def read_body(request: Request, takes_images: bool = False) -> bytes:
     return bytes(body)
 
 
-async def read_as(model: type[M], request: Request, takes_images: bool = False) -> M:
+async def read_as[M: BaseModel](model: type[M], request: Request, takes_images: bool = False) -> M:
     with invalid_as(invalid_request, "In the request,"):
         return model.model_validate_json(await read_body(request, takes_images))
 

@@ -1,10 +1,8 @@
 """The OpenAI-compatible routes, and those for a task's state, end and rating."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
@@ -19,7 +17,6 @@ from nightforge.services.serving.protocols.authenticator import Authenticator, f
 from nightforge.services.serving.protocols.chat_request import ChatRequest
 from nightforge.services.serving.served_task import Asker
 
-T = TypeVar("T")
 _MODEL = {"object": "model", "created": 0, "owned_by": "nightforge"}
 _STATUSES = Refused.STATUSES | {"cancelled": 409, "unknown": 409, "expired_result": 410, "no_answer": 422}
 
@@ -66,7 +63,7 @@ class ChatRoutes:
         choice = {"index": 0, "message": message, "finish_reason": _finish(answer)}
         return JSONResponse(_envelope(answer, "chat.completion", [choice]) | _usage(answer), headers=headers)
 
-    async def _while_connected(self, request: Request, id_: str, work: Awaitable[T]) -> T:
+    async def _while_connected[T](self, request: Request, id_: str, work: Awaitable[T]) -> T:
         """A task whose caller has gone runs on, and is kept for their retry."""
         result, gone = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
         try:

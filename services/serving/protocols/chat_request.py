@@ -1,7 +1,5 @@
 """The body of a chat completion request, and the question that it stands for."""
 
-from __future__ import annotations
-
 from base64 import b64decode
 from collections.abc import Iterator
 from dataclasses import replace
@@ -125,7 +123,7 @@ class ChatRequest(BaseModel):
     def _format(self) -> dict[str, Any] | None:
         try:
             form = ModelOptions(response_format=self.response_format).response_format
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise Refused(
                 "invalid", "response_format must be text, json_object, or json_schema with a schema."
             ) from None

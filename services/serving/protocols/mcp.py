@@ -1,7 +1,5 @@
 """Nightforge for an editor's assistant, over MCP. It never gets a held-out case, or a path or command to choose."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from functools import wraps

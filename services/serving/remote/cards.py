@@ -1,7 +1,5 @@
 """A listing as a signed A2A agent card, and back."""
 
-from __future__ import annotations
-
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -58,7 +56,7 @@ def read_card(card: types.AgentCard, key: str | None, where: str) -> tuple[Listi
         facts = _Signed.model_validate(MessageToDict(params) if params else {})
         public: Any = as_key(key or facts.key)
         signing.create_signature_verifier(lambda *_: public, ["EdDSA"])(card)
-    except (ValueError, signing.SignatureVerificationError):
+    except ValueError, signing.SignatureVerificationError:
         raise Untrusted(
             f"The card at {where} is not signed {'with the pinned key' if key else 'by Nightforge'}."
         ) from None

@@ -1,7 +1,5 @@
 """Calling an A2A agent through the official client."""
 
-from __future__ import annotations
-
 import asyncio
 import uuid
 from collections.abc import AsyncIterator, Iterator

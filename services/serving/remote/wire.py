@@ -1,7 +1,5 @@
 """Questions and answers as A2A messages and tasks. What A2A has no field for travels in the metadata."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from typing import Any

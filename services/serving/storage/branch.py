@@ -1,7 +1,5 @@
 """The branch that is served: the one that was checked out when serving began."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path

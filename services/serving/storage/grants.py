@@ -1,7 +1,5 @@
 """Who may call which agent, for how long and for how much. A token is signed; its spend and state are here."""
 
-from __future__ import annotations
-
 import json
 import secrets
 import time

@@ -1,7 +1,5 @@
 """The project's directory of other projects' agents."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

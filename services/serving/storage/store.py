@@ -1,7 +1,5 @@
 """`.nightforge/serving.sqlite`. A released migration never changes: append a new one."""
 
-from __future__ import annotations
-
 from nightforge.stores.project import Project
 from nightforge.stores.sqlite import Sqlite
 

@@ -1,7 +1,5 @@
 """The record of served tasks. Any number of processes share it; each task belongs to the one that runs it."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import secrets
