@@ -20,15 +20,16 @@ class Signer:
     """Signs and reads the JWTs of one audience, and refuses those of any other."""
 
     def __init__(self, project: Project, audience: str, noun: str = "token") -> None:
-        self._key, self._audience, self._noun = signing_key(project), audience, noun
-        self.public_key = self._key.public_key()
+        key, self._audience, self._noun = signing_key(project), audience, noun
+        self.public_key = key.public_key()
+        self._key, self._verifying_key = jwt.Key.load(key, "EdDSA"), jwt.Key.load(self.public_key, "EdDSA")
 
     def sign(self, expires_at: float, **claims: Any) -> str:
         return jwt.encode(claims | {"aud": self._audience, "exp": int(expires_at)}, self._key, "EdDSA")
 
     def read(self, token: str) -> dict[str, Any]:
         try:
-            return jwt.decode(token, self.public_key, ["EdDSA"], {"require": ["exp"]}, audience=self._audience)
+            return jwt.decode(token, self._verifying_key, ["EdDSA"], {"require": ["exp"]}, audience=self._audience)
         except jwt.ExpiredSignatureError:
             raise Refused("expired", f"The {self._noun} has expired.") from None
         except jwt.InvalidTokenError:
@@ -37,13 +38,13 @@ class Signer:
 
 def seal(key: Ed25519PrivateKey, facts: dict[str, Any]) -> str:
     """Facts as a compact JWS, which never expires and grants no access."""
-    return jwt.encode(facts | {"aud": _SEAL}, key, "EdDSA")
+    return jwt.encode(facts | {"aud": _SEAL}, jwt.Key.load(key, "EdDSA"), "EdDSA")
 
 
 def unseal(key: str, sealed: str) -> dict[str, Any] | None:
     """None unless the holder of this key sealed it."""
     with suppress(jwt.PyJWTError):
-        return jwt.decode(sealed, as_key(key), ["EdDSA"], audience=_SEAL)
+        return jwt.decode(sealed, jwt.Key.load(as_key(key), "EdDSA"), ["EdDSA"], audience=_SEAL)
     return None
 
 

@@ -342,13 +342,22 @@ class Search:
                 terms = self.terms[edit]
                 needed = SURE if terms.removes_owners_text else LIKELY - 0.05 * (edit in self.kept)
                 helps = gain > LEAST_GAIN and chance > needed and not harms and self._runs_with[edit] > 1
-                wanted = not terms.banned and (terms.pinned or helps)
+                wanted = not terms.banned and (terms.pinned or (helps and (edit in self.kept or self._has_won(edit))))
                 if wanted != (edit in self.kept):
                     changes.append((abs(gain), self._completed({*self.kept, edit}) if wanted else self.kept - {edit}))
             options = (edits for _, edits in sorted(changes, key=lambda change: -change[0]))
             if (best := next((edits for edits in options if self._allowed(edits) and self._fits(edits)), None)) is None:
                 return
             self.kept, self._found = best, None
+
+    def _has_won(self, edit: int) -> bool:
+        """Whether, in some pool, a run with the edit has scored above one without. Else its gain is only hoped for."""
+        layout = self.layout
+        highest, lowest = np.full(layout.pools, -np.inf), np.full(layout.pools, np.inf)
+        for run in (run for run in self.record.runs if run.scores):
+            update, bounds = (np.maximum, highest) if edit in run.edits else (np.minimum, lowest)
+            update.at(bounds, layout.pool[layout.rows[run.case]], run.scores or ())
+        return bool((highest > lowest).any())
 
     def _harms_a_guard(self, found: Gains) -> list[bool]:
         guards = self.layout.guard_pools

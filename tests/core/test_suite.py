@@ -59,7 +59,7 @@ def test_keys_and_flags_as_people_type_them(tmp_path):
         ({"evals": [{"prompt": "a"}]}, "nothing to check"),
         ({"evals": [{"id": 1, "prompt": "a", "assertions": ["x"]}] * 2}, "two cases have the id 1"),
         ({"evals": []}, "at least 1"),
-        ('{"evals": [\n1,]}', "line 2, column 3: not valid JSON"),
+        ('{"evals": [\n1,]}', "line 2, column 2: not valid JSON"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
     ],
 )
