@@ -7,7 +7,7 @@ a fair game, and the chance that the winnings ever reach 1 / risk is at most tha
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, cycle, islice
+from itertools import accumulate, batched, cycle, islice
 from statistics import fmean
 
 from nightforge.gate.guards import FIRST_LOOK, guarded_cases
@@ -72,13 +72,17 @@ class Proof:
         self._search, self._best, self.needed = search, search.kept, 1 / risk
         self._held_out, self._training = list(held_out), list[float]()
         self._trusted = search.odds() >= SEARCH_ODDS
-        self._keeps_its_luck = search.record.deterministic or search.model.noise < STEADY
+        self._keeps_its_luck = _keeps_its_luck(search)
         self._drift: list[float] = []
+        quoted = search.quoted(self._best)
+        self._cases = [case for case in search.order if case not in quoted]
+        self._first_changes: dict[str, float] = {}
         self.pairs = 0
 
     @property
     def odds(self) -> float:
-        return odds_of_gain([*self._held_out, *(self._training if self._trusted else ())])
+        training = self._first_changes.values() if self._keeps_its_luck else self._training
+        return odds_of_gain([*self._held_out, *(training if self._trusted else ())])
 
     @property
     def holds(self) -> bool:
@@ -87,8 +91,7 @@ class Proof:
     def rounds(self, runs_left: Callable[[], int]) -> Iterator[list[Pick]]:
         """Each round's runs must be given to `observe`. An agent that keeps its luck gives each case only once."""
         search = self._search
-        quoted = search.quoted(self._best)
-        cases = [case for case in search.order if case not in quoted]
+        cases = list(self._cases)
         random.Random(len(search.record.runs)).shuffle(cases)
         coming = cycle(cases)
         while cases and self._trusted and not self.holds and (self.odds > 0.02 or self.pairs < 24):
@@ -101,12 +104,20 @@ class Proof:
     def observe(self, runs: Sequence[Observation]) -> None:
         """The search's odds assume a provider that does not change. If it has, a steady agent's luck is unchecked."""
         search = self._search
-        self._training += case_changes(search.layout, runs)
+        self._keeps_its_luck |= _keeps_its_luck(search)  # these runs may be the first repeats
+        for pair in batched(runs, 2, strict=False):
+            for change in case_changes(search.layout, pair):
+                self._training.append(change)
+                self._first_changes.setdefault(pair[0].case, change)
         for run in runs[::2]:
             if then := next((old for old in search.record.by_case.get(run.case, ()) if old.edits == FIRST), None):
                 self._drift += case_changes(search.layout, [then, run])
         drifted = max(odds_of_gain(self._drift), odds_of_gain([-change for change in self._drift])) >= DRIFT_ODDS
         self._trusted &= not (drifted and self._keeps_its_luck)
+
+
+def _keeps_its_luck(search: Search) -> bool:
+    return search.record.deterministic or search.model.noise < STEADY
 
 
 def _softplus(value: float) -> float:
