@@ -54,7 +54,7 @@ def test_unproven_edits_are_carried_at_a_shrinking_risk_until_they_land(project)
         (4, "reject", None, None),
     ]
     assert len(commits) == 2 and "Say beta" not in project.git("show", f"{commits[0]}:agents/bot/AGENT.md")
-    assert steps[0]["night_id"] == first["night_id"] and steps[0]["runs"] > runs
+    assert steps[0]["night_id"] == first["night_id"] and steps[0]["runs"] == runs
     assert project.cli("verify").code == 0
     report = project.cli("report", "--agent", "bot").out
     assert all(commit[:7] in report for commit in commits)
