@@ -35,7 +35,8 @@ def optimise(setting: Setting) -> Optimised:
             raise SystemExit(f"nightforge init left out {'; '.join(left_out)}")
         _set_models(setting, proposer)
         repository.git.add(all=True)
-        repository.index.commit("Use the local model")
+        identity = ["user.name=bench", "user.email=bench@example.com"]
+        repository.git(c=identity).commit(message="Use the local model")
     limits = ["--max-calls", str(setting.calls), "--timeout", str(TIMEOUT_SECONDS), "--seed", str(setting.seed)]
     night = json.loads(_nightforge(root, "run", "--proposer", proposer, *limits))
     landed = best = Spec.load(root / AGENT)
