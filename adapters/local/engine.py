@@ -2,7 +2,7 @@
 
 import sys
 from collections import OrderedDict, deque
-from functools import cached_property
+from functools import cached_property, partial
 
 import llguidance.hf
 import torch
@@ -31,7 +31,7 @@ class Engine:
         self._config = self._model.config.get_text_config()
         self._window: int = getattr(self._config, "max_position_embeddings", None) or sys.maxsize
         self._tree_span = tree_span(self._model)
-        self._prefixes = PrefixCache(prefix_budget(self._model.device.type))
+        self._prefixes = PrefixCache(partial(prefix_budget, self._model.device.type))
         self._greedy_replies: OrderedDict[str, Reply] = OrderedDict()
         ends = self._model.generation_config.eos_token_id
         self._end_tokens = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}

@@ -1,7 +1,7 @@
 """Keeps the attention states of recent prompts, for later prompts that start alike."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,15 +20,15 @@ CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/
 """Where cgroups v2 and v1 give a container's limit. psutil sees only the host's memory."""
 
 
-def prefix_budget(device_type: str) -> int:
-    """The bytes that kept prefixes may take. On a CPU, a share of the memory that is still free."""
+def prefix_budget(device_type: str, held: int = 0) -> int:
+    """The bytes that kept prefixes may take. On a CPU, a share of the free memory and of what they hold now."""
     if device_type != "cpu":
         return GPU_BYTES
     free = psutil.virtual_memory().available
     for path in CGROUP_LIMITS:
         with suppress(OSError, ValueError):  # no such file, or "max"
             free = min(free, int(path.read_text()) - psutil.Process().memory_info().rss)
-    return int(MEMORY_SHARE * free)
+    return int(MEMORY_SHARE * (free + held))
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Prefix:
 class PrefixCache:
     """One prompt for each recent system text and set of examples. The least recently used goes first."""
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: Callable[[int], int]) -> None:
+        """`budget` is asked anew for each prefix, with the bytes held, since other programs come and go."""
         self._budget = budget
         self._prefixes: OrderedDict[Hashable, Prefix] = OrderedDict()
 
@@ -68,7 +69,6 @@ class PrefixCache:
     def add(self, key: Hashable, prefix: Prefix) -> None:
         kept = self._prefixes
         kept[key] = prefix
-        while len(kept) > FEWEST_KEPT and (
-            len(kept) > MOST_KEPT or sum(one.size for one in kept.values()) > self._budget
-        ):
+        budget = self._budget(sum(one.size for one in kept.values()))
+        while len(kept) > FEWEST_KEPT and (len(kept) > MOST_KEPT or sum(one.size for one in kept.values()) > budget):
             kept.popitem(last=False)
