@@ -157,9 +157,14 @@ class EditSource:
 
     async def _proposal(self, spec: Spec, briefing: Briefing) -> Edit:
         """The proposer's edit. A model whose edit is refused gets one more try, with the reason."""
-        proposed = await self._propose(briefing)
         if not isinstance(self._propose, WholeProposer):
-            return self._examples.written_out(proposed, spec)
+            return self._examples.written_out(await self._propose(briefing), spec)
+
+        async def ask(briefing: Briefing) -> Edit:
+            edit = await self._propose(briefing)
+            return edit.model_copy(update={"text": self._copies.without_held_out(edit.text, spec)})
+
+        proposed = await ask(briefing)
         try:
             self.candidate(spec, edit := self._examples.written_out(proposed, spec))
             return edit
@@ -169,7 +174,7 @@ class EditSource:
             first = edit_view(proposed, self.rules.max_size).model_dump()
             briefing = briefing.model_copy(update={"refused": Tried(**first, decision="reject", reason=reason)})
         with suppress(CallFailed):
-            proposed = await self._propose(briefing)
+            proposed = await ask(briefing)
         return self._examples.written_out(proposed, spec)
 
     def _fits(self, spec: Spec, edit: Edit) -> bool:

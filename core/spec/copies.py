@@ -14,6 +14,8 @@ COPIED_WORDS = 8
 SHORTEST_PROMPT = 4
 """A whole prompt of fewer words is a copy only as an example's input: "thank you" may stand in a rule."""
 _EXAMPLE_INPUT = re.compile(r"^[-* ]*Input\**:((?:(?!^[-* ]*Input\**:).)*?)^[-* ]*Output\**:", re.M | re.S | re.I)
+_PIECE = re.compile(r"(?<![^\n])(?:(?<=\n\n)(?:.+\n){1,2}.+\n\n|[-* ]*Input\**:.*\n.*\n?|.*\n?)", re.I)
+"""A paragraph of two or three lines, an `Input:` line with the next, or else a line."""
 COPIES = "it copies text from an eval prompt"
 """The whole reason when the prompt is held out. For a training prompt, the copied words follow."""
 Words = tuple[str, ...]
@@ -51,6 +53,15 @@ class CopyRule:
         """Whether it has text that only a held-out case has, beyond what the spec and its own training examples do."""
         examples = [said for said in _inputs_in(text) if said in self._training]
         return _quotes(text, spec, self._held_out, self._hidden, examples)
+
+    def without_held_out(self, text: str, spec: Spec) -> str:
+        """A text less the examples or lines that match a held-out prompt, as invented ones often do by chance.
+
+        A text that would lose half or more is returned as it is, to be refused.
+        """
+        pieces = _PIECE.findall(text)
+        rest = "".join(piece for piece in pieces if not self.quotes_held_out(piece, spec))
+        return rest if 2 * len(rest) > len(text) else text
 
     def check(self, spec: Spec, candidate: Spec) -> None:
         """Raises BadEdit for new eval text. Only text of a training case is named, and in the edit's own words."""

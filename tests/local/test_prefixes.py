@@ -11,7 +11,7 @@ GB = 2**30
 
 
 def filled(budget, *keys):
-    cache = PrefixCache(budget)
+    cache = PrefixCache(lambda held: budget)
     for key in keys:
         if not cache.refresh(key):
             cache.add(key, Prefix([0, key], [[np.zeros(100, np.uint8)]]))
@@ -26,6 +26,7 @@ def test_the_budget_is_a_quarter_of_what_the_machine_or_container_has_left(tmp_p
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=40 * GB))
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=GB))
     assert prefix_budget("cpu") == budget
+    assert prefix_budget("cpu", held=4 * GB) == budget + GB
     assert prefix_budget("cuda") == prefixes.GPU_BYTES
 
 

@@ -197,3 +197,15 @@ def test_a_briefing_shrinks_until_a_small_server_takes_it(project, models):
     project.night(small_server, options=["--feedback", "traces"])
     first, *_, last = briefings(models)
     assert project.history()[0]["edit"]["text"] == "- Be calm." and 0 < len(last["runs"]) < len(first["runs"])
+
+
+def test_an_invented_example_that_matches_a_held_out_prompt_is_dropped_and_the_rest_is_tested(project, models):
+    inputs = [
+        "Where is my long-awaited box of spare parts?",
+        "Hidden question number 20 about a parcel that",
+        "Is it lost?",
+    ]
+    examples = "\n\n".join(f"Message: {text}\nAnswer: alpha, as always" for text in inputs)
+    night = project.night(rule(f"Say alpha.\n\n{examples}\n\nNever leave the word out.")).json
+    spec = project.spec.read_text()
+    assert (night["commits"], spec.count("Message:"), spec.count("Answer:")) == (1, 2, 2) and "Hidden" not in spec
