@@ -45,7 +45,7 @@ async def iteration(agent_id: str, number: int, group: IterationGroup) -> Iterat
             night.state.cut_off_by = proposal.stopped
             return None
         if attempt.candidate:
-            attempt = await _test(group, number, attempt, attempt.candidate.cheaper)
+            attempt = await _test(group, number, attempt, night.is_worth_holding(attempt.candidate))
 
         decision = await decide(attempt, night.settings.review)
         if attempt.evidence and (attempt.score_holds or decision.action == "error"):  # no later run reopens these

@@ -68,7 +68,8 @@ async def offer(publisher: Publisher, state: NightState, rules: EditRules) -> st
 
 
 def _fitting(spec: Spec, state: NightState, rules: EditRules) -> Iterator[tuple[Spec, str]]:
-    for edit in state.unproven:
+    """A rewrite would wipe out the night's kept edits, so it is offered only when there are none."""
+    for edit in (edit for edit in state.unproven if not (edit.rewrites and state.commits)):
         with suppress(BadEdit):
             spec = rules.candidate(spec, edit)
             body = f"{describe_edit(edit)}\n\nUnproven: it looked good, but the evals cannot show that it is safe."

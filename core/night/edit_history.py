@@ -14,6 +14,7 @@ from nightforge.proposer.briefing import Failing
 from nightforge.results import Iteration
 from nightforge.scoring.agent import LoadedAgent
 from nightforge.search.search import UNCLEAR
+from nightforge.spec.copies import shares_a_phrase
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.stores.history import History
@@ -115,10 +116,12 @@ class EditHistory:
         return [hint for _, hint in sorted(found, key=lambda pair: -pair[0])[:MOST_HINTS]]
 
     def removes_owners_text(self, spec: Spec, candidate: Spec) -> bool:
-        """Whether a line is lost or changed that no kept edit wrote."""
+        """Whether a line is lost or changed that has words of the night's first spec, and that no kept edit wrote."""
         kept = [step.edit.text for step in self._steps if step.edit and step.decision == "commit"]
         lost = set(spec.sent.splitlines()) - set(candidate.sent.splitlines())
-        return any(not any(line.strip() in text for text in kept) for line in lost if line.strip())
+        first = self._agent.spec.sent
+        owners = (line for line in lost if line.strip() and (line in first or shares_a_phrase(line, first)))
+        return any(not any(line.strip() in text for text in kept) for line in owners)
 
     def is_vouched_for(self, edit: Edit) -> bool:
         return any(step.edit and step.edit.fingerprint == edit.fingerprint for step in self._offers)

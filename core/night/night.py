@@ -13,7 +13,7 @@ from typing import Any
 
 from nightforge.environment import scrub, scrub_all
 from nightforge.files import digest
-from nightforge.gate.proof import risk_tonight, runs_to_keep
+from nightforge.gate.proof import MOST_PAIRS, risk_tonight, runs_to_keep
 from nightforge.money.meter import Meter
 from nightforge.night.budget import BudgetSplit
 from nightforge.night.decision import Attempt, Candidate, Decision, Revision
@@ -196,6 +196,11 @@ class Night:
             self.budget.in_runs(paid.calls, paid.known_cost),
             int(max(0, min(proposals_left - len(numbers), affordable))),
         )
+
+    def is_worth_holding(self, candidate: Candidate) -> bool:
+        """Whether to test that a cheaper edit holds the score. One that can only be offered gets no scarce runs."""
+        only_offered = candidate.removes_owners_text and not self.settings.review
+        return candidate.cheaper and (not only_offered or self.runs_left() > 2 * MOST_PAIRS)
 
     def _step_spend(self, sharers: int) -> Spend:
         """An equal share of what this step has spent, and no iteration has yet been charged."""

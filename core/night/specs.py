@@ -30,8 +30,7 @@ class SpecBuilder:
 
     def overwritten_by(self, edit: Edit) -> set[int]:
         """The earlier edits that leave no trace under this one, because it rewrites their whole section."""
-        rewrites = edit.op == "replace" and not edit.find.strip()
-        return {number for number, other in self.edits.items() if rewrites and other.section == edit.section}
+        return {number for number, other in self.edits.items() if edit.rewrites and other.section == edit.section}
 
     def _apply(self, numbers: tuple[int, ...]) -> Spec | None:
         if not numbers:

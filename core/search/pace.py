@@ -6,7 +6,7 @@ from itertools import islice
 from statistics import fmean
 
 from nightforge.search.record import Pick
-from nightforge.search.search import Search
+from nightforge.search.search import LIKELY, Search
 
 RUNS_PER_EDIT = 3.5
 """Where a proposal costs as much as a run. Later rounds go on testing an edit, so its own can be few."""
@@ -16,7 +16,7 @@ NEGLIGIBLE = 0.01
 LAST_SHARE = 0.06
 """Of the search's runs: kept for the edits that are still in doubt when the proposals end."""
 TELLING_RUNS = 8
-LARGE_GAIN, SPOT_CHECKS = 10.0, 6
+LARGE_GAIN, SPOT_CHECKS, EXTRA_ROUNDS = 10.0, 6, 3
 ALONE_AT_FIRST, MOST_AT_ONCE = 2, 8
 """The first edits tend to be large, and change what fails, so each waits for the one before."""
 
@@ -59,7 +59,18 @@ class Pace:
             made += len(picks)
             picks, value = search.next_round(min(size, self._runs_left()))
         for edit in edits:
+            yield from self._until_sure(edit, max(search.width, SPOT_CHECKS))
             if picks := self._spot_check(edit)[: self._runs_left()]:
+                yield picks
+
+    def _until_sure(self, edit: int, size: int) -> Iterator[list[Pick]]:
+        """More runs for a promising edit that removes the owner's text, since that needs more than even odds."""
+        search = self._search
+        for _ in range(EXTRA_ROUNDS if search.terms[edit].removes_owners_text else 0):
+            found = search.evidence(edit)
+            if found.kept or found.chance < LIKELY or found.gain < LARGE_GAIN / 2:
+                return
+            if picks := search.next_round(min(size, self._runs_left()), newest=[edit])[0]:
                 yield picks
 
     def _spot_check(self, edit: int) -> list[Pick]:

@@ -78,6 +78,10 @@ class CopyRule:
             raise BadEdit(f"at most {self._most_examples} training cases may be examples, to leave some as evidence")
 
 
+def shares_a_phrase(one: str, other: str) -> bool:
+    return not set(_runs(words(one), SHORTEST_PROMPT)).isdisjoint(_runs(words(other), SHORTEST_PROMPT))
+
+
 def _prompts(cases: Iterable[Case]) -> set[Words]:
     """A templated prompt is mostly its template, so each variable's value counts as a prompt too."""
     return {

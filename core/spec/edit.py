@@ -33,6 +33,11 @@ class Edit(BaseModel):
         return section_name(name) if section_name(name) in SECTIONS else name.strip("[] ")
 
     @property
+    def rewrites(self) -> bool:
+        """Whether it replaces the whole of its part."""
+        return self.op == "replace" and not self.find.strip()
+
+    @property
     def summary(self) -> str:
         """The edit in one short line."""
         words = " ".join((self.text or self.find).split()).removeprefix("- ").removeprefix("### ")

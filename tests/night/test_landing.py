@@ -132,3 +132,17 @@ def test_a_store_cut_in_half_gets_a_message_with_the_remedy(project, name):
     assert (doctor.code, night.code) == (1, 3) and "move it away" in doctor.out and name in night.err
     path.unlink()
     assert project.night(BETA).json["commits"] == 1
+
+
+def test_a_cheaper_rewrite_is_not_offered_on_top_of_the_edits_that_it_would_wipe_out(project):
+    project.write(cases(120, 8, [says("Reply", weight=30), says("alpha")]))
+    night = project.night({"section": "CONSTRAINTS", "op": "replace", "text": "-"}, rule("Say alpha.")).json
+    assert "score holds" in project.history()[0]["reason"]
+    assert (night["commits"], night["unproven_branch"]) == (1, None)
+
+
+def test_a_line_that_edits_wrote_between_them_is_not_the_owners(project):
+    project.write(cases(120, 8))
+    reworded = {"section": "CONSTRAINTS", "op": "replace", "find": "alpha.", "text": "alpha. Say beta. Do so always."}
+    shortened = {"section": "CONSTRAINTS", "op": "delete", "find": "Do so always."}
+    assert project.night(rule("Say alpha."), reworded, shortened).json["commits"] == 3
