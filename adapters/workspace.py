@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -22,15 +22,16 @@ _SAMPLED_CASES, _TELLING_CASES, _TELLING_WORDS = 30, 3, 4
 class Workspace:
     """The files that each run starts with: those that git does not ignore, except any that hold evals."""
 
-    def __init__(self, folder: Path | None, suite: Suite | None = None) -> None:
-        listed = list(self._list(folder.resolve())) if folder else []
+    def __init__(self, folder: Path | None, suite: Suite | None = None, wanted: Callable[[str], bool] = bool) -> None:
+        """`wanted` chooses among the files, by their paths from the folder."""
+        listed = list(self._list(folder.resolve(), wanted)) if folder else []
         self.withheld = _with_answers([path for _, path in listed], suite) if suite and listed else set()
         """The files that are kept from the runs because they hold this suite's cases."""
-        self._files = [(name, path) for name, path in listed if path not in self.withheld]
+        self.files = [(name, path) for name, path in listed if path not in self.withheld]
 
     def require(self, spec: Spec) -> None:
         """Refuse a spec whose edits would be missing from the copy."""
-        if missing := spec.files.keys() - {spec.path, *(path for _, path in self._files)}:
+        if missing := spec.files.keys() - {spec.path, *(path for _, path in self.files)}:
             why = "holds the evals' answers" if min(missing) in self.withheld else "is ignored or outside `workspace`"
             raise BadInput(
                 f"{shown(spec.path)}: {shown(min(missing))} {why}, so it is not copied for a run, and no edit of it "
@@ -42,7 +43,7 @@ class Workspace:
         scratch = tempfile.TemporaryDirectory(prefix="nightforge-run-", ignore_cleanup_errors=True)
         folder = Path(scratch.name).resolve()
         try:
-            if copies := [*self._files, *case_files]:
+            if copies := [*self.files, *case_files]:
                 await asyncio.to_thread(self._fill, folder, spec, copies)
             yield folder
         finally:
@@ -60,7 +61,7 @@ class Workspace:
                 (folder / name).write_bytes(text.encode())
                 shutil.copymode(origin, folder / name)
 
-    def _list(self, folder: Path) -> Iterable[tuple[str, Path]]:
+    def _list(self, folder: Path, wanted: Callable[[str], bool]) -> Iterable[tuple[str, Path]]:
         from nightforge.stores.repo import Repo
 
         if not folder.is_dir():
@@ -72,6 +73,7 @@ class Workspace:
         else:
             paths = [path for path in folder.rglob("*") if ".nightforge" not in path.parts]
         hidden = {path.parent / "evals" for path in paths if path.name == "AGENT.md"}
+        paths = [path for path in paths if wanted(path.relative_to(folder).as_posix())]
         paths = [path for path in paths if path.is_file() and path.name != ".env" and hidden.isdisjoint(path.parents)]
         if len(paths) > MAX_FILES or sum(path.stat().st_size for path in paths) > MAX_BYTES:
             limits = f"{MAX_FILES:,} files or {MAX_BYTES // MEGABYTE} MB"

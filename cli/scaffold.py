@@ -19,13 +19,14 @@ from nightforge.importers.documents import MAX_BYTES
 from nightforge.importers.draft import Choices, Draft, Prompt
 from nightforge.importers.evals import as_suite, read_evals, require_cases, suite_text
 from nightforge.importers.kinds import needs_traces
-from nightforge.importers.split import hold_out
+from nightforge.importers.split import held_out_prompts, hold_out
+from nightforge.importers.triggers import LONGEST_SPEC
 from nightforge.spec import layout
 from nightforge.spec.config import PROVIDERS
 from nightforge.spec.document import Spec
 from nightforge.stores.project import Project
 from nightforge.stores.repo import Repo
-from nightforge.suite import Suite
+from nightforge.suite import HELD_OUT_FILE, Suite
 
 SPEC, SUITE = "AGENT.md", "evals/evals.json"
 
@@ -76,11 +77,17 @@ def adopt(folder: Path, origins: Origins, evals_file: Path | None, choices: Choi
     evals_file = evals_file.resolve() if evals_file else folder / SUITE if in_place else None
     in_place = in_place and evals_file == (folder / SUITE).resolve()
     draft = read_evals(evals_file, choices, not (origins.locations or existing)) if evals_file else Draft("")
+    if draft.trigger_frame:
+        origins, in_place = _skill_description(origins, existing, draft), False
     prompt = _prompt(origins, existing, draft)
     root = _root_for(folder, next(iter(origins.files), prompt.path))
 
     if in_place:
-        _describe(made, _own_suite(folder, draft), draft, existing)
+        suite = _own_suite(folder, draft)
+        if not suite.held_out and (prompts := held_out_prompts(suite, choices)):
+            new[folder / "evals" / HELD_OUT_FILE] = json.dumps(prompts, indent=2, ensure_ascii=False) + "\n"
+            suite = suite.holding_out(prompts)
+        _describe(made, suite, draft, existing)
     elif evals_file:
         bind(draft, prompt, choices)
         require_cases(draft)
@@ -102,8 +109,9 @@ def adopt(folder: Path, origins: Origins, evals_file: Path | None, choices: Choi
                 f"{shown(outside)} is outside the repository {root}. Give a DIR in the repository of that file."
             )
         theirs += origins.files
-        own = Prompt(None, "" if origins.has_prompt else prompt.text)
-        new[folder / SPEC] = _spec_text(made, root, own, draft, origins.front_matter(folder, root, draft))
+        own = Prompt(None, draft.trigger_frame if origins.has_prompt else prompt.text)
+        limit = {"max_spec_chars": str(LONGEST_SPEC)} if draft.trigger_frame else {}
+        new[folder / SPEC] = _spec_text(made, root, own, draft, origins.front_matter(folder, root, draft) | limit)
         made.parts = {name: str(part.location) for name, part in Spec(folder / SPEC, new[folder / SPEC]).placed.items()}
     else:
         made.source = prompt.path
@@ -119,6 +127,14 @@ def adopt(folder: Path, origins: Origins, evals_file: Path | None, choices: Choi
     made.notes += _commit(root, new, f"Add the {'evals of' if existing else 'agent'} {made.agent_id}", theirs)
     made.left_out = draft.left_out
     return made
+
+
+def _skill_description(origins: Origins, existing: Spec | None, draft: Draft) -> Origins:
+    """What trigger cases tune."""
+    skill = origins.files[0] if origins.files else draft.prompt.path if draft.prompt else None
+    if existing or not skill or len(origins.files) > 1:
+        raise BadInput(f"{draft.where} has trigger cases, which need a new DIR and one skill: give --from SKILL.md.")
+    return Origins.read([f"{skill}:description"])
 
 
 def _prompt(origins: Origins, existing: Spec | None, draft: Draft) -> Prompt:
@@ -148,7 +164,7 @@ def _own_suite(folder: Path, draft: Draft) -> Suite:
         raise BadInput(f"{error} {remedy}") from None
     if statements(suite) != statements(as_suite(draft)):
         raise BadInput(f"{draft.where} has assertions that need converting. {remedy}")
-    draft.note(f"{draft.where} is used as it is. To have a share held out for you, give another DIR.")
+    draft.note(f"{draft.where} is used as it is.")
     return suite
 
 
@@ -198,7 +214,7 @@ def _spec_text(made: NewAgent, root: Path, prompt: Prompt, draft: Draft, more: M
     sections = {} if made.source or not prompt.text else {layout.SYSTEM_PROMPT: system_of(prompt).strip()}
     if draft.model_config:
         settings = [f"{key}: {json.dumps(value)}" for key, value in draft.model_config.items()]
-        lock = "<!-- LOCKED: as in the promptfoo config, which an edit here would not reach -->"
+        lock = "<!-- LOCKED: as in the imported files, which an edit here would not reach -->"
         sections[layout.MODEL_CONFIG] = "\n".join([lock, *settings])
     head = "".join(f"{key}: {value}\n" for key, value in front.items()).replace(": \n", ":\n")
     return f"---\n{head}---\n" + "".join(f"\n## [{n}]\n{text}\n<!-- END_{n} -->\n" for n, text in sections.items())

@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
@@ -24,9 +25,12 @@ from nightforge.grading.objective import MACRO_F1, Objective
 from nightforge.grading.weights import reweighted
 from nightforge.models import Message
 from nightforge.templates import fill
+from nightforge.text import gist
 from nightforge.validation import explain
 
 MAX_BYTES = 100 * MEGABYTE
+HELD_OUT_FILE = "held-out.json"
+"""Beside an evals.json that other tools own: the prompts of its held-out cases."""
 JUDGED = ("binary", "semantic", "numeric", "rubric")
 CODE = (*checks.TYPES, *answers.TYPES, "fields", "python", *probes.TYPES)
 AGREES = "The output agrees with the expected output"
@@ -91,7 +95,23 @@ class Suite:
             raise BadInput(
                 f"{shown(path)} is missing. Write it, or import one: nightforge init {shown(folder)} --evals FILE"
             )
-        return cls.of(path, read_json(path, MAX_BYTES))
+        suite, listed = cls.of(path, read_json(path, MAX_BYTES)), path.with_name(HELD_OUT_FILE)
+        if not listed.exists():
+            return suite
+        if not isinstance(prompts := read_json(listed, MAX_BYTES), list) or not all(
+            isinstance(p, str) for p in prompts
+        ):
+            raise BadInput(f"{shown(listed)}: expected a list of the prompts to hold out, each in double quotes.")
+        return suite.holding_out(prompts)
+
+    def holding_out(self, prompts: Sequence[str]) -> Suite:
+        """With the cases that have one of these prompts held out too."""
+        wanted = set(map(gist, prompts))
+        moved = tuple(replace(case, held_out=True) for case in self.training if gist(case.prompt) in wanted)
+        training = tuple(case for case in self.training if gist(case.prompt) not in wanted)
+        return replace(
+            self, digest=digest(self.digest, sorted(wanted)), training=training, held_out=self.held_out + moved
+        )
 
     @classmethod
     def of(cls, path: Path, document: Any) -> Suite:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nightforge.errors import BadInput
 from nightforge.importers.draft import Choices, Draft, Entry, Prompt, key
+from nightforge.importers.prompty import take_settings
 from nightforge.importers.tables import INPUT_NAMES
 from nightforge.spec.source import SYSTEM_ROLES, Chat, read_chat, read_prompt
 from nightforge.templates import PLACEHOLDER, fill
@@ -21,6 +22,9 @@ def system_of(prompt: Prompt) -> str:
 def bind(draft: Draft, prompt: Prompt, choices: Choices) -> None:
     """Leaves every case with a `prompt`, or the suite with a template for them all."""
     system = system_of(prompt)
+    take_settings(prompt, draft)
+    if draft.system_in_records and draft.prompt and draft.prompt.text.strip() != system.strip():
+        _replace_system(draft, system)
     turns, template = _conversation(read_chat(prompt.path or Path("prompt"), prompt.text)[1:], draft)
     sent = "\n".join([system, *(turn["content"] for turn in turns), template])
     if "prompt" not in draft.shared and not any(case.keys() & {"prompt", "turns"} for case in draft.cases):
@@ -35,6 +39,17 @@ def bind(draft: Draft, prompt: Prompt, choices: Choices) -> None:
         draft.note(f"No case has a value for {{{{{name}}}}}, so it is sent as written.")
     for code in dict.fromkeys(_NUNJUCKS.findall(f"{used}\n{_checked(draft)}") if given else ()):
         draft.leave_out(f"the template code `{one_line(code, 60)}`: it stays as written, and only names are filled")
+
+
+def _replace_system(draft: Draft, system: str) -> None:
+    """The user's prompt stands in for the records' system message. Where that varies, each case needs its own."""
+    if draft.prompt != Prompt(None, "{{system}}"):
+        draft.note("Your prompt is sent in place of the records' system message.")
+    elif "system" not in _names(system):
+        draft.note("Your prompt has no {{system}}, so each record's system message opens its first user message.")
+        for case in draft.cases:
+            first, name = (case["turns"][0], "content") if "turns" in case else (case, "prompt")
+            first[name] = f"{case.pop('vars')['system']}\n\n{first[name]}".strip()
 
 
 def _conversation(messages: Chat, draft: Draft) -> tuple[Chat, str]:
@@ -105,7 +120,11 @@ def _inputs(draft: Draft, names: list[str], filled: list[str], in_checks: set[st
         raise BadInput(f"{draft.where}: the cases have no input. Add a column or a variable that holds it.")
     if missing := [name for name in choices.inputs if key(name) not in by_key]:
         raise BadInput(f"{draft.where}: no column {missing[0]!r} for the input. Give --input-column one of: {options}")
-    if chosen := [by_key[key(name)] for name in choices.inputs] or filled:
+    if (
+        chosen := [by_key[key(name)] for name in choices.inputs]
+        or filled
+        or [by_key[n] for n in draft.inputs if n in by_key]
+    ):
         return chosen
     free = [name for name in names if name not in in_checks and key(name) != "id"] or names
     found = [name for name in free if key(name) in INPUT_NAMES] or free

@@ -51,6 +51,12 @@ class Draft:
     model_config: Entry = field(default_factory=dict)
     origins: list[Path] = field(default_factory=list)
     """The files that the cases were read from."""
+    inputs: tuple[str, ...] = ()
+    """The columns that make the user's message, where the file shows that."""
+    system_in_records: bool = False
+    """Whether `prompt` is the system message of the cases' own conversations."""
+    trigger_frame: str = ""
+    """For cases that test a skill's description: the text that goes before it."""
     task: Task | None = None
     """What a table of right answers was found to hold."""
     notes: list[str] = field(default_factory=list)

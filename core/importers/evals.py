@@ -11,10 +11,12 @@ from nightforge.files import shown
 from nightforge.importers.documents import DOCUMENTS, read_document
 from nightforge.importers.draft import Choices, Draft, keyed
 from nightforge.importers.labelled import read_labelled
+from nightforge.importers.parquet import read_parquet
 from nightforge.importers.promptfoo import read_config
 from nightforge.importers.promptfoo_tests import Tests, has_expected
 from nightforge.importers.skill import STATEMENTS, read_skill
 from nightforge.importers.tables import TABLES, Table, from_records, read_table
+from nightforge.importers.triggers import read_triggers, trigger_cases
 from nightforge.suite import Suite
 
 
@@ -23,10 +25,14 @@ def read_evals(path: Path, choices: Choices, wants_prompt: bool = True) -> Draft
     draft, suffix = Draft(shown(path), origins=[path]), path.suffix.lower()
     if suffix in TABLES:
         _from_table(read_table(path, choices, draft), path, choices, draft)
+    elif suffix == ".parquet":
+        _from_document(read_parquet(path), path, choices, draft, wants_prompt)
     elif suffix in DOCUMENTS:
         _from_document(read_document(path), path, choices, draft, wants_prompt)
     else:
-        raise BadInput(f"{draft.where}: expected a file that ends in {', '.join((*DOCUMENTS, *TABLES))}. Save it so.")
+        raise BadInput(
+            f"{draft.where}: expected a file that ends in {', '.join((*DOCUMENTS, *TABLES, '.parquet'))}. Save it so."
+        )
     if choices.task and not draft.task:
         raise BadInput(f"{draft.where} has its own assertions, and --task is for a table of right answers. Drop it.")
     require_cases(draft)
@@ -75,6 +81,8 @@ def _from_table(table: Table, path: Path, choices: Choices, draft: Draft) -> Non
 
 
 def _from_document(document: Any, path: Path, choices: Choices, draft: Draft, wants_prompt: bool) -> None:
+    if triggers := trigger_cases(document):
+        return read_triggers(triggers, path, draft)
     if isinstance(document, dict):
         top = keyed(document)
         if "evals" in top:
@@ -82,6 +90,7 @@ def _from_document(document: Any, path: Path, choices: Choices, draft: Draft, wa
         if top.keys() & {"tests", "prompts", "providers"}:
             return read_config(document, path, choices, draft, wants_prompt)
         lists = [value for value in top.values() if isinstance(value, list)]
+        lists = [value for value in lists if any(isinstance(item, dict) for item in value)] or lists
         document = lists[0] if len(lists) == 1 else None
     if not isinstance(document, list) or not all(isinstance(record, dict) for record in document):
         raise BadInput(f"{draft.where}: expected `evals`, promptfoo's `tests`, or a list of records with named fields.")

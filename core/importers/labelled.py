@@ -1,5 +1,6 @@
 """A table of inputs and their right answers."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ from nightforge.errors import BadInput
 from nightforge.importers.draft import Choices, Draft, Entry, folded, key, keyed
 from nightforge.importers.kinds import DESCRIPTIONS, assertion_for, parsed, starter_for, task_of
 from nightforge.importers.promptfoo_asserts import from_cell
+from nightforge.importers.records import CONVERSATION, flattened
 from nightforge.importers.split import take_mark
 from nightforge.importers.tables import CLASS_NAMES, INPUT_NAMES, LABEL_NAMES, Table, as_cell, from_records
 
@@ -15,7 +17,21 @@ _BOOKKEEPING = ("id", "held_out", "split")
 _NO_ANSWER = ("", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
 _WRAPPERS = ("outputs", "reference_outputs", "answers")
 """Columns whose object holds the answer, and is not itself the answer."""
-_OTHER_LABEL_NAMES = (*_WRAPPERS, "targets", "labels", "ground_truth", "gold", "reference", "solution")
+_OTHER_LABEL_NAMES = (
+    *_WRAPPERS,
+    "targets",
+    "labels",
+    "ground_truth",
+    "gold",
+    "reference",
+    "solution",
+    "expectedoutput",
+    "completion",
+    "response",
+    "chosen",
+    "preferred_output",
+    "answerkey",
+)
 
 
 def read_examples(examples: Sequence[Entry], choices: Choices | None = None) -> Draft:
@@ -26,7 +42,9 @@ def read_examples(examples: Sequence[Entry], choices: Choices | None = None) -> 
 
 
 def read_labelled(table: Table, choices: Choices, draft: Draft) -> None:
-    table = _with_inputs_spread(table)
+    table = flattened(table, choices, draft)
+    if not table.rows:
+        return
     column, name, cells = _answers(table, choices, draft)
     usable = [cell for cell in cells if cell not in _NO_ANSWER]
     if usable and not choices.label and all(":" in cell and from_cell(cell)["value"] != cell for cell in usable):
@@ -43,7 +61,10 @@ def read_labelled(table: Table, choices: Choices, draft: Draft) -> None:
             variables = {other: value for other, value in row.items() if other != column}
             mark = take_mark(variables, f"{table.where}, {place}")
             expected = cell if task in ("label", "text", "exact") else as_cell(parsed(cell))
-            draft.add({"vars": variables, "expected_output": expected, **mark, "assertions": [assertion]})
+            given = json.loads(variables.pop(CONVERSATION)) if CONVERSATION in variables else {"vars": variables}
+            for other in variables.keys() - {"id"} if "prompt" in given else ():
+                draft.leave_out(f"the column {other!r} beside the conversation")
+            draft.add({**given, "expected_output": expected, **mark, "assertions": [assertion]})
     draft.note(f"Task: {task}. The column {name!r} holds {DESCRIPTIONS[task]}. --task picks another check.")
     draft.starter = starter_for(task, [case["expected_output"] for case in draft.cases]) or draft.starter
     if task == "label":
@@ -58,20 +79,17 @@ def _spelt_alike(labels: list[str], draft: Draft) -> list[str]:
     return [spellings[folded(label)] for label in labels]
 
 
-def _with_inputs_spread(table: Table) -> Table:
-    """`"inputs": {"question": ...}` gives a column for each of its fields."""
-    inputs = [parsed(row.get("inputs", "")) for _, row in table.rows]
-    if not inputs or not all(isinstance(fields, dict) for fields in inputs):
-        return table
-    rest = [{name: cell for name, cell in row.items() if name != "inputs"} for _, row in table.rows]
-    spread = from_records([fields | row for fields, row in zip(inputs, rest, strict=True)], table.where)
-    return replace(spread, rows=[(old[0], new[1]) for old, new in zip(table.rows, spread.rows, strict=True)])
-
-
 def _answers(table: Table, choices: Choices, draft: Draft) -> tuple[str, str, list[str]]:
     """The answers' column, their name with any field inside it, and each row's answer."""
     outer, *path = [""] if not choices.label or key(choices.label) in table.columns else choices.label.split(".")
-    column = _label_column(table, replace(choices, label=outer) if outer in table.columns else choices)
+    column = _label_column(
+        table,
+        replace(
+            choices,
+            label=outer if outer in table.columns else choices.label,
+            inputs=choices.inputs or (draft.inputs if not choices.label else ()),
+        ),
+    )
     cells = [row[column] for _, row in table.rows]
     values = list(map(parsed, cells))
     if not path and choices.task != "json" and (field := _answer_field(column, values)):
@@ -98,7 +116,7 @@ def _answer_field(column: str, values: Sequence[object]) -> str | None:
 
 
 def _label_column(table: Table, choices: Choices) -> str:
-    inputs = {key(name) for name in choices.inputs}
+    inputs = {key(name) for name in choices.inputs} | {*table.columns} & {CONVERSATION}
     free = [name for name in table.columns if name not in inputs]
     if choices.label:
         found = [name for name in free if name == key(choices.label)]

@@ -21,11 +21,19 @@ _FIELDS: dict[str, TypeAdapter[Any]] = {
 }
 
 
+def skill_beside(path: Path) -> Prompt | None:
+    """The SKILL.md that a file of evals belongs to."""
+    skill = next((home / "SKILL.md" for home in _homes(path) if (home / "SKILL.md").is_file()), None)
+    return Prompt(skill.resolve(), read_text(skill)) if skill else None
+
+
+def _homes(path: Path) -> list[Path]:
+    return [path.parent.parent, path.parent] if path.parent.name == "evals" else [path.parent]
+
+
 def read_skill(document: Entry, path: Path, draft: Draft) -> None:
     """`document` has its keys in lower case."""
-    homes = [path.parent.parent, path.parent] if path.parent.name == "evals" else [path.parent]
-    if skill := next((home / "SKILL.md" for home in homes if (home / "SKILL.md").is_file()), None):
-        draft.prompt = Prompt(skill.resolve(), read_text(skill))
+    homes, draft.prompt = _homes(path), skill_beside(path)
     draft.shared = _part({name: value for name, value in document.items() if name != "evals"}, "suite", path, draft)
     for number, entry in enumerate(listed(document["evals"]), 1):
         if not isinstance(entry, dict):

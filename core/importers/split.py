@@ -5,6 +5,7 @@ from collections import defaultdict
 from nightforge.errors import BadInput
 from nightforge.files import digest
 from nightforge.importers.draft import Choices, Draft, Entry
+from nightforge.suite import Suite
 from nightforge.templates import fill
 from nightforge.text import gist
 
@@ -42,6 +43,15 @@ def hold_out(draft: Draft, choices: Choices) -> None:
     for name, group in twins.items():
         for case in group:
             case["held_out"] = name in held
+
+
+def held_out_prompts(suite: Suite, choices: Choices) -> list[str]:
+    """The prompts to hold out of a suite that marks none, and whose file is not to change."""
+    draft = Draft("", [{"prompt": case.prompt, "category": case.right_answer} for case in suite.training])
+    for case in draft.cases if not suite.classifies else ():
+        case["category"] = "all"
+    hold_out(draft, choices)
+    return list(dict.fromkeys(case["prompt"] for case in draft.cases if case["held_out"]))
 
 
 def _draw(twins: dict[str, list[Entry]], share: float) -> set[str]:

@@ -13,6 +13,7 @@ from nightforge.adapters.providers.embeddings import require_embeddings
 from nightforge.adapters.providers.quirks import QuirkStore
 from nightforge.adapters.providers.target import DEFAULT_MODELS, Target, keyed_provider, model_entry, resolve
 from nightforge.adapters.registry import BUILT_IN, adapter_class, takes_edits
+from nightforge.adapters.skill_files import SkillFiles
 from nightforge.adapters.tools import Toolbox
 from nightforge.adapters.workspace import Workspace
 from nightforge.attachments import require_within_limits
@@ -113,9 +114,17 @@ class LoadedAgent:
             workspace.require(self.spec)
         return workspace
 
+    @cached_property
+    def skill_files(self) -> SkillFiles | None:
+        """For a skill that Nightforge itself sends to a model. An agent with a folder finds them there."""
+        if self.adapter or not self.spec.source_path or self.spec.source_path.name != "SKILL.md":
+            return None
+        files = SkillFiles(self.spec, self.suite if (self.folder / "evals" / "evals.json").exists() else None)
+        return files if files.paths else None
+
     def is_repeatable(self, case: Case) -> bool:
         """Whether a run depends on nothing but what its key holds. The owner's own code may have changed."""
-        return not (self.adapter or self.toolbox or case.commands or self.callees.known)
+        return not (self.adapter or self.toolbox or case.commands or self.callees.known or self.skill_files)
 
     def new_adapter(self, framework: str) -> Adapter | None:
         kind = adapter_class(framework, shown(self.spec.path))
@@ -248,6 +257,8 @@ class LoadedAgent:
             f"{shown(path)} holds the evals' answers, so runs do not get it." for path in self.workspace.withheld
         ]
         others = *self.recall.warnings(), *self.callees.warnings(), *self._model_warnings()
+        if self.skill_files and not self.takes_tools:
+            others += ("This model takes no tools, so it cannot read the skill's other files.",)
         if isinstance(self.settings, NightSettings) and self.settings.half_price:
             others += tuple(half_price_notes(self, self.settings))
         return [*self.spec.warnings, *(self.adapter.warnings if self.adapter else ()), *withheld, *others]

@@ -153,6 +153,8 @@ class Runner:
             return await context.delegate(await callees.choose(str(arguments.get("agent"))), prompt)
 
         yield from self.agent.recall.tools
+        if self.agent.skill_files and self.agent.takes_tools:
+            yield self.agent.skill_files.tool
         if callees.known:
             yield callees.tool, ask_agent
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from nightforge.errors import BadEdit, BadInput
-from nightforge.spec import layout
+from nightforge.spec import layout, prompty
 from nightforge.spec.document import CODE_FENCE, Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.examples import HEADING, Example, parse_examples, render_examples
@@ -40,7 +40,7 @@ def has_examples_as_text(spec: Spec) -> bool:
 def _chat_file(spec: Spec) -> Path | None:
     whole = spec.placed[spec.main_part].location if spec.main_part else None
     path = spec.source_path or (whole.path if whole and not whole.name else None)
-    return path if path and read_chat(path, spec.files[path]) else None
+    return path if path and path.suffix.lower() != prompty.SUFFIX and read_chat(path, spec.files[path]) else None
 
 
 def _with_examples(spec: Spec, edit: Edit, home: str) -> Spec:

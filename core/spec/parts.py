@@ -15,12 +15,13 @@ from nightforge.spec.data_strings import DataString
 from nightforge.spec.source import change_prompt, read_prompt
 
 PYTHON, DATA = (".py", ".pyw"), (".yaml", ".yml", ".json")
-_NAMED = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, (*PYTHON, *DATA)))})):(.+)", re.IGNORECASE)
+MARKDOWN = ".md"
+_NAMED = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, (*PYTHON, *DATA, MARKDOWN)))})):(.+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Location:
-    """A whole file, or the name of one string in a Python, YAML or JSON file."""
+    """A whole file, or the name of one string in a Python, YAML or JSON file, or in Markdown's front matter."""
 
     path: Path
     name: str = ""
@@ -52,6 +53,17 @@ class _WholeFile:
         return change_prompt(self._path, self._text, lambda _: value)
 
 
+class _InFrontMatter:
+    def __init__(self, text: str, name: str) -> None:
+        if not (span := layout.front_matter(text)[0]):
+            raise ValueError(f"there is no front matter to hold {name}")
+        self._text, self._span, self._string = text, span, DataString(span.of(text), name, is_json=False)
+        self.value = self._string.value
+
+    def write(self, value: str) -> str:
+        return self._span.swap(self._text, self._string.write(value))
+
+
 class Part:
     """The text at a location, without the white space around it or the indentation that its reader removes."""
 
@@ -61,6 +73,8 @@ class Part:
         try:
             if not location.name:
                 self._string = _WholeFile(location.path, file_text)
+            elif location.path.suffix.lower() == MARKDOWN:
+                self._string = _InFrontMatter(file_text, location.name)
             elif location.path.suffix.lower() in DATA:
                 self._string = DataString(file_text, location.name, location.path.suffix.lower() == ".json")
             else:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 
 from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.models import Message
-from nightforge.spec import layout
+from nightforge.spec import layout, prompty
 from nightforge.spec.data_strings import JSON_STRING, quoted
 from nightforge.spec.layout import Span
 from nightforge.validation import load_yaml
@@ -39,6 +40,8 @@ def read_prompt(path: Path, text: str) -> str:
 
 def change_prompt(path: Path, text: str, change: Change) -> str:
     """The file's text with its system prompt changed, and every other byte kept."""
+    if path.suffix.lower() == prompty.SUFFIX:
+        return _in_prompty(text, change)
     if not (chat := read_chat(path, text)):
         body = Span(layout.front_matter(text)[1], len(text))
         return body.swap(text, change(body.of(text)))
@@ -92,7 +95,10 @@ def _message_spans(text: str) -> Iterator[tuple[int, int]]:
 def read_chat(path: Path, text: str) -> Chat:
     """The messages of a YAML or JSON chat list. Empty for a file that is plain text."""
     where = shown(path)
-    if _JSON_START.match(text):
+    if path.suffix.lower() == prompty.SUFFIX:
+        messages = prompty.prompty_messages(text)
+        loaded: Any = [{"role": role, "content": span.of(text).replace("\r\n", "\n")} for role, span in messages]
+    elif _JSON_START.match(text):
         try:
             loaded = json.loads(text.removeprefix("\ufeff"))
         except (ValueError, RecursionError) as error:
@@ -113,6 +119,14 @@ def read_chat(path: Path, text: str) -> Chat:
     if len(chat) > 1 and chat[0]["role"] not in SYSTEM_ROLES:
         raise BadInput(f"{where}: the first message is not a system message, so there is none to improve. Add one.")
     return chat
+
+
+def _in_prompty(text: str, change: Change) -> str:
+    before = prompty.prompty_messages(text)
+    changed = before[0][1].swap(text, change(before[0][1].of(text)).strip())
+    if len(prompty.prompty_messages(changed)) != len(before):
+        raise ValueError("a line such as `user:` would start another message of the Prompty file")
+    return changed
 
 
 def _in_json(text: str, chat: Chat, wanted: str) -> Iterator[str]:

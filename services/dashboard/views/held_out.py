@@ -8,7 +8,7 @@ from pathlib import Path
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, Refused
 from nightforge.results import STORED_CHARACTERS
-from nightforge.suite import Suite
+from nightforge.suite import HELD_OUT_FILE, Suite
 
 NOT_HELD_OUT = "md5(coalesce(prompt, '')) NOT IN (SELECT unnest(from_json({}, '[\"VARCHAR\"]')))"
 
@@ -31,11 +31,12 @@ def held_out_prompts(agent_folder: Path) -> HeldOutPrompts:
     """Refuses while the suite cannot be read, and does not say why: the reason may quote a case."""
     path = agent_folder / "evals" / "evals.json"
     try:
-        return _read(agent_folder, path.stat().st_mtime_ns) if path.exists() else HeldOutPrompts([])
+        version = tuple(file.stat().st_mtime_ns for file in (path, path.with_name(HELD_OUT_FILE)) if file.exists())
+        return _read(agent_folder, version) if path.exists() else HeldOutPrompts([])
     except BadInput:
         raise Refused("conflict", "The agent's evals cannot be read. For the reason, run: nightforge doctor") from None
 
 
 @lru_cache(64)
-def _read(agent_folder: Path, _version: int) -> HeldOutPrompts:
+def _read(agent_folder: Path, _version: tuple[int, ...]) -> HeldOutPrompts:
     return HeldOutPrompts([case.prompt for case in Suite.load(agent_folder).held_out])
