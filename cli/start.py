@@ -43,7 +43,8 @@ def init(
     ] = None,
     command: Annotated[str | None, typer.Option(help="The command that runs your app, as a subprocess agent.")] = None,
     evals: Annotated[
-        Path | None, typer.Option(help="A skill's evals.json, promptfoo tests, or a labelled CSV, TSV, JSONL or xlsx.")
+        Path | None,
+        typer.Option(help="A skill's evals.json, promptfoo tests, or a labelled CSV, JSONL, Parquet or xlsx."),
     ] = None,
     example: Annotated[
         Literal["support", "handbook"], typer.Option(help="support, or handbook: a local model with references/.")

@@ -14,7 +14,7 @@ _SETTINGS = {
     "reasoning_effort": "reasoning_effort",
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "maxoutputtokens"), "max_tokens"),
 }
-_NEUTRAL = {"top_p": 1, "topp": 1, "presence_penalty": 0, "frequency_penalty": 0, "stream": False, "n": 1}
+_NEUTRAL = {"top_p": 1, "topp": 1, "presence_penalty": 0, "frequency_penalty": 0, "n": 1}
 
 
 def take_settings(prompt: Prompt, draft: Draft) -> None:
@@ -35,7 +35,7 @@ def take_settings(prompt: Prompt, draft: Draft) -> None:
     for setting, value in (options | more).items():
         if setting in _SETTINGS and "${" not in str(value):
             draft.model_config[_SETTINGS[setting]] = value
-        elif _NEUTRAL.get(setting) != value:
+        elif setting != "stream" and _NEUTRAL.get(setting) != value:
             draft.leave_out(f"the Prompty setting {setting!r}")
     for setting in front.keys() & {"tools"}:
         draft.leave_out(f"the Prompty setting {setting!r}")

@@ -90,8 +90,8 @@ def _conversations(rows: Rows, column: str, draft: Draft) -> Rows:
             chat = read_messages(written if is_chat(written) else {"role": "user", "content": written})
             if chat[-1]["role"] == "assistant" and not has_answers:
                 row = row | {"expected_output": chat.pop()["content"]}
-            if is_chat(system := parsed(row.get("systeminstruction", ""))):
-                chat = [read_messages(system)[0] | {"role": "system"}, *chat]
+            if isinstance(system := parsed(row.get("systeminstruction", "")), dict):  # Gemini's
+                chat = read_messages(system | {"role": "system"}) + chat
             chats.append(
                 (place, {n: c for n, c in row.items() if n not in (column, "systeminstruction")}, *_split(chat))
             )

@@ -13,6 +13,11 @@ from nightforge.suite import CODE, JUDGED
 from nightforge.validation import explain
 
 STATEMENTS = ("assertions", "expectations", "expected_behavior")
+_SKILL_PLACES = ("SKILL.md", "skills/*/SKILL.md")
+_KNOWN = str.split(
+    "id prompt turns vars files expected_output held_out assertions "  # a case's own, and then those that describe it
+    "name eval_name title description category type tags note notes comment why rationale difficulty language source"
+)
 _TYPES = {*JUDGED, *CODE}
 _FIELDS: dict[str, TypeAdapter[Any]] = {
     "prompt": TypeAdapter(str),
@@ -22,9 +27,10 @@ _FIELDS: dict[str, TypeAdapter[Any]] = {
 
 
 def skill_beside(path: Path) -> Prompt | None:
-    """The SKILL.md that a file of evals belongs to."""
-    skill = next((home / "SKILL.md" for home in _homes(path) if (home / "SKILL.md").is_file()), None)
-    return Prompt(skill.resolve(), read_text(skill)) if skill else None
+    """The SKILL.md that a file of evals belongs to: the one beside it, or else the only one of its project."""
+    found = ([*home.glob(place)] for place in _SKILL_PLACES for home in _homes(path))
+    skills = next(filter(None, found), [])
+    return Prompt(skills[0].resolve(), read_text(skills[0])) if len(skills) == 1 else None
 
 
 def _homes(path: Path) -> list[Path]:
@@ -45,16 +51,24 @@ def read_skill(document: Entry, path: Path, draft: Draft) -> None:
         case = _part(case, place, path, draft)
         if not (case.get("prompt") or draft.shared.get("prompt", "")).strip() and not case.get("turns"):
             raise BadInput(f"{draft.where}, {place}: prompt is missing. Add it.")
+        for unknown in (name for name, value in case.items() if value and name not in _KNOWN):
+            draft.leave_out(f"the key {unknown!r}, which no run uses", place)
         files = []
         for name in map(str, listed(case.pop("files", None))):
             if found := next(filter(Path.is_file, (home / name.replace("\\", "/") for home in homes)), None):
                 files.append(found.resolve())
+            elif folder := next(filter(Path.is_dir, (home / name for home in homes)), None):
+                files += sorted(file.resolve() for file in folder.rglob("*") if _is_visible(file, folder))
             else:
                 draft.leave_out(f"the file {name}, which was not found", place)
         if case.get("assertions") or case.get("expected_output") or draft.shared.get("assertions"):
             draft.add(case | ({"files": files} if files else {}))
         else:
             draft.leave_out("cases with nothing to check", place)
+
+
+def _is_visible(file: Path, folder: Path) -> bool:
+    return file.is_file() and not any(part.startswith(".") for part in file.relative_to(folder).parts)
 
 
 def _part(part: Entry, place: str, path: Path, draft: Draft) -> Entry:

@@ -122,9 +122,9 @@ def read_chat(path: Path, text: str) -> Chat:
 
 
 def _in_prompty(text: str, change: Change) -> str:
-    before = prompty.prompty_messages(text)
-    changed = before[0][1].swap(text, change(before[0][1].of(text)).strip())
-    if len(prompty.prompty_messages(changed)) != len(before):
+    _, first = prompty.prompty_messages(text)[0]
+    changed = first.swap(text, change(first.of(text)).strip())
+    if prompty.ROLE.findall(changed) != prompty.ROLE.findall(text):
         raise ValueError("a line such as `user:` would start another message of the Prompty file")
     return changed
 
