@@ -27,6 +27,7 @@ from nightforge.spec.document import Spec
 from nightforge.stores.project import Project
 from nightforge.stores.repo import Repo
 from nightforge.suite import HELD_OUT_FILE, Suite
+from nightforge.text import count
 
 SPEC, SUITE = "AGENT.md", "evals/evals.json"
 
@@ -50,6 +51,17 @@ class NewAgent:
     notes: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
 
+    def lines(self) -> list[str]:
+        """What `init` prints of it."""
+        lines = [f"Committed {self.agent_id} in {shown(self.folder)}/{self.model and f', on the model {self.model}'}."]
+        lines += [f"Accepted edits land in {shown(self.source)}."] if self.source else []
+        lines += [f"Accepted edits of {name} land in {location}." for name, location in self.parts.items()]
+        lines += [f"It has {count(self.cases, 'case')}, {self.held_out} held out."] if self.cases else []
+        return lines + self.remarks()
+
+    def remarks(self) -> list[str]:
+        return [*self.notes, *(f"Left out: {what}" for what in self.left_out)]
+
 
 def scaffold(folder: Path, example: str) -> NewAgent:
     """An example under the folder's name. One that needs a key goes on the provider whose key is set."""
@@ -66,8 +78,13 @@ def scaffold(folder: Path, example: str) -> NewAgent:
     return made
 
 
-def adopt(folder: Path, origins: Origins, evals_file: Path | None, choices: Choices) -> NewAgent:
-    """An agent from the user's own files. Everything is read and checked before anything is written."""
+def adopt(
+    folder: Path, origins: Origins, evals_file: Path | None, choices: Choices, found: Draft | None = None
+) -> NewAgent:
+    """An agent from the user's own files. Everything is read and checked before anything is written.
+
+    `found` is for an agent whose cases will be drafted: the prompt and model that its traces show, if any.
+    """
     folder = folder.resolve()
     made, new = NewAgent(id_for(folder), folder), dict[Path, str]()
     existing = Spec.load(folder) if (folder / SPEC).is_file() and not origins.locations else None
@@ -76,11 +93,11 @@ def adopt(folder: Path, origins: Origins, evals_file: Path | None, choices: Choi
     in_place = (folder / SUITE).is_file() and not existing
     evals_file = evals_file.resolve() if evals_file else folder / SUITE if in_place else None
     in_place = in_place and evals_file == (folder / SUITE).resolve()
-    draft = read_evals(evals_file, choices, not (origins.locations or existing)) if evals_file else Draft("")
+    draft = read_evals(evals_file, choices, not (origins.locations or existing)) if evals_file else found or Draft("")
     if draft.trigger_frame:
         origins, in_place = _skill_description(origins, existing, draft), False
     prompt = _prompt(origins, existing, draft)
-    root = _root_for(folder, next(iter(origins.files), prompt.path))
+    root = _root_for(folder, next(iter(origins.files), None if found else prompt.path))
 
     if in_place:
         suite = _own_suite(folder, draft)
@@ -95,8 +112,9 @@ def adopt(folder: Path, origins: Origins, evals_file: Path | None, choices: Choi
         _describe(made, as_suite(draft), draft, existing)
         draft.origins = [path for path in draft.origins if path.is_relative_to(root)]
         new[folder / SUITE] = suite_text(draft, folder)
-    else:
-        draft.note(f"There are no cases yet. Add yours: nightforge init {shlex.quote(shown(folder))} --evals FILE")
+    elif not found:
+        again = f"nightforge init {shlex.quote(shown(folder))}"
+        draft.note(f"There are no cases yet. Add yours: {again} --evals FILE. --traces FILE or --draft drafts some.")
     if made.cases and not made.held_out:
         draft.note(f'No case is held out, so no gain can be checked on unseen ones. Set "held_out": true in {SUITE}.')
 
@@ -115,7 +133,9 @@ def adopt(folder: Path, origins: Origins, evals_file: Path | None, choices: Choi
         made.parts = {name: str(part.location) for name, part in Spec(folder / SPEC, new[folder / SPEC]).placed.items()}
     else:
         made.source = prompt.path
-        if prompt.path and not _holds(root, prompt.path):
+        if prompt.path and not prompt.path.exists():
+            new[prompt.path] = prompt.text
+        elif prompt.path and not _holds(root, prompt.path):
             made.source = folder / ("prompt.md" if prompt.path.name == SPEC else prompt.path.name)
             new[made.source] = prompt.text
             draft.note(f"{shown(prompt.path)} is outside the repository, so it was copied. It will not get the edits.")

@@ -2,15 +2,17 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from nightforge.cli.console import Agent, Json, answer, tell
+from nightforge.cli.console import Agent, Json, answer, options_of, tell
 from nightforge.cli.night import run_night
+from nightforge.settings import SuggestSettings
 
 app = typer.Typer()
 DEMO_FOLDER = Path("nightforge-demo")
+DRAFTING = ("cases", "proposer", "proposer_effort", "budget")
 
 
 @app.command()
@@ -29,6 +31,7 @@ def demo(
 
 
 @app.command()
+@options_of(SuggestSettings, without=[name for name in SuggestSettings.__dataclass_fields__ if name not in DRAFTING])
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     prompt: Annotated[
@@ -46,6 +49,15 @@ def init(
         Path | None,
         typer.Option(help="A skill's evals.json, promptfoo tests, or a labelled CSV, JSONL, Parquet or xlsx."),
     ] = None,
+    traces: Annotated[
+        list[Path] | None,
+        typer.Option(help="A trace export or chat log, or a folder of them, to draft cases from. May be repeated."),
+    ] = None,
+    score: Annotated[
+        list[str] | None,
+        typer.Option(help="The traces' score that rates an answer; NAME:low if less is better. May be repeated."),
+    ] = None,
+    draft: Annotated[bool, typer.Option("--draft", help="Draft cases from the prompt alone.")] = False,
     example: Annotated[
         Literal["support", "handbook"], typer.Option(help="support, or handbook: a local model with references/.")
     ] = "support",
@@ -60,33 +72,51 @@ def init(
         typer.Option(help="What the right answers are: label, number, answer, json, text or exact. Default: detected."),
     ] = None,
     sheet: Annotated[str | None, typer.Option(help="The workbook's sheet, by name or number.")] = None,
-    hold_out: Annotated[float, typer.Option(min=0, max=0.9, help="The share of cases to hold out.")] = 0.25,
+    hold_out: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=0.9, help="The share of cases to hold out. Default: 0.25, and a third or more of a draft."
+        ),
+    ] = None,
     seed: Annotated[int, typer.Option(help="Seed for drawing the held-out cases.")] = 0,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
-    """Start an agent in a folder, from your own prompt and evals or from an example, and commit it."""
+    """Start an agent in a folder, from your own prompt, evals or traces or from an example, and commit it."""
     from nightforge.cli.init_parts import Origins
     from nightforge.cli.scaffold import adopt, scaffold
     from nightforge.files import shown
     from nightforge.importers.draft import Choices
-    from nightforge.text import count
+    from nightforge.importers.traces.formats import holds_traces
 
-    choices = Choices(tuple(input_column or ()), label_column, sheet, hold_out, seed, task)
-    if not hold_out >= 0:
+    choices = Choices(
+        tuple(input_column or ()), label_column, sheet, Choices.share if hold_out is None else hold_out, seed, task
+    )
+    if not choices.share >= 0:
         raise typer.BadParameter("--hold-out must be a number.")
+    origins = Origins.read(prompt or (), function, command)
+    if evals and not (label_column or traces) and holds_traces(evals):
+        tell(
+            f"{shown(evals)} has an agent's own answers, so it is read as --traces. "
+            "If they are all right, name their column with --label-column."
+        )
+        traces, evals = [evals], None
+    if traces or draft:
+        from nightforge.cli.drafts import init_with_draft
+
+        if evals or input_column or label_column or sheet or task or (traces and draft):
+            raise typer.BadParameter("Give one of --traces, --draft and --evals. Run init again for another.")
+        settings = SuggestSettings(hold_out=hold_out, seed=seed, **options)
+        return init_with_draft(folder, origins, traces or (), score or (), settings, as_json)
+    if score or SuggestSettings(**options) != SuggestSettings():
+        raise typer.BadParameter("--score, --cases, --proposer and --budget need --traces or --draft.")
     if choices != Choices() and not evals:
         raise typer.BadParameter("The options for columns, task, sheet and held-out cases need --evals.")
-    origins = Origins.read(prompt or (), function, command)
     made = adopt(folder, origins, evals, choices) if prompt or evals else scaffold(folder, example)
-    where = shlex.quote(shown(made.folder))
-    lines = [f"Committed {made.agent_id} in {shown(made.folder)}/{made.model and f', on the model {made.model}'}."]
-    lines += [f"Accepted edits land in {shown(made.source)}."] if made.source else []
-    lines += [f"Accepted edits of {name} land in {location}." for name, location in made.parts.items()]
-    lines += [f"It has {count(made.cases, 'case')}, {made.held_out} held out."] if made.cases else []
-    lines += [*made.notes, *(f"Left out: {what}" for what in made.left_out)]
+    where, lines = shlex.quote(shown(made.folder)), made.lines()
     if made.cases:
         lines += [f"Score it: nightforge eval --agent {where}", f"Improve it: nightforge run --agent {where}"]
-    answer(as_json, made, *lines)
+    return answer(as_json, made, *lines)
 
 
 @app.command()

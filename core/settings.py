@@ -73,10 +73,18 @@ class JudgeSettings(CallSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SuggestSettings(CallSettings):
-    """The options for drafting eval cases from episodes."""
+    """The options for drafting eval cases."""
 
     rating: int = option(2, "Episodes with this rating or a lower one count as bad.", 1, 5)
     clusters: int = option(8, "Most clusters to draft cases for, the largest first.", 1, 100)
+    cases: int = option(100, "Most cases to draft from traces or from the prompt.", 1, 1000)
+    hold_out: float | None = option(
+        None,
+        "The share of drafts to hold out. Default: a third or more; none of those that episodes add to a suite.",
+        0,
+        0.9,
+    )
+    seed: int = option(0, "Seed for drawing the held-out cases.")
     proposer: str | None = option(None, "The model that writes the drafts. Default: the agent's.")
     proposer_effort: str | None = option(None, "The proposer's reasoning effort, such as low or high.")
     budget: float = option(DEFAULT_BUDGET, "Hard cap in US dollars.", 0)

@@ -51,6 +51,16 @@ def approving(request):
     return json.dumps({n: {"reason": "It does.", "passed": True} for n in numbers})
 
 
+def drafting(request):
+    """Asks of each traced answer that it says alpha, and invents as many numbered requests as are wanted."""
+    shown = json.loads(_texts(request["messages"])[-1])
+    if traces := shown.get("traces"):
+        judged = {n: {"good": "alpha" in one["answer"], "assertions": ["Says alpha"]} for n, one in traces.items()}
+        return {"theme": "no alpha", **judged}
+    prompts = [f"{shown['kind']} {n}" for n in range(shown["number"])]
+    return {"theme": shown["kind"], "cases": [{"prompt": prompt, "assertions": ["Says alpha"]} for prompt in prompts]}
+
+
 def rule(text, **more):
     return {"section": "CONSTRAINTS", "op": "add", "text": f"- {text}", "diagnosis": "A rule is missing.", **more}
 
@@ -61,7 +71,8 @@ class Models(Arena):
     def __init__(self):
         super().__init__(World(0))
         self.agent, self.judge, self.edits = obedient, approving, []
-        self.requests = {"agent": [], "judge": [], "proposer": [], "probe": []}
+        self.requests = {"agent": [], "judge": [], "proposer": [], "probe": [], "drafter": []}
+        self.drafter = drafting
         self.probe = lambda request: {"word": "hello", "state": "ready", "numbers": [1]}
         """Answers the preflight check's request to the proposer's model."""
         self.mends = []
@@ -109,9 +120,11 @@ class Models(Arena):
         *earlier, prompt = _texts([request.get("system"), request["messages"]])
         system = "\n".join(earlier)
         role = {"You grade o": "judge", "You improve": "proposer", "This is a c": "probe"}.get(system[:11], "agent")
+        if system.startswith("You write eval cases") and '"badly_rated":' not in prompt:
+            role = "drafter"
         self.requests[role].append(request)
         script = {"agent": lambda: self.agent(system, prompt), "judge": lambda: self.judge(request)}
-        script["probe"] = lambda: self.probe(request)
+        script |= {"probe": lambda: self.probe(request), "drafter": lambda: self.drafter(request)}
         text = script.get(role, lambda: self._proposal(prompt))()
         if isinstance(text, Use):
             return 200, text.reply(path)

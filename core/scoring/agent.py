@@ -98,7 +98,7 @@ class LoadedAgent:
 
     def _has_episodes(self) -> bool:
         query = "SELECT 1 FROM episodes WHERE agent_id = ? OR shared LIMIT 1"
-        return bool(Database(self.project).select(query, self.spec.agent_id))
+        return self.spec.config.recall_way != "off" and bool(Database(self.project).select(query, self.spec.agent_id))
 
     @cached_property
     def callees(self) -> Callees:

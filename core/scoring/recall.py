@@ -22,7 +22,7 @@ class Recall:
 
     def __init__(self, spec: Spec, project: Project, has_tools: bool) -> None:
         self._spec, self._project = spec, project
-        self._way = spec.config.recall if spec.config.recall != "auto" else "tool" if has_tools else "context"
+        self._way = way if (way := spec.config.recall_way) != "auto" else "tool" if has_tools else "context"
         if self._way == "tool" and not has_tools:
             raise BadInput(f"{shown(spec.path)}: this framework cannot be given tools. Write `recall: context`.")
 

@@ -156,7 +156,7 @@ class Config(Endpoint):
     max_spec_chars: int | None = Field(None, gt=0)
     loop_iterations: int = Field(0, ge=0)
     embedding_model: str | None = None
-    recall: Literal["auto", "tool", "context", "off"] = "auto"
+    recall: Literal["auto", "tool", "context", "off"] | None = None
     context_tokens: ContextTokens = ContextTokens()
     keep_outputs_days: float | None = Field(None, gt=0, le=100_000)
     share_edits: bool = True
@@ -168,6 +168,11 @@ class Config(Endpoint):
     request_budget_usd: float = Field(2.0, ge=0)
     approval_above_usd: float | None = Field(None, ge=0)
     recall_served: bool = False
+
+    @property
+    def recall_way(self) -> str:
+        """An agent recalls episodes only if its front matter asks for that."""
+        return self.recall or ("auto" if self.recall_served else "off")
 
     @field_validator("agent_id")
     @classmethod

@@ -14,12 +14,15 @@ from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 from starlette.concurrency import run_in_threadpool
 
+from nightforge.drafting.review import Decided
+from nightforge.drafting.suggestions import Suggestion, Suggestions
 from nightforge.errors import Refused
 from nightforge.grading.labels import Label
 from nightforge.services.dashboard.access import Admin, Editor, State, TheAgent, TheProject, Viewer
 from nightforge.services.dashboard.team import HOME
 from nightforge.services.dashboard.views import cost, decisions, fleet, health, timeline
 from nightforge.services.launcher import NightRequest
+from nightforge.services.memory.suggest import decide_cases
 from nightforge.stores import archive, changes
 from nightforge.stores.history import History
 from nightforge.stores.live import Live
@@ -45,6 +48,13 @@ class ReviewRequest(BaseModel):
 
     tip: str
     """The newest waiting commit, so that nothing is approved unseen."""
+
+
+class DraftsRequest(BaseModel):
+    """Names drafted cases by their ids, so that none is accepted unseen."""
+
+    accept: list[str] = []
+    reject: list[str] = []
 
 
 class RevertRequest(BaseModel):
@@ -106,6 +116,17 @@ def read_outputs(view: TheAgent, row: str, column: str) -> list[health.GradedOut
 @router.post(f"{AGENT}/labels")
 def mark_verdict(view: TheAgent, _: Editor, marking: VerdictLabel) -> Label:
     return health.label(view, marking.run, marking.assertion_id, marking.passed)
+
+
+@router.get(f"{AGENT}/drafts")
+def read_drafts(view: TheAgent, _: Editor) -> list[Suggestion]:
+    """Only for those who may decide on them, since some will be held out."""
+    return Suggestions(view.folder).waiting
+
+
+@router.post(f"{AGENT}/drafts")
+def decide_drafts(view: TheAgent, member: Editor, drafts: DraftsRequest) -> Decided:
+    return decide_cases(view.folder, drafts.accept, drafts.reject, member.name)
 
 
 @router.get(f"{AGENT}/decisions")

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from nightforge.errors import Refused
-from nightforge.services.dashboard import team_api
-from nightforge.services.dashboard.access import Admin, State, TheAgent, TheProject, Viewer
+from nightforge.services.dashboard import agent_api, team_api
+from nightforge.services.dashboard.access import Admin, Editor, State, TheAgent, TheProject, Viewer
 from nightforge.services.dashboard.agent_api import Before
 from nightforge.services.dashboard.rendering import render
 from nightforge.services.dashboard.views import cost, decisions, fleet, health, timeline
@@ -52,6 +52,11 @@ def decisions_page(
     return render(
         request, "decisions", found=decisions.decisions(view, decision, before), only=decision, prefect=prefect
     )
+
+
+@router.get(f"{AGENT}/drafts")
+def drafts_page(request: Request, view: TheAgent, editor: Editor) -> HTMLResponse:
+    return render(request, "drafts", drafts=agent_api.read_drafts(view, editor))
 
 
 @router.get(f"{AGENT}/live")

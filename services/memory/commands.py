@@ -8,7 +8,7 @@ import typer
 from nightforge.cli.console import Agent, Json, answer, options_of, tell
 from nightforge.errors import BadInput
 from nightforge.settings import SuggestSettings
-from nightforge.text import count, dollars, one_line
+from nightforge.text import count, one_line
 
 if TYPE_CHECKING:
     from nightforge.services.memory.api import Memory, SearchResult
@@ -128,30 +128,25 @@ def suggest(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Draft eval cases from badly rated episodes, or accept or reject the drafts."""
+    """Draft eval cases from badly rated episodes, or accept or reject any drafts."""
     import asyncio
 
+    from nightforge.cli.drafts import report
     from nightforge.scoring.agent import LoadedAgent
     from nightforge.services.memory.suggest import decide_cases, draft_cases
+    from nightforge.stores.changes import OWNER
 
     settings = SuggestSettings(**options)
     if accept or reject:
-        decided = decide_cases(agent, accept or (), reject or ())
-        done = f"Accepted {count(len(decided['accepted']), 'case')} and rejected {len(decided['rejected'])}."
-        return answer(as_json, decided, done + " Commit evals/evals.json." * bool(decided["accepted"]))
-    result = asyncio.run(draft_cases(LoadedAgent(agent, settings), settings))
-    lines = [
-        f"Drafted {count(result.drafted, 'case')} from {count(result.episodes, 'badly rated episode')}; "
-        f"{count(result.calls, 'call')}, cost {dollars(result.cost_usd)}.",
-        *(one_line(f"{case.id} | {case.category} | {case.prompt}", 160) for case in result.waiting),
-    ]
-    if result.waiting:
-        lines.append("A model wrote these. Read evals/suggested.json, then: nightforge suggest --accept ID")
-    answer(as_json, result, *lines)
-    if result.problems:
-        tell(f"{count(len(result.problems), 'cluster')} got no draft. The first: {result.problems[0]}")
-        raise typer.Exit(3)
-    return None
+        decided = decide_cases(agent, accept or (), reject or (), OWNER)
+        done = f"Accepted {count(len(decided.accepted), 'case')} and rejected {len(decided.rejected)}."
+        after = (
+            " Committed evals/evals.json." if decided.commit else " Commit evals/evals.json." * bool(decided.accepted)
+        )
+        return answer(as_json, decided, done + after)
+    loaded = LoadedAgent(agent, settings)
+    result = asyncio.run(draft_cases(loaded, settings))
+    return report(result, loaded.folder, as_json, result)
 
 
 def _line(found: SearchResult) -> str:

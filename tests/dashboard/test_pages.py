@@ -115,3 +115,23 @@ def test_a_night_is_started_watched_stopped_and_rejected(project, models, board,
     page.get_by_role("button", name="Reject").click()
     expect(page.locator("#iteration-1 .badge")).to_have_text("discarded")
     assert "alpha" not in project.spec.read_text()
+
+
+@pytest.fixture
+def drafted(project, board):
+    rows = [{"input": f"Question {n} {board.markup}", "output": board.markup, "thumbs": n % 2} for n in range(3)]
+    (project.root / "log.json").write_text(json.dumps(rows))
+    return project.cli("init", "agents/bot", "--traces", "log.json", "--json").json["waiting"]
+
+
+def test_drafts_are_rejected_and_accepted(project, board, drafted, browse):
+    page, (unwanted, *wanted) = browse, (case["id"] for case in drafted)
+    page.goto(board.agent)
+    tab(page, "Drafts")
+    expect(page.locator(f"#{unwanted}")).to_contain_text(board.markup)
+    page.locator(f"#{unwanted}").get_by_role("button", name="Reject").click()
+    expect(page.locator(".waiting")).to_contain_text("2 cases")
+    page.get_by_role("button", name="Accept all").click()
+    expect(page.locator(".empty")).to_be_visible()
+    committed = json.loads(project.git("show", "HEAD:agents/bot/evals/evals.json"))["evals"]
+    assert [case["id"] for case in committed[24:]] == wanted and page.evaluate("window.hacked") is None

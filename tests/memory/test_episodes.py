@@ -108,11 +108,14 @@ def test_writers_in_many_processes_lose_and_double_nothing(project):
 def test_an_agent_recalls_through_its_tool_or_in_its_context(project, models):
     project.cli("test", "--text", "kettle")
     nightforge.Memory().add("Descale a kettle", outcome="Used vinegar", rating=5)
+    project.cli("test", "--text", "kettle")
+    assert models.requests["agent"][0] == models.requests["agent"][1]
+    project.write(front="recall: auto\n")
     replies = iter([Use("memory_recall", {"query": "kettle"}), "Vinegar."])
     models.agent = lambda system, prompt: next(replies, "Done.")
     (call,) = project.cli("test", "--text", "My kettle is furred", "--json").json["tool_calls"]
     assert "Rating: 5 of 5.\nTask: Descale a kettle\nOutcome: Used vinegar" in call["result"]
-    assert ["tools" in request for request in models.requests["agent"]] == [False, True, True]
+    assert ["tools" in request for request in models.requests["agent"]] == [False, False, True, True]
     for way, recalled in (("context", True), ("off", False)):
         project.write(front=f"recall: {way}\n")
         project.cli("test", "--text", "kettle")
@@ -166,6 +169,19 @@ def test_suggested_cases_enter_the_suite_only_when_accepted(project, models):
     assert [case["id"] for case in project.cli("eval", "--json").json["cases"]] == [1, kettle["id"]]
     assert tasks(project, "kettle invoice") == ["invoice wrong"]
     assert project.cli("suggest", "--json").json["calls"] == 0
+
+
+def test_episodes_give_an_agent_its_first_suite(project, models):
+    (project.root / "prompt.txt").write_text("Help with kettles.")
+    project.cli("init", "agents/new", "--from", "prompt.txt")
+    memory, models.agent = nightforge.Memory("new"), drafts
+    memory.add("My kettle leaks, write to pat@home.example", rating=1)
+    memory.add("invoice wrong", rating=1)
+    assert project.cli("suggest", "--agent", "new", "--json").json["drafted"] == 2
+    assert "pat@" not in json.dumps(models.requests["agent"])
+    assert project.cli("suggest", "--agent", "new", "--accept", "all").code == 0
+    assert project.git("status", "--porcelain") == ""
+    assert project.cli("eval", "--agent", "new", "--json").json["cases"]
 
 
 def test_a_draft_that_would_break_the_suite_is_not_accepted(project, models):

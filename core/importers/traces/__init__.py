@@ -1,0 +1,1 @@
+"""Production traces and chat logs, read into requests, answers and ratings."""
