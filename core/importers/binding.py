@@ -13,6 +13,7 @@ from nightforge.templates import PLACEHOLDER, fill
 from nightforge.text import one_line
 
 _NUNJUCKS = re.compile(r"\{%.{0,200}?%\}|\{\{(?!\s*[\w.]+\s*\}\})\s*[\w(][^{}]{0,200}\}\}")
+_DESCRIBING = str.split("id case_id name category kind type tags difficulty note notes description language")
 
 
 def system_of(prompt: Prompt) -> str:
@@ -91,7 +92,10 @@ def _make_messages(draft: Draft, sent: str, template: str, choices: Choices) -> 
     needed = {*filled, *in_checks}
     for name in names:
         if name not in needed and name not in inputs:
-            draft.leave_out(f"the column or variable {name!r}, which no prompt or assertion uses")
+            if key(name) in _DESCRIBING:
+                draft.note(f"The column {name!r} only describes a case, and is not sent.")
+            else:
+                draft.leave_out(f"the column or variable {name!r}, which no prompt or assertion uses")
     _write_messages(draft, template, needed, inputs)
 
 

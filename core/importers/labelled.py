@@ -9,7 +9,7 @@ from nightforge.errors import BadInput
 from nightforge.importers.draft import Choices, Draft, Entry, folded, key, keyed
 from nightforge.importers.kinds import DESCRIPTIONS, assertion_for, parsed, starter_for, task_of
 from nightforge.importers.promptfoo_asserts import from_cell
-from nightforge.importers.records import CONVERSATION, flattened
+from nightforge.importers.records import ANSWER_NAME, CONVERSATION, flattened
 from nightforge.importers.split import take_mark
 from nightforge.importers.tables import CLASS_NAMES, INPUT_NAMES, LABEL_NAMES, Table, as_cell, from_records
 
@@ -121,9 +121,12 @@ def _label_column(table: Table, choices: Choices) -> str:
     if choices.label:
         found = [name for name in free if name == key(choices.label)]
     else:
-        found = [name for name in free if name in LABEL_NAMES] or [name for name in free if name in CLASS_NAMES]
+        found = [name for name in free if name in LABEL_NAMES] or list(filter(ANSWER_NAME.fullmatch, free))
+        if not found and not any(name.startswith(("expect", "gold")) for name in free):
+            found = [name for name in free if name in CLASS_NAMES]  # else it only sorts the cases
         others = [name for name in free if name not in _BOOKKEEPING and (inputs or name not in INPUT_NAMES)]
-        found = found or [name for name in free if name in _OTHER_LABEL_NAMES]
+        if not any(name in CLASS_NAMES for name in free):
+            found = found or [name for name in free if name in _OTHER_LABEL_NAMES]
         found = found or (others if inputs or set(free) & set(INPUT_NAMES) else [])
     if len(found) != 1:
         problem = f"no column {choices.label!r} for the label" if choices.label else "the label's column is not clear"

@@ -1,6 +1,7 @@
 """Nested records as a plain table: conversations, objects of inputs, and multiple choice."""
 
 import json
+import re
 from collections import Counter
 from dataclasses import replace
 from string import ascii_uppercase
@@ -14,11 +15,14 @@ from nightforge.importers.tables import INPUT_NAMES, LABEL_NAMES, Table, as_cell
 
 CONVERSATION = "__conversation"
 """The column that holds a case's `prompt`, `turns` and `vars` as JSON, where one user message is not all."""
+ANSWER_NAME = re.compile(
+    r"(expected|reference|gold|golden|ideal|correct|true)_(answer|response|text|label)|ground_?truth|reference"
+)
 _CHATS = ("messages", "conversations", "conversation", "contents", "input", "inputs", "prompt")
 _EXPECTED = ("expected", "expected_output", "expectedoutput", "ideal", "reference_outputs", "preferred_output")
 _ANSWERS = (*_EXPECTED, "chosen", "completion", "outputs", "response", *LABEL_NAMES)
 _OPTIONS = ("choices", "options")
-_COMPANIONS = ("instruction", "context", "contexts", "passage", *_OPTIONS)
+_COMPANIONS = ("instruction", "context", "contexts", "passage", "subject", "title", "body", *_OPTIONS)
 """Columns without which the question beside them cannot be answered."""
 _EXPORT_FIELDS = str.split(
     "metadata dataset_id datasetid datasetname project_id projectid created created_at createdat modified_at updatedat "
@@ -41,7 +45,7 @@ def flattened(table: Table, choices: Choices, draft: Draft) -> Table:
     ]
     if column := next((name for name in _CHATS if any(is_chat(parsed(row.get(name, ""))) for _, row in rows)), None):
         rows = _conversations(rows, column, draft)
-    rows = _multiple_choice(rows, table.where, draft)
+    rows = _multiple_choice(rows if choices.label else _with_expected_fields(rows, draft), table.where, draft)
     made = from_records([row for _, row in rows], table.where)
     made = replace(made, rows=[(old[0], new[1]) for old, new in zip(rows, made.rows, strict=True)])
     asked = [name for name in made.columns if name in (*INPUT_NAMES, *_COMPANIONS) and name != key(choices.label)]
@@ -126,6 +130,24 @@ def _case(turns: list[dict[str, str]], system: str | None) -> Entry:
     *earlier, last = turns
     case: Entry = {"prompt": last["content"]}
     return case | ({"turns": earlier} if earlier else {}) | ({} if system is None else {"vars": {"system": system}})
+
+
+def _with_expected_fields(rows: Rows, draft: Draft) -> Rows:
+    """Columns such as `expected_team` are the answer, where no other is: one as it is, and several as an object."""
+    columns = dict.fromkeys(name for _, row in rows for name in row)
+    if any(name in _ANSWERS or ANSWER_NAME.fullmatch(name) for name in columns):
+        return rows
+    names = [name for name in columns if name.startswith("expected_")]
+    names = [name for name in names if all(isinstance(parsed(row.get(name, "")), str) for _, row in rows)]
+    if names:
+        draft.note(f"The right answer is made of: {', '.join(names)}.")
+
+    def joined(row: dict[str, str]) -> dict[str, str]:
+        fields = {name.removeprefix("expected_"): row[name] for name in names if row.get(name)}
+        answer = json.dumps(fields, ensure_ascii=False) if len(names) > 1 and fields else "".join(fields.values())
+        return {name: cell for name, cell in row.items() if name not in names} | {"expected": answer}
+
+    return [(place, joined(row)) for place, row in rows] if names else rows
 
 
 def _multiple_choice(rows: Rows, where: str, draft: Draft) -> Rows:

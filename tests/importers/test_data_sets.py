@@ -87,6 +87,12 @@ def test_earlier_turns_and_each_records_own_system_message_are_sent(project, sav
             "Ann",
         ),
         ({"instruction": "Add.", "input": "1 2", "output": "3"}, "instruction: Add.\ninput: 1 2", "3"),
+        ({"id": 7, "category": "geography", "question": ASKED, "reference_answer": LIMA}, ASKED, LIMA),
+        (
+            {"subject": "Hi", "body": "Help", "expected_team": "a", "expected_mood": "b"},
+            "subject: Hi\nbody: Help",
+            '{"team": "a", "mood": "b"}',
+        ),
         ({"prompt": ASKED, "completion": LIMA}, ASKED, LIMA),
         (
             {"question": ASKED, "choices": [LIMA, "Quito"], "answer": 0},
@@ -105,6 +111,7 @@ def test_every_field_of_the_input_is_sent(save, imported, record, prompt, answer
     ("record", "cause"),
     [
         ({"input": [{"speaker": "a", "said": "b"}], "ideal": "x"}, "not chat messages"),
+        ({"question": "q", "category": "law", "gold": ["art17"]}, "label's column is not clear"),
         ({"question": "q", "choices": ["x", "y", "z"], "answer": 1}, "from 0 or from 1"),
         ({"messages": chat(SYSTEM, ASKED)}, "label's column is not clear"),
     ],

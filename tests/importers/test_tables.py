@@ -97,7 +97,7 @@ def test_the_label_never_fills_a_placeholder(save, imported):
         ("t.csv", "label\nx\n", "the cases have no input"),
         ("t.csv", "text,label\n", "no case can be imported"),
         ("t.csv", "hello,greeting\nbye,parting\n", "--label-column, or add a header row"),
-        ("t.csv", "subject,body,label\na,b,c\n", "--input-column one or more of: subject, body"),
+        ("t.csv", "sender,words,label\na,b,c\n", "--input-column one or more of: sender, words"),
         ("t.csv", "text,label\na,b\nwell, hello,b\n", "row 3: 3 cells under a header of 2"),
         ("t.csv", 'text,label\n"a,b\nc,d\n', "row 2: a quote is out of place"),
         ("t.csv", "text,label,Label\na,b,c\n", "two columns are named 'label'"),
