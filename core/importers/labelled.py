@@ -125,8 +125,9 @@ def _label_column(table: Table, choices: Choices) -> str:
         if not found and not any(name.startswith(("expect", "gold")) for name in free):
             found = [name for name in free if name in CLASS_NAMES]  # else it only sorts the cases
         others = [name for name in free if name not in _BOOKKEEPING and (inputs or name not in INPUT_NAMES)]
-        if not any(name in CLASS_NAMES for name in free):
-            found = found or [name for name in free if name in _OTHER_LABEL_NAMES]
+        # A list under `gold` is as often the ids of documents to retrieve.
+        unclear = any(name in CLASS_NAMES for name in free) or table.rows[0][1].get("gold", "").startswith("[")
+        found = found or [name for name in free if name in _OTHER_LABEL_NAMES and not unclear]
         found = found or (others if inputs or set(free) & set(INPUT_NAMES) else [])
     if len(found) != 1:
         problem = f"no column {choices.label!r} for the label" if choices.label else "the label's column is not clear"

@@ -13,7 +13,7 @@ from nightforge.suite import CODE, JUDGED
 from nightforge.validation import explain
 
 STATEMENTS = ("assertions", "expectations", "expected_behavior")
-_SKILL_PLACES = ("SKILL.md", "skills/*/SKILL.md")
+_SKILL_PLACES = ("SKILL.md", "skills/*/SKILL.md", "*/SKILL.md")
 _KNOWN = str.split(
     "id prompt turns vars files expected_output held_out assertions "  # a case's own, and then those that describe it
     "name eval_name title description category type tags note notes comment why rationale difficulty language source"
@@ -46,8 +46,8 @@ def read_skill(document: Entry, path: Path, draft: Draft) -> None:
             raise BadInput(f"{draft.where}, case {number}: expected an object with a `prompt`, got {entry!r:.40}")
         case = keyed(entry)
         place = f"case {case.get('id', number)}"
-        if "prompt" not in case and "query" in case:
-            case["prompt"] = case.pop("query")
+        if asked := next((name for name in ("prompt", "query", "question") if name in case), None):
+            case["prompt"] = case.pop(asked)
         case = _part(case, place, path, draft)
         if not (case.get("prompt") or draft.shared.get("prompt", "")).strip() and not case.get("turns"):
             raise BadInput(f"{draft.where}, {place}: prompt is missing. Add it.")
