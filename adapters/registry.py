@@ -13,6 +13,7 @@ BUILT_IN = {
     "http": "nightforge.adapters.agents.http:HttpAgent",
     "subprocess": "nightforge.adapters.agents.subprocess:SubprocessAgent",
     "python": "nightforge.adapters.agents.python:PythonAgent",
+    "promptfoo": "nightforge.adapters.promptfoo.provider:PromptfooProvider",
     "a2a": "nightforge.services.serving.a2a_agent:A2AAgent",
     "langchain": "nightforge.adapters.frameworks.langchain:LangChainAgent",
     "langgraph": "nightforge.adapters.frameworks.langgraph:LangGraphAgent",

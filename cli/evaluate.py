@@ -84,11 +84,14 @@ def compare(
     agent: Agent = None,
     models: Annotated[list[str] | None, typer.Option(help="Models, separated by commas.")] = None,
     commits: Annotated[list[str] | None, typer.Option(help="Commits or branches, separated by commas.")] = None,
+    prompts: Annotated[
+        list[str] | None, typer.Option(help="Prompts of the agent's promptfoo project, separated by commas.")
+    ] = None,
     plot: Annotated[Path | None, typer.Option(dir_okay=False, help="Where to write the plot, an SVG.")] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Score the spec on several models, or at several commits, against the first."""
+    """Score the spec on several models or prompts, or at several commits, against the first."""
     import asyncio
 
     from nightforge.files import shown
@@ -99,7 +102,9 @@ def compare(
     def names(written: list[str] | None) -> list[str]:
         return [name.strip() for part in written or () for name in part.split(",") if name.strip()]
 
-    result = asyncio.run(comparing.compare(agent, names(models), names(commits), EvalSettings(**options)))
+    result = asyncio.run(
+        comparing.compare(agent, names(models), names(commits), EvalSettings(**options), names(prompts))
+    )
     path = plot.resolve() if plot else locate(agent)[1].state("reports") / f"{result.agent_id}-comparison.svg"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(comparison.plot(result), "utf-8")

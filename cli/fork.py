@@ -12,6 +12,7 @@ from nightforge.spec import layout
 from nightforge.spec.data_strings import DataString
 from nightforge.spec.document import Spec
 from nightforge.spec.parts import Location
+from nightforge.spec.promptfoo_templates import CODE, named_file
 from nightforge.stores.project import agent_folders, id_of, locate
 from nightforge.stores.repo import Repo
 
@@ -44,6 +45,8 @@ def fork(agent: str | None, folder: Path) -> NewAgent:
         front["source"] = json.dumps(Path(os.path.relpath(made.source, folder)).as_posix())
         copies[made.source] = source
     text = _with_own_parts(spec, spec.with_front_matter(front), folder, project.root, copies)
+    if spec.config.promptfoo_file:
+        text = _with_own_template(spec, text, folder, copies)
     if Spec(folder / "AGENT.md", text, read=lambda path: spec.files[copies[path]]).config.lineage != tuple(lineage):
         raise BadInput(f"{shown(spec.path)}: write `lineage` on one line of the front matter.")
     require_free([folder / "AGENT.md", *copies])
@@ -59,6 +62,21 @@ def fork(agent: str | None, folder: Path) -> NewAgent:
     made.notes += [f"Left out, since git does not track it: {name}" for name in untracked[:-1][:20]]
     made.notes.append(f"Its lineage: {', '.join(lineage)}.")
     return made
+
+
+def _with_own_template(spec: Spec, text: str, folder: Path, copies: dict[Path, Path]) -> str:
+    """The fork's AGENT.md, with its promptfoo prompt in the copy that it edits."""
+    written, parent = spec.config.promptfoo_prompt or "", spec.path.parent
+    path, name = named_file(written, parent)
+    if folder.parent != parent.parent or {*spec.files} != {spec.path, path} or path.suffix in CODE:
+        raise BadInput(
+            "A promptfoo agent can be forked only into a folder beside its own, and only if its prompt is one "
+            "template. Try the variant on a git branch."
+        )
+    copy = next(copy for copy, origin in copies.items() if origin == path)
+    front = layout.front_matter(text)[0] or layout.Span(0, 0)
+    place = DataString(front.of(text), "promptfoo_prompt", is_json=False)
+    return front.swap(text, place.write(Location(copy, name).written(folder)))
 
 
 def _with_own_parts(spec: Spec, text: str, folder: Path, root: Path, copies: dict[Path, Path]) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -24,6 +24,8 @@ from nightforge.importers.triggers import LONGEST_SPEC
 from nightforge.spec import layout
 from nightforge.spec.config import PROVIDERS
 from nightforge.spec.document import Spec
+from nightforge.spec.parts import Location, read_part
+from nightforge.spec.promptfoo_templates import CODE
 from nightforge.stores.project import Project
 from nightforge.stores.repo import Repo
 from nightforge.suite import HELD_OUT_FILE, Suite
@@ -93,11 +95,21 @@ def adopt(
     in_place = (folder / SUITE).is_file() and not existing
     evals_file = evals_file.resolve() if evals_file else folder / SUITE if in_place else None
     in_place = in_place and evals_file == (folder / SUITE).resolve()
-    draft = read_evals(evals_file, choices, not (origins.locations or existing)) if evals_file else found or Draft("")
+    keeps = bool(existing or origins.function or origins.command or origins.locations[1:])
+    choices = replace(choices, prompt_at=next(iter(origins.locations), None), keeps_prompt=keeps)
+    draft = read_evals(evals_file, choices) if evals_file else found or Draft("")
     if draft.trigger_frame:
         origins, in_place = _skill_description(origins, existing, draft), False
-    prompt = _prompt(origins, existing, draft)
+    if as_promptfoo := "promptfoo_file" in draft.front:
+        origins = Origins((draft.part,) if draft.part else () if draft.prompt else origins.locations)
+    prompt = (
+        Prompt(None, "")
+        if as_promptfoo and not (draft.prompt or origins.locations)
+        else _prompt(origins, existing, draft)
+    )
     root = _root_for(folder, next(iter(origins.files), None if found else prompt.path))
+    if as_promptfoo and (place := draft.front.get("promptfoo_prompt")) and not _holds(root, place.path):
+        origins, prompt = Origins(), _outside_template(place, draft, folder)
 
     if in_place:
         suite = _own_suite(folder, draft)
@@ -106,7 +118,8 @@ def adopt(
             suite = suite.holding_out(prompts)
         _describe(made, suite, draft, existing)
     elif evals_file:
-        bind(draft, prompt, choices)
+        if not as_promptfoo:
+            bind(draft, prompt, choices)
         require_cases(draft)
         hold_out(draft, choices)
         _describe(made, as_suite(draft), draft, existing)
@@ -144,6 +157,8 @@ def adopt(
         new[folder / SPEC] = _spec_text(made, root, prompt, draft)
         Spec(folder / SPEC, new[folder / SPEC], prompt.text if made.source else None)
     made.notes += draft.notes
+    agent = shlex.quote(shown(folder))
+    made.notes += [f"Compare them: nightforge compare --agent {agent} {options}" for options in draft.compare]
     made.notes += _commit(root, new, f"Add the {'evals of' if existing else 'agent'} {made.agent_id}", theirs)
     made.left_out = draft.left_out
     return made
@@ -169,6 +184,17 @@ def _prompt(origins: Origins, existing: Spec | None, draft: Draft) -> Prompt:
     if not system_of(prompt).strip():
         raise BadInput(f"{shown(prompt.path) if prompt.path else draft.where}: the prompt is empty. Write one in it.")
     return prompt
+
+
+def _outside_template(place: Location, draft: Draft, folder: Path) -> Prompt:
+    """A promptfoo prompt from outside the repository, which is then rendered from its copy in the agent's folder."""
+    tuned = Location(draft.prompt.path) if draft.prompt and draft.prompt.path else draft.part
+    if tuned != place or place.path.suffix in CODE:
+        raise BadInput(f"{shown(place.path)} is outside the repository. Give a DIR in the repository of that file.")
+    text = read_text(place.path)
+    path = place.path.with_name("prompt.txt") if place.name else place.path
+    draft.front["promptfoo_prompt"] = folder / path.name
+    return Prompt(path, read_part(place, text).text if place.name else text)
 
 
 def _own_suite(folder: Path, draft: Draft) -> Suite:
@@ -226,7 +252,18 @@ def _front_matter(made: NewAgent, root: Path, wanted: tuple[str, str] | None = N
 
 
 def _spec_text(made: NewAgent, root: Path, prompt: Prompt, draft: Draft, more: Mapping[str, str] = {}) -> str:
-    front = _front_matter(made, root, draft.model) | dict(more)
+    def relative(place: Path | Location) -> str:
+        return (Location(place) if isinstance(place, Path) else place).written(made.folder)
+
+    own = "framework" in draft.front
+    front = {"agent_id": f'"{made.agent_id}"'} if own else _front_matter(made, root, draft.model)
+    made.model = draft.front.get("model", made.model)
+    front |= {key: json.dumps(value, ensure_ascii=False, default=relative) for key, value in draft.front.items()}
+    front |= more
+    if draft.model and draft.model[1] != made.model:
+        for key in draft.model_config.keys() - {"temperature", "max_tokens"}:
+            del draft.model_config[key]
+            draft.leave_out(f"the setting `{key}`, which is for {draft.model[1]}")
     if made.source:
         front["source"] = json.dumps(Path(os.path.relpath(made.source, made.folder)).as_posix(), ensure_ascii=False)
     front |= {"feedback": made.feedback} if made.feedback else {}

@@ -72,6 +72,12 @@ def init(
         typer.Option(help="What the right answers are: label, number, answer, json, text or exact. Default: detected."),
     ] = None,
     sheet: Annotated[str | None, typer.Option(help="The workbook's sheet, by name or number.")] = None,
+    which_prompt: Annotated[
+        str | None, typer.Option("--prompt", help="Which prompt of a promptfoo config, by number or label.")
+    ] = None,
+    provider: Annotated[
+        str | None, typer.Option(help="Which provider of a promptfoo config, by number, label or id.")
+    ] = None,
     hold_out: Annotated[
         float | None,
         typer.Option(
@@ -89,9 +95,8 @@ def init(
     from nightforge.importers.draft import Choices
     from nightforge.importers.traces.formats import holds_traces
 
-    choices = Choices(
-        tuple(input_column or ()), label_column, sheet, Choices.share if hold_out is None else hold_out, seed, task
-    )
+    share = Choices.share if hold_out is None else hold_out
+    choices = Choices(tuple(input_column or ()), label_column, sheet, share, seed, task, which_prompt, provider)
     if not choices.share >= 0:
         raise typer.BadParameter("--hold-out must be a number.")
     origins = Origins.read(prompt or (), function, command)

@@ -16,6 +16,7 @@ from nightforge.grading.classes import LabelSet
 from nightforge.grading.extract import Extractor
 from nightforge.grading.metrics import Metric
 from nightforge.grading.probes import Probe
+from nightforge.grading.promptfoo import PromptfooCheck
 from nightforge.grading.records import Record
 from nightforge.models import Message
 from nightforge.text import gist
@@ -39,6 +40,9 @@ class Assertion:
     grader_model: str | None
     metric: Metric | None = None
     extract: Extractor | None = None
+    promptfoo: PromptfooCheck | None = None
+    in_set: tuple[str, float] | None = None
+    """The name of the case's assertions that pass together, and the weighted mean score at which they do."""
 
     def graded_text(self, output: str) -> str | None:
         """The piece of an output that this assertion grades. None when `extract` finds none."""
@@ -54,7 +58,7 @@ class Assertion:
 
     @property
     def judged(self) -> bool:
-        return not (self.test or self.probe or self.metric)
+        return not (self.test or self.probe or self.metric or (self.promptfoo and not self.promptfoo.judged))
 
     @property
     def statement(self) -> str:
@@ -84,6 +88,8 @@ class Case:
     """Each file's name in the run's folder, and where it is."""
     labels: LabelSet = field(default_factory=LabelSet, compare=False, repr=False)
     """The suite's labels: those of its `label` checks, or else its short expected outputs."""
+    promptfoo_test: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The description and metadata that a promptfoo check may read."""
 
     @property
     def right_answer(self) -> str:

@@ -44,6 +44,8 @@ class Message:
     native: Any = None
     """That turn as its provider sent it, which has to be sent back unchanged."""
     attachments: tuple[Attachment, ...] = ()
+    written: dict[str, Any] | None = None
+    """A message that the owner wrote in the provider's own format. It is sent in place of the other fields."""
 
 
 class Stream:

@@ -4,8 +4,8 @@ import difflib
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -22,6 +22,7 @@ from nightforge.grading.counts import read_count
 from nightforge.grading.extract import Extractor
 from nightforge.grading.metrics import Metric
 from nightforge.grading.objective import MACRO_F1, Objective
+from nightforge.grading.promptfoo import PromptfooCheck
 from nightforge.grading.weights import reweighted
 from nightforge.models import Message
 from nightforge.templates import fill
@@ -32,7 +33,7 @@ MAX_BYTES = 100 * MEGABYTE
 HELD_OUT_FILE = "held-out.json"
 """Beside an evals.json that other tools own: the prompts of its held-out cases."""
 JUDGED = ("binary", "semantic", "numeric", "rubric")
-CODE = (*checks.TYPES, *answers.TYPES, "fields", "python", *probes.TYPES)
+CODE = (*checks.TYPES, *answers.TYPES, "fields", "python", "promptfoo", *probes.TYPES)
 AGREES = "The output agrees with the expected output"
 _UNSPOKEN = answers.STATEMENTS | {"fields": fields.STATEMENT}
 """The checks whose value is one case's own answer, and what is said in its place."""
@@ -54,6 +55,10 @@ class Suite:
     """The files that `init` took the cases from. They hold the answers."""
     objective: Objective | None = None
     """None for the weighted mean."""
+    promptfoo_file: Path = Path()
+    """The code of `promptfoo` assertions runs in this file's folder."""
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    """Those that all cases share."""
 
     @property
     def objective_name(self) -> str:
@@ -127,6 +132,8 @@ class Suite:
             held_out,
             tuple((path.parent.parent / name).resolve() for name in written.imported_from),
             Objective.load(written.objective, path, cases),
+            path.parent.parent / written.promptfoo_file,
+            written.vars,
         )
 
 
@@ -169,6 +176,8 @@ class _WrittenAssertion(_Written):
     guard: bool = False
     extract: Any = None
     grader_model: _Judges = None
+    set: str = ""
+    set_threshold: float | None = None
 
 
 class _WrittenTurn(_Written):
@@ -186,6 +195,8 @@ class _WrittenCase(_Written):
     held_out: bool = False
     assertions: list[Any] = []
     expectations: list[Any] = []
+    notes: Any = None
+    metadata: Any = None
 
 
 class _WrittenSuite(_Written):
@@ -196,6 +207,7 @@ class _WrittenSuite(_Written):
     grader_model: _Judges = None
     embedding_model: str | None = None
     imported_from: list[str] = []
+    promptfoo_file: str = "AGENT.md"
     extract: Any = None
     labels: list[str] = []
     objective: str | None = None
@@ -242,9 +254,12 @@ class _Reader:
         given = digest(prompt.text, [(turn.role, turn.text) for turn in turns], variables, contents)
         self._given[given] += 1
         key = digest(given, self._given[given])
-        return Case(
+        made = Case(
             name, key, prompt.text, expected, case.held_out, assertions, tuple(turns), variables, files, self._labels
         )
+        is_promptfoo = any(assertion.promptfoo for assertion in assertions)
+        test = {"description": case.notes, "metadata": case.metadata or {}}
+        return replace(made, promptfoo_test=test) if is_promptfoo else made
 
     def _conversation(self, case: _WrittenCase, variables: dict[str, Any], where: str) -> list[Message]:
         entries = [*case.turns, *filter(None, [case.prompt or self._suite.prompt])]
@@ -277,7 +292,7 @@ class _Reader:
     ) -> Assertion:
         kind, text = re.sub("[ -]", "_", written.type.strip().lower()) or "binary", written.text.strip()
         test: checks.Test | None = read_count(text) if kind == "numeric" else None
-        probe, metric, check = None, None, ""
+        probe, metric, promptfoo, check = None, None, None, ""
         try:
             extract = Extractor.of(self._suite.extract if written.extract is None else written.extract)
         except ValueError as error:
@@ -287,6 +302,8 @@ class _Reader:
             try:
                 if kind == "python":
                     metric = Metric.load(checks.as_text(value), self._path.parent, written.threshold)
+                elif kind == "promptfoo":
+                    promptfoo = PromptfooCheck.of(value)
                 elif kind in answers.TYPES:
                     value = answers.alternatives(expected) if value is None else value
                     test = answers.build(kind, value, self._labels)
@@ -299,7 +316,13 @@ class _Reader:
             except ValueError as error:
                 raise BadInput(f"{where}: {kind} {error}") from None
             check = checks.describe(kind, value, written.negate)
-            if statement := _UNSPOKEN.get(kind):
+            if promptfoo and promptfoo.judged:
+                check, text = "", promptfoo.statement(promptfoo.value)
+                written = written.model_copy(update={"negate": promptfoo.negate})
+                kind = "binary" if written.threshold is None else "rubric"
+            elif promptfoo:
+                check = promptfoo.described
+            elif statement := _UNSPOKEN.get(kind):
                 check, text = "not " * written.negate + kind, text or "NOT: " * written.negate + statement
         elif kind not in JUDGED:
             kinds = ", ".join((*JUDGED, *CODE))
@@ -311,8 +334,9 @@ class _Reader:
             name = f"{case}.{name}"
         self._assertion_ids.add(name)
         flags = written.weight, written.guard, written.negate
+        in_set = None if written.set_threshold is None else (written.set, written.set_threshold)
         assertion = Assertion(
-            name, text or check, *flags, test, probe, check, written.grader_model, metric, extract=extract
+            name, text or check, *flags, test, probe, check, written.grader_model, metric, extract, promptfoo, in_set
         )
         return replace(assertion, rubric=True, threshold=written.threshold) if kind == "rubric" else assertion
 
@@ -331,7 +355,7 @@ def _filled(entry: Any, variables: dict[str, Any]) -> Any:
             return list(map(within, value))
         return fill(value, variables, re.escape if kind == "regex" else str) if isinstance(value, str) else value
 
-    return entry if kind in ("python", "command") else within(entry)
+    return entry if kind in ("python", "command", "promptfoo") else within(entry)
 
 
 def _blanked(variables: dict[str, Any]) -> dict[str, Any]:

@@ -130,7 +130,7 @@ class Models(Arena):
             return 200, text.reply(path)
         if isinstance(text, Raw):
             return text.status, text.body
-        limit = request.get("max_tokens") or request["max_completion_tokens"]
+        limit = request.get("max_tokens") or request.get("max_completion_tokens") or self.billed_output
         used = (len(system) + len(prompt)) // 4, min(self.billed_output, limit)
         self.input_tokens, self.output_tokens = self.input_tokens + used[0], self.output_tokens + used[1]
         self._in_flight += 1

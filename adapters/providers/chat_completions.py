@@ -143,6 +143,6 @@ def _part(attachment: Attachment) -> dict[str, Any]:
 
 
 def _turns(message: Message) -> list[dict[str, Any]]:
-    turn = {"role": message.role, "content": content_of(message, "text", _part)}
+    turn = message.written or {"role": message.role, "content": content_of(message, "text", _part)}
     results = [{"role": "tool", "tool_call_id": call.id, "content": call.result} for call in message.tool_calls]
     return [turn | calls_of(message), *results] if results else [turn]

@@ -1,6 +1,7 @@
 """The format of Anthropic's Messages API."""
 
 from collections.abc import AsyncIterator, Mapping
+from copy import deepcopy
 from typing import Any
 
 from nightforge.adapters.providers import faults
@@ -47,7 +48,7 @@ def settings(target: Target, request: Request) -> dict[str, Any]:
         sent["thinking"] = options.thinking
     if schema := target.reply_schema(request):
         output["format"] = {"type": "json_schema", "schema": schema}
-    return sent | ({"output_config": output} if output else {})
+    return sent | ({"output_config": output} if output else {}) | (options.extra_body or {})
 
 
 def read(target: Target, message: Mapping[str, Any]) -> Reply:
@@ -87,6 +88,8 @@ def _block(attachment: Attachment) -> dict[str, Any]:
 
 
 def _turns(message: Message) -> list[dict[str, Any]]:
+    if message.written:
+        return [deepcopy(message.written)]
     if not message.tool_calls:
         return [{"role": message.role, "content": content_of(message, "text", _block)}]
     results = [{"type": "tool_result", "tool_use_id": call.id, "content": call.result} for call in message.tool_calls]

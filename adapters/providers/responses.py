@@ -73,6 +73,8 @@ def _part(attachment: Attachment) -> dict[str, Any]:
 
 
 def _items(message: Message) -> list[dict[str, Any]]:
+    if message.written:
+        return [message.written]
     if not message.tool_calls:
         return [{"role": message.role, "content": content_of(message, "input_text", _part)}]
     results = [{"type": "function_call_output", "call_id": c.id, "output": c.result} for c in message.tool_calls]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nightforge.errors import BadInput
+from nightforge.spec.parts import Location
 
 Entry = dict[str, Any]
 Task = Literal["label", "number", "answer", "json", "text", "exact"]
@@ -23,6 +24,13 @@ class Choices:
     share: float = 0.25
     seed: int = 0
     task: Task | None = None
+    prompt: str | None = None
+    """Which of a promptfoo config's prompts, by number or label."""
+    provider: str | None = None
+    prompt_at: Location | None = None
+    """The one prompt that `--from` names."""
+    keeps_prompt: bool = False
+    """Whether the agent has prompts or an app of its own, so that none is taken from the evals."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,12 @@ class Draft:
     """The suite's keys other than `evals`."""
     prompt: Prompt | None = None
     """The prompt that the evals name, or stand beside."""
+    part: Location | None = None
+    """In place of `prompt`, when that is one text inside a file."""
+    front: Entry = field(default_factory=dict)
+    """Further keys of the front matter. A `Path` or `Location` in it is written relative to the agent."""
+    compare: list[str] = field(default_factory=list)
+    """Options of `nightforge compare` for the prompts and models that were not taken."""
     starter: str = "You are a helpful assistant."
     """The system prompt for a user who brings none."""
     model: tuple[str, str] | None = None

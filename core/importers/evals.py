@@ -12,23 +12,23 @@ from nightforge.importers.documents import DOCUMENTS, read_document
 from nightforge.importers.draft import Choices, Draft, keyed
 from nightforge.importers.labelled import read_labelled
 from nightforge.importers.parquet import read_parquet
-from nightforge.importers.promptfoo import read_config
-from nightforge.importers.promptfoo_tests import Tests, has_expected
+from nightforge.importers.promptfoo import read_config, read_tests
+from nightforge.importers.promptfoo_tests import has_expected
 from nightforge.importers.skill import STATEMENTS, read_skill
 from nightforge.importers.tables import TABLES, Table, from_records, read_table
 from nightforge.importers.triggers import read_triggers, trigger_cases
 from nightforge.suite import Suite
 
 
-def read_evals(path: Path, choices: Choices, wants_prompt: bool = True) -> Draft:
+def read_evals(path: Path, choices: Choices) -> Draft:
     """The extension says how to parse the file, and its keys or columns say whose format it is."""
     draft, suffix = Draft(shown(path), origins=[path]), path.suffix.lower()
     if suffix in TABLES:
         _from_table(read_table(path, choices, draft), path, choices, draft)
     elif suffix == ".parquet":
-        _from_document(read_parquet(path), path, choices, draft, wants_prompt)
+        _from_document(read_parquet(path), path, choices, draft)
     elif suffix in DOCUMENTS:
-        _from_document(read_document(path), path, choices, draft, wants_prompt)
+        _from_document(read_document(path), path, choices, draft)
     else:
         raise BadInput(
             f"{draft.where}: expected a file that ends in {', '.join((*DOCUMENTS, *TABLES, '.parquet'))}. Save it so."
@@ -75,20 +75,20 @@ def as_suite(draft: Draft) -> Suite:
 
 def _from_table(table: Table, path: Path, choices: Choices, draft: Draft) -> None:
     if has_expected(table) and not choices.label:
-        Tests(draft, choices, path.parent, {}).add_table(table)
+        read_tests(table, path, choices, draft)
     else:
         read_labelled(table, choices, draft)
 
 
-def _from_document(document: Any, path: Path, choices: Choices, draft: Draft, wants_prompt: bool) -> None:
+def _from_document(document: Any, path: Path, choices: Choices, draft: Draft) -> None:
     if triggers := trigger_cases(document):
         return read_triggers(triggers, path, draft)
     if isinstance(document, dict):
         top = keyed(document)
         if "evals" in top:
             return read_skill(top, path, draft)
-        if top.keys() & {"tests", "prompts", "providers"}:
-            return read_config(document, path, choices, draft, wants_prompt)
+        if top.keys() & {"tests", "prompts", "providers", "targets", "scenarios"}:
+            return read_config(document, path, choices, draft)
         lists = [value for value in top.values() if isinstance(value, list)]
         lists = [value for value in lists if any(isinstance(item, dict) for item in value)] or lists
         document = lists[0] if len(lists) == 1 else None
@@ -98,7 +98,7 @@ def _from_document(document: Any, path: Path, choices: Choices, draft: Draft, wa
     if fields & set(STATEMENTS):
         read_skill({"evals": document}, path, draft)
     elif fields & {"vars", "assert"}:
-        Tests(draft, choices, path.parent, {}).add(document)
+        read_tests(document, path, choices, draft)
     elif document:
         _from_table(from_records(document, draft.where), path, choices, draft)
     return None

@@ -114,7 +114,10 @@ def needs_traces(suite: Suite) -> bool:
     """Whether most assertions only say that the answer should be right, which gives a blind proposer no rule."""
     assertions = [assertion for case in suite.training for assertion in case.assertions]
     silent = [
-        assertion.metric or assertion.text == AGREES or assertion.check.split(" ")[0] in _COMPARISONS
+        assertion.metric
+        or "file://" in assertion.check
+        or assertion.text == AGREES
+        or assertion.check.split(" ")[0] in _COMPARISONS
         for assertion in assertions
     ]
     return 2 * sum(map(bool, silent)) > len(assertions)

@@ -9,7 +9,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
@@ -39,6 +39,8 @@ class Table:
     columns: list[str]
     rows: list[tuple[str, dict[str, str]]]
     """Each row's place, such as "row 7", and its cell in every column."""
+    spelling: dict[str, str] = field(default_factory=dict)
+    """Each column's name as the header writes it."""
 
 
 def read_table(path: Path, choices: Choices, draft: Draft) -> Table:
@@ -71,7 +73,7 @@ def read_table(path: Path, choices: Choices, draft: Draft) -> Table:
             draft.leave_out("a column without a name", where)
         row = dict(zip(header, cells, strict=False))
         rows.append((f"row {number}", {name: row.get(name, "") for name in columns}))
-    return Table(where, columns, rows)
+    return Table(where, columns, rows, dict(zip(header, lines[at][1], strict=True)))
 
 
 def from_records(records: list[Entry], where: str) -> Table:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nightforge.adapters.base import Adapter, Host
+from nightforge.adapters.promptfoo.engine import CodeRunner
+from nightforge.adapters.promptfoo.prompts import reads_other_files
 from nightforge.adapters.providers.embeddings import require_embeddings
 from nightforge.adapters.providers.quirks import QuirkStore
 from nightforge.adapters.providers.target import DEFAULT_MODELS, Target, keyed_provider, model_entry, resolve
@@ -58,9 +60,10 @@ class LoadedAgent:
         self.needs_costs = False
         """Whether only a budget caps the work, so that a run of unknown cost has to end it."""
         self._targets: dict[str | None, Target] = {}
+        self._engines: dict[Path, CodeRunner] = {}
         self.adapter = self.new_adapter(self.spec.config.framework)
         self.quirks = QuirkStore(self.project)
-        self.sent_settings = self.adapter.model_settings if self.adapter else SENT_SETTINGS
+        self.sent_settings = self.adapter.model_settings if self.adapter else (*SENT_SETTINGS, "extra_body")
         """The keys of MODEL_CONFIG that reach the model. None when the agent's own code is given them all."""
         refuse_unsent_settings(self.spec, self.sent_settings)
         self.toolbox = Toolbox(self._host(self.spec.config.framework))
@@ -124,7 +127,19 @@ class LoadedAgent:
 
     def is_repeatable(self, case: Case) -> bool:
         """Whether a run depends on nothing but what its key holds. The owner's own code may have changed."""
+        if self.spec.config.promptfoo_file and reads_other_files(self.spec, case.variables):
+            return False
         return not (self.adapter or self.toolbox or case.commands or self.callees.known or self.skill_files)
+
+    def engine(self, file: Path) -> CodeRunner:
+        """Where the code of this promptfoo file runs."""
+        if (file := file.resolve()) not in self._engines:
+            self._engines[file] = CodeRunner(file, self.environment, self.settings.timeout)
+        return self._engines[file]
+
+    async def close_engines(self) -> None:
+        for engine in self._engines.values():
+            await engine.close()
 
     def new_adapter(self, framework: str) -> Adapter | None:
         kind = adapter_class(framework, shown(self.spec.path))
@@ -172,7 +187,12 @@ class LoadedAgent:
 
     def calls_per_run(self, case: Case) -> int:
         judges = [judge for assertion in case.assertions if assertion.judged for judge in self.judges(assertion)]
-        return 1 + len(case.turns) + len(judges if self.settings.judge_each else set(judges))
+        return (
+            1
+            + len(case.turns)
+            + len(case.variables.get("_earlier", ()))
+            + len(judges if self.settings.judge_each else set(judges))
+        )
 
     def models_for(self, cases: Iterable[Case]) -> set[Target]:
         """The models that these cases make Nightforge call. Refuses any that cannot be called."""

@@ -1,5 +1,6 @@
 """Several versions of an agent on the same cases, under one judge and one cap."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, median
@@ -15,22 +16,29 @@ from nightforge.settings import EvalSettings
 from nightforge.spec.apply import apply_edit
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
-from nightforge.spec.layout import FRAMEWORK_CONFIG, MODEL_CONFIG
+from nightforge.spec.layout import FRAMEWORK_CONFIG, MODEL_CONFIG, front_matter
+from nightforge.spec.parts import Location
+from nightforge.spec.promptfoo_templates import named_file
 from nightforge.stores.repo import Repo
 
 
 async def compare(
-    path: str | Path | None, models: Sequence[str], commits: Sequence[str], settings: EvalSettings
+    path: str | Path | None,
+    models: Sequence[str],
+    commits: Sequence[str],
+    settings: EvalSettings,
+    prompts: Sequence[str] = (),
 ) -> Comparison:
     """The first is the baseline. One model or commit alone is compared with the spec as it stands."""
-    if bool(models) == bool(commits):
-        raise BadInput("Give --models or --commits, such as --models a,b or --commits HEAD~3,HEAD.")
+    if sum(map(bool, (models, commits, prompts))) != 1:
+        raise BadInput("Give --models or --commits or --prompts, such as --models a,b or --commits HEAD~3,HEAD.")
     evaluator = Evaluator(path, settings)
     agent, current = evaluator.agent, evaluator.agent.spec
     specs = {name: _on_model(current, name) for name in models}
     specs |= {name: _at_commit(Repo(agent.project), current, name) for name in commits}
+    specs |= {name: _with_prompt(current, name) for name in prompts}
     if len(specs) == 1:
-        specs = {"current": current, **specs} if models else {**specs, "current": current}
+        specs = {"current": current, **specs} if not commits else {**specs, "current": current}
     for spec in specs.values():
         agent.recall.check(spec)
         if not agent.adapter or agent.adapter.calls_the_model:
@@ -81,6 +89,20 @@ def _on_model(spec: Spec, name: str) -> Spec:
         return apply_edit(spec, Edit(section=section, op="add", text=f'{key}: "{name}"'))
     except BadEdit as error:
         raise BadInput(f"--models: {name!r} is not a model's name: {error}") from None
+
+
+def _with_prompt(spec: Spec, name: str) -> Spec:
+    """The agent on another prompt of its promptfoo project, which then stands in for the one that is edited."""
+    path, place = named_file(name, Path.cwd())
+    if not spec.config.promptfoo_file or not path.is_file():
+        why = f"there is no file {shown(path)}" if spec.config.promptfoo_file else "this agent is not from promptfoo"
+        raise BadInput(f"--prompts: {why}. Give the prompts that init listed, or use --commits.")
+    front = spec.front_matter | {"promptfoo_prompt": Location(path, place).written(spec.path.parent)}
+    own = named_file(spec.config.promptfoo_prompt or "", spec.path.parent)[0]
+    if front != spec.front_matter:
+        front |= {"promptfoo_label": None} | ({"source": None, "parts": {}} if own in spec.files else {})
+    body = spec.text[front_matter(spec.text)[1] :]
+    return Spec(spec.path, f"---\n{json.dumps(front, default=str, ensure_ascii=False)}\n---\n{body}")
 
 
 def _at_commit(repo: Repo, current: Spec, name: str) -> Spec:

@@ -10,6 +10,8 @@ from typing import Any
 
 from nightforge.adapters.client import MeteredClient
 from nightforge.adapters.functions import call_function
+from nightforge.adapters.promptfoo.checks import outcome_of, prepared
+from nightforge.adapters.promptfoo.engine import CodeRunner
 from nightforge.adapters.providers import embeddings
 from nightforge.adapters.providers.target import Target
 from nightforge.cases import Assertion, Case
@@ -21,8 +23,10 @@ from nightforge.grading.counts import Count
 from nightforge.grading.extract import Extractor
 from nightforge.grading.judge import LONGEST_OUTPUT, Unreadable, judge, material, question, verdict_key
 from nightforge.grading.metrics import Metric, cannot_run
+from nightforge.grading.promptfoo import set_scores
 from nightforge.results import Run, Verdict, now
 from nightforge.scoring.agent import LoadedAgent
+from nightforge.spec.promptfoo_templates import as_text
 from nightforge.stores.database import Row
 from nightforge.stores.history import History
 from nightforge.stores.writer import HistoryWriter
@@ -49,18 +53,39 @@ class Grader:
         self._judged.clear()
 
     async def recall(self, runs: Sequence[tuple[Case, Run]]) -> None:
-        pieces = [piece for case, run in runs for piece in _pieces(case, run)]
+        judged = [(case.judged_only(), run) for case, run in runs]
+        pieces = [piece for case, run in judged for piece in await self._pieces(case, run)]
         keys = {key for case, run in pieces for *_, key in self._questions(case, _material(case, run))}
         if self._reuse and (wanted := keys - self._judged.keys()):
             self._judged |= await asyncio.to_thread(self._history.judgements, wanted)
 
     async def grade(self, case: Case, run: Run) -> str | None:
         """Fill in the run's verdicts. Returns the reason if a call to the judge was not allowed."""
-        pieces = _pieces(case, run)
+        pieces = await self._pieces(case, run)
         stops = [await self._grade_piece(*piece) for piece in pieces]
         verdicts = {verdict.id: verdict for _, piece in pieces for verdict in piece.assertions}
         run.assertions = [verdicts[assertion.id] for assertion in case.assertions]
+        _settle_sets(case, run)
         return next(filter(None, stops), None)
+
+    @property
+    def _engine(self) -> CodeRunner:
+        return self._agent.engine(self._agent.suite.promptfoo_file)
+
+    async def _pieces(self, case: Case, run: Run) -> list[tuple[Case, Run]]:
+        """A judged promptfoo assertion is a piece by itself, with its statement rendered and its output transformed."""
+        apart = [(a, a.promptfoo) for a in case.assertions if a.promptfoo and a.judged and run.output is not None]
+        rest = tuple(a for a in case.assertions if all(a is not other for other, _ in apart))
+        pieces = _extracted(replace(case, assertions=rest) if apart else case, run)
+        for assertion, check in apart:
+            try:
+                output, value, _ = await prepared(self._engine, check, case, run)
+                assertion, seen = replace(assertion, text=check.statement(value)), {"output": as_text(output)}
+                pieces.append((replace(case, assertions=(assertion,)), run.model_copy(update=seen)))
+            except AgentFailed as error:
+                failed = run.model_copy(update={"output": None, "failure": "no_answer", "error": str(error)})
+                pieces.append((replace(case, assertions=(assertion,)), failed))
+        return pieces
 
     async def _grade_piece(self, case: Case, run: Run) -> str | None:
         if run.output is None:
@@ -86,6 +111,10 @@ class Grader:
         try:
             if assertion.judged:
                 score, reason = self._vote(assertion, shown) or (None, problem)
+            elif assertion.promptfoo:
+                outcome = await outcome_of(self._engine, assertion.promptfoo, case, run)
+                score = outcome.score if assertion.in_set else float(outcome.passed)
+                reason = scrub(outcome.reason) or _met(assertion, outcome.passed)
             elif assertion.metric:
                 score, reason = await self._measured(assertion, assertion.metric, case, run)
             else:
@@ -167,7 +196,21 @@ class Grader:
                 self._writer.add("judgements", self._judged[key])
 
 
-def _pieces(case: Case, run: Run) -> list[tuple[Case, Run]]:
+def _settle_sets(case: Case, run: Run) -> None:
+    """Assertions that share a threshold pass or fail by their weighted mean. If one is ungraded, all are."""
+    sets: dict[tuple[str, float], list[tuple[Assertion, Verdict]]] = defaultdict(list)
+    for assertion, verdict in zip(case.assertions, run.assertions, strict=True):
+        if assertion.in_set and run.output is not None:
+            sets[assertion.in_set].append((assertion, verdict))
+    for (_, threshold), members in sets.items():
+        scores = [verdict.score for _, verdict in members if verdict.score is not None]
+        weights = [assertion.weight for assertion, _ in members]
+        settled = set_scores(scores, weights, threshold) if len(scores) == len(members) else [None] * len(members)
+        for (_, verdict), score in zip(members, settled, strict=True):
+            verdict.score = score
+
+
+def _extracted(case: Case, run: Run) -> list[tuple[Case, Run]]:
     """The assertions of each `extract`, with the run as they see it. Where it finds nothing, they see a failed run."""
     groups: dict[Extractor | None, list[Assertion]] = defaultdict(list)
     for assertion in case.assertions:

@@ -11,13 +11,14 @@ from pydantic_core import from_json, to_json
 
 from nightforge.adapters.client import MeteredClient
 from nightforge.adapters.process import MAX_OUTPUT, run_process
+from nightforge.adapters.promptfoo.prompts import converse, with_messages
 from nightforge.adapters.tools import Function
 from nightforge.agent import Output, Task
 from nightforge.cases import Case
 from nightforge.concurrency import gather_all
 from nightforge.errors import AgentFailed, CallFailed
 from nightforge.files import MEGABYTE
-from nightforge.models import Message, Request, Stream, Tool, ToolCall
+from nightforge.models import Message, Reply, Request, Stream, Tool, ToolCall
 from nightforge.replies import split_thinking
 from nightforge.results import Run
 from nightforge.scoring.agent import LoadedAgent
@@ -25,6 +26,7 @@ from nightforge.scoring.callees import Callee
 from nightforge.scoring.caller import CallerOptions
 from nightforge.scoring.metered import MeteredAdapter
 from nightforge.spec.document import Spec
+from nightforge.spec.promptfoo_templates import as_text, parsed
 from nightforge.templates import fill
 from nightforge.verse import MAX_DEPTH
 
@@ -80,13 +82,15 @@ class Runner:
 
     async def close(self) -> None:
         await self.agent.toolbox.close()
+        await self.agent.close_engines()
         if self.agent.adapter:
             await self.agent.adapter.close()
 
     async def _turn(self, task: Task, run: Run, context: RunContext, caller: CallerOptions) -> str:
         task = await self.agent.recall.fill(task)
+        call = self._as_promptfoo if task.spec.config.promptfoo_file else self._tool_loop
         output, seconds = await (
-            self._adapter.run(context.client, task) if self._adapter else self._tool_loop(task, context, caller)
+            self._adapter.run(context.client, task) if self._adapter else call(task, context, caller)
         )
         if len(output.text) > MAX_OUTPUT:
             raise AgentFailed(f"the output is longer than {MAX_OUTPUT // MEGABYTE} MB")
@@ -102,6 +106,23 @@ class Runner:
         if thinking and not answer:
             raise AgentFailed("the agent only thought, and gave no answer")
         return answer
+
+    async def _as_promptfoo(self, task: Task, context: RunContext, caller: CallerOptions) -> tuple[Output, float]:
+        """Sends the rendered prompt's own messages. A reply that follows a JSON schema reaches checks as a value."""
+        agent, options, times = self.agent, task.spec.options, list[float]()
+
+        async def send(task: Task, prompt: str) -> Output:
+            chat = with_messages(task, prompt, agent.agent_target(task.spec).sdk != "openai")
+            output, seconds = await self._tool_loop(chat, context, caller)
+            times.append(seconds)
+            if options.reply_schema and (value := parsed(output.text)) is not output.text:
+                return replace(output, text=as_text(value), metadata={**output.metadata, "structured": True})
+            return output
+
+        if not task.context and (agent.folder / "evals" / "evals.json").exists():
+            task = replace(task, context=agent.suite.variables)
+        output = await converse(agent.engine(agent.folder / (task.spec.config.promptfoo_file or "")), task, send)
+        return output, times[-1]
 
     async def _tool_loop(self, task: Task, context: RunContext, caller: CallerOptions) -> tuple[Output, float]:
         """Each call to the model passes the meter by itself, so the cap is hard here too."""
@@ -132,6 +153,8 @@ class Runner:
             if not reply.tool_calls or reply.truncated:
                 cut = {"truncated": True} if reply.truncated else {}
                 return Output(reply.text, called, total, metadata=cut, reasoning=reply.reasoning), seconds
+            if "tools" in target.options.given:  # the owner's request names them, and nothing here runs them
+                return _as_answer(reply, total), seconds
             pauses = any(call.name in callers for call in reply.tool_calls)
             if pauses or len(request.messages) - given < toolbox.max_rounds:
                 results = tuple(await gather_all(map(use, reply.tool_calls)))
@@ -165,6 +188,13 @@ class Runner:
         except CallFailed as error:
             return -1, str(error)
         return None if finished.status == 127 and not finished.stdout else finished.status, finished.complaint
+
+
+def _as_answer(reply: Reply, cost: float | None) -> Output:
+    """The calls that a model asks for, in its provider's format, as its answer."""
+    native = reply.native
+    calls = native.get("tool_calls") if isinstance(native, dict) else native[0] if len(native) == 1 else native
+    return Output(as_text(calls), reply.tool_calls, cost, metadata={"structured": True})
 
 
 def _examples(spec: Spec, case: Case) -> tuple[Message, ...]:

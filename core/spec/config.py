@@ -83,6 +83,8 @@ class ModelOptions(Thinking):
     """The settings beyond temperature and token limit that go with each call to a model."""
 
     response_format: Typed = None
+    extra_body: dict[str, Any] | None = None
+    """Further fields of each request, sent as they are."""
 
     @field_validator("response_format")
     @classmethod
@@ -97,7 +99,8 @@ class ModelOptions(Thinking):
     @property
     def given(self) -> dict[str, Any]:
         """Those that are set, as Chat Completions names them."""
-        return {name: value for name, value in self if value is not None}
+        own = {name: value for name, value in self if value is not None and name != "extra_body"}
+        return own | (self.extra_body or {})
 
     @property
     def reply_schema(self) -> dict[str, Any] | None:
@@ -151,6 +154,12 @@ class Config(Endpoint):
     source: str | None = None
     parts: dict[str, str] = {}
     """By name: `file`, `file.py:NAME` or `file.yaml:a.b`, from the agent's folder."""
+    promptfoo_file: str | None = None
+    """A promptfoo config or file of tests. With it, the prompt is rendered and sent as promptfoo does."""
+    promptfoo_prompt: str | None = None
+    promptfoo_label: str | None = None
+    promptfoo_input: str | None = None
+    """The variable that a request from outside the suite fills."""
     models: dict[str, ModelEntry] = {}
     allowed_models: tuple[str, ...] = ()
     max_spec_chars: int | None = Field(None, gt=0)

@@ -77,8 +77,10 @@ class Spec:
         fixed = self.config.framework, self.config.base_url, self.model_config.max_tokens, self.model_config.temperature
         options = {name: self.yaml[MODEL_CONFIG].get(name) for name in ModelOptions.model_fields}
         chosen = [item for item in (options | {"openai_api": self.config.openai_api}).items() if item[1] is not None]
+        chosen += [("promptfoo_prompt", named)] if (named := self.config.promptfoo_prompt) else []
         self.tuning = digest(self.model, fixed, sorted(self.yaml[RETRIEVAL_CONFIG].items()), *chosen)
-        self.digest = digest(self.tuning, self.system, [turn.text for turn in self.turns], *self.parts.items())
+        whole = [text for path, text in self.files.items() if named and path != self.path]
+        self.digest = digest(self.tuning, self.system, [turn.text for turn in self.turns], *self.parts.items(), *whole)
         """Equal for specs that behave alike, whatever their comments and counters say."""
 
     @classmethod

@@ -13,6 +13,7 @@ from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.layout import CONSTRAINTS, EXAMPLES, MODEL_CONFIG, RETRIEVAL_CONFIG, SYSTEM_PROMPT, TOOL_ROUTING
 from nightforge.spec.placeholders import PLACEHOLDER, broken_placeholder
+from nightforge.spec.promptfoo_templates import broken_template
 from nightforge.tokens import count_tokens, fits
 
 _THINKING = re.compile(r"</?think(ing)?>", re.IGNORECASE)
@@ -73,6 +74,8 @@ class EditRules:
         if changed := _placeholders(spec) ^ _placeholders(candidate):
             raise BadEdit(f"it drops or invents the placeholder {min(changed)}")
         _check_parts(spec, candidate)
+        if spec.config.promptfoo_prompt:
+            _check_template(spec, candidate)
         self._check_settings(spec, candidate)
         self._copies.check(spec, candidate)
         return candidate
@@ -121,6 +124,13 @@ def _check_parts(spec: Spec, candidate: Spec) -> None:
         if old and not new:
             raise BadEdit(f"it leaves {name} empty")
         if not (part and part.fields) and (why := broken_placeholder(old, new, bool(part and part.is_formatted))):
+            raise BadEdit(why)
+
+
+def _check_template(spec: Spec, candidate: Spec) -> None:
+    homes = {name: part.location.path for name, part in spec.placed.items()}
+    for name, path in (homes | ({SYSTEM_PROMPT: spec.source_path} if spec.source_path else {})).items():
+        if why := broken_template(path, spec.sections[name], candidate.sections[name]):
             raise BadEdit(why)
 
 

@@ -12,11 +12,13 @@ from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.spec import layout
 from nightforge.spec.data_strings import DataString
+from nightforge.spec.promptfoo_templates import NumberedText
 from nightforge.spec.source import change_prompt, read_prompt
 
 PYTHON, DATA = (".py", ".pyw"), (".yaml", ".yml", ".json")
 MARKDOWN = ".md"
 _NAMED = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, (*PYTHON, *DATA, MARKDOWN)))})):(.+)", re.IGNORECASE)
+_NUMBERED = re.compile(r"(.+):(#(?:content)?\d{1,6})")
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Location:
 
     @classmethod
     def parse(cls, written: str, folder: Path) -> Location:
-        file, name = named.groups() if (named := _NAMED.fullmatch(written)) else (written, "")
+        file, name = (
+            named.groups() if (named := _NUMBERED.fullmatch(written) or _NAMED.fullmatch(written)) else (written, "")
+        )
         return cls((folder / file).resolve(), name)
 
     def written(self, folder: Path) -> str:
@@ -73,6 +77,8 @@ class Part:
         try:
             if not location.name:
                 self._string = _WholeFile(location.path, file_text)
+            elif _NUMBERED.fullmatch(str(location)):
+                self._string = NumberedText(file_text, location.name)
             elif location.path.suffix.lower() == MARKDOWN:
                 self._string = _InFrontMatter(file_text, location.name)
             elif location.path.suffix.lower() in DATA:

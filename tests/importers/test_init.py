@@ -51,11 +51,11 @@ def test_a_config_brings_prompt_model_and_tests(project, save, monkeypatch):
     save("chat.json", [{"role": role, "content": text} for role, text in roles.items()])
     provider = {"id": "openai:chat:gpt-4o-mini", "config": {"temperature": 0.2, "apiKey": "hush"}}
     tests = [
-        {"vars": {"q": "why", "tone": "kind"}, "assert": [{"type": "contains", "value": "Reply"}, {"type": "bleu"}]}
+        {"vars": {"q": "why", "tone": "kind"}, "assert": [{"type": "contains", "value": "Reply"}, {"type": "meteor"}]}
     ]
     save("c.yaml", {"prompts": ["file://chat.json"], "providers": [provider], "tests": tests})
     done = project.cli("init", "new", "--evals", "c.yaml", "--json")
-    assert [line.split()[0] for line in done.json["left_out"]] == ["`apikey`", "bleu"] and "hush" not in done.out
+    assert [line.split()[0] for line in done.json["left_out"]] == ["meteor"] and "hush" not in done.out
     assert project.cli("eval", "--agent", "new", "--json").json["score"] == 100
     (request,) = project.models.requests["agent"]
     assert (request["model"], request["temperature"]) == ("gpt-4o-mini", 0.2)

@@ -1,0 +1,1 @@
+export const startsWithL = async (output) => output.city.startsWith("L");

@@ -1,0 +1,4 @@
+- role: system
+  content: file://system.md
+- role: user
+  content: "{{say}}"
