@@ -118,6 +118,16 @@ FORMATS = {
             "outputs": {"generations": [[{"text": ANSWER, "message": langchain(REPLY)}]]},
         },
     ],
+    "langsmith, nested": [
+        {
+            "trace_id": "t",
+            "runs": [
+                {"id": "a", "run_type": "llm", "inputs": {"messages": [*CHAT, {"role": "look_up", "content": "42"}]}},
+                {"id": "b", "run_type": "llm", "inputs": {}, "outputs": REPLY},
+            ],
+            "feedback": [{"key": "thumbs", "score": 0, "comment": WHY}],
+        }
+    ],
     "conversations": [{"messages": [*CHAT, REPLY], "feedback": {"rating": "thumbs_down", "comment": WHY}}],
     "rated messages": [
         {"conversation": [*CHAT, REPLY | {"rating": 1, "comment": WHY}, {"role": "user", "content": "Oh"}]}
@@ -188,6 +198,12 @@ def test_a_score_is_read_by_its_name_and_range(tmp_path, name, values, chosen, r
     export = read_export([saved(tmp_path, rows)], chosen)
     assert [trace.rating for trace in sorted(export.sample, key=lambda trace: trace.exchange.prompt)] == ratings
     assert name in export.notes[1]
+
+
+def test_a_user_overrules_an_evaluator_and_any_column_can_be_the_score(tmp_path):
+    row = {"user_query": "Hi", "AI Reply": "Hello", "scores": {"thumbs": 1, "toxicity": 1}, "reopened": True}
+    assert read_export([saved(tmp_path, [row])]).good == 1
+    assert read_export([saved(tmp_path, [row])], ["reopened:low"]).bad == 1
 
 
 def test_what_varies_in_the_system_prompt_becomes_a_variable(tmp_path):

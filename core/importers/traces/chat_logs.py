@@ -13,15 +13,27 @@ from nightforge.importers.traces.messages import (
     messages_in,
     role_of,
 )
+from nightforge.importers.traces.ratings import score_key
 from nightforge.importers.traces.records import Record, plain_name
 
 MOST_MESSAGES = 200
 """Of a logged conversation, before an answer."""
 _CHATS = ("messages", "conversation", "conversations", "chat", "turns", "transcript", "history")
-_REQUESTS = ("request", "input", "inputs", "prompt", "question", "query", "usermessage", "userinput", "message", "user")
+_REQUESTS = (
+    *(
+        who + what
+        for who in ("", "user", "customer")
+        for what in str.split("request input prompt question query message")
+    ),
+    *("inputs", "usertext", "user", "human"),
+)
 _REPLIES = (
-    *("response", "output", "outputs", "completion", "answer", "reply"),
-    *("assistantmessage", "assistantresponse", "botresponse", "assistant", "bot"),
+    *(
+        who + what
+        for who in ("", "assistant", "bot", "chatbot", "ai", "model", "llm", "agent", "generated")
+        for what in str.split("response output completion answer reply")
+    ),
+    *("outputs", "assistantmessage", "botmessage", "aimessage", "assistant", "bot", "ai"),
 )
 _SYSTEMS = ("system", "systemprompt", "systemmessage", "instructions")
 _COMMENTS = ("comment", "comments", "feedbackcomment", "feedbacktext", "usercomment", "reason", "explanation", "note")
@@ -29,7 +41,7 @@ _CORRECTIONS = ("correction", "correctedanswer", "correctedoutput")
 _RATINGS = frozenset(
     str.split(
         "feedback userfeedback rating userrating score userscore feedbackscore scores thumbs thumb thumbsup thumbsdown "
-        "vote liked disliked helpful stars csat"
+        "vote liked disliked helpful stars csat ishelpful washelpful isgood iscorrect useful"
     )
 )
 _CONVERSATIONS = ("conversationid", "sessionid", "threadid", "chatid", "traceid")
@@ -49,7 +61,7 @@ def is_conversation(value: list[Any]) -> bool:
     return bool(value and role_of(value[0])) and not any(plain_name(name) in _CONVERSATIONS for name in value[0])
 
 
-def read_chat_log(record: Record, raw: Record, place: str) -> Iterator[Finding]:
+def read_chat_log(record: Record, raw: Record, place: str, more_scores: Sequence[str]) -> Iterator[Finding]:
     """A record's own `id` may be a user's or a session's, so its place in the file names it."""
     ended, chat = moment(first(record, "timestamp", "createdat", "time")), _chat(record)
     if not chat and is_logged_message(record):
@@ -67,6 +79,8 @@ def read_chat_log(record: Record, raw: Record, place: str) -> Iterator[Finding]:
         request = chat if "messages" in record else [*chat, first(record, *_REQUESTS)]
         yield Step(place, "", exchange_from(request, reply, system), ended, model=model)
     yield from _scores(record, raw, place)
+    for name in {score_key(name) for name in more_scores} - _RATINGS:
+        yield from _rating(place, name, decoded(record.get(name)))
 
 
 def read_conversation(logged: Sequence[LoggedMessage]) -> Iterator[Step | Score]:

@@ -15,7 +15,7 @@ from nightforge.importers.traces.chat_logs import read_conversation
 from nightforge.importers.traces.formats import UNKNOWN, read_records
 from nightforge.importers.traces.found import Finding, LoggedMessage, Score, Step
 from nightforge.importers.traces.messages import Exchange
-from nightforge.importers.traces.ratings import Rating, Scales
+from nightforge.importers.traces.ratings import Rating, Scales, overall
 from nightforge.importers.traces.records import SUFFIXES, suffix_of
 from nightforge.importers.traces.system_prompt import Likeness, main_prompt, values_in
 from nightforge.text import count, gist, one_line
@@ -82,7 +82,7 @@ def read_export(paths: Sequence[Path], scores: Sequence[str] = (), prompt: str |
     with TemporaryFile() as scratch:
         index = _Index(scratch)
         for path in _files(paths):
-            index.read(path)
+            index.read(path, scores)
         scales = Scales(index.scores, scores)
         rated = sorted(index.rated(scales), key=lambda one: (one.step.ended, one.step.place), reverse=True)
         if not rated:
@@ -113,6 +113,7 @@ class _Index:
     def __init__(self, scratch: IO[bytes]) -> None:
         self._scratch, self._size = scratch, 0
         self._steps: dict[str, list[_Indexed]] = {}
+        self._last_answer: dict[str, _Indexed] = {}
         self._trace_of: dict[str, str] = {}
         self._messages: dict[tuple[str, str], list[int]] = defaultdict(list)
         self._unknown, self._first_unknown, self._unmatched = 0, "", 0
@@ -120,8 +121,8 @@ class _Index:
         self.formats: dict[str, None] = {}
         self.models = Counter[str]()
 
-    def read(self, path: Path) -> None:
-        for number, (kind, record, findings) in enumerate(read_records(path), 1):
+    def read(self, path: Path, scores: Sequence[str]) -> None:
+        for number, (kind, record, findings) in enumerate(read_records(path, scores), 1):
             if kind == UNKNOWN:
                 self._unknown += 1
                 fields = one_line(", ".join(record), 200) or "no fields"
@@ -138,6 +139,13 @@ class _Index:
     def load(self, place: int) -> Any:
         self._scratch.seek(place)
         return pickle.load(self._scratch)
+
+    def exchange(self, one: _Rated) -> Exchange:
+        """Where a call ended in a tool call, the answer may be on a later step that does not repeat the request."""
+        exchange: Exchange = self.load(one.step.place)
+        if not exchange.answer and (later := self._last_answer.get(one.trace)) and later.ended >= one.step.ended:
+            exchange.answer = self.load(later.place).answer
+        return exchange
 
     def rated(self, scales: Scales) -> Iterator[_Rated]:
         """Each trace's answer, and any other model call that has feedback of its own."""
@@ -158,7 +166,7 @@ class _Index:
                 scored.setdefault(calls.get(score.step, final), []).append(score)
             for step, scores in scored.items():
                 ratings = [scales.rate(score) for score in scores]
-                rating: Rating | None = "bad" if "bad" in ratings else "good" if "good" in ratings else None
+                rating = overall(zip(scores, ratings, strict=True))
                 agreeing = (score for score, own in zip(scores, ratings, strict=True) if own in (rating, None))
                 comment = "\n".join(dict.fromkeys(filter(None, map(scales.comment, agreeing))))
                 correction = next((score.correction for score in scores if score.correction), "")
@@ -200,7 +208,11 @@ class _Index:
                     if exchange:
                         request = hash((exchange.system, exchange.prompt, len(exchange.turns)))
                         order = found.is_call, bool(exchange.answer), found.ended, bool(exchange.system)
-                        steps.append(_Indexed(*order, self._store(exchange), request, hash(exchange.answer), found.id))
+                        step = _Indexed(*order, self._store(exchange), request, hash(exchange.answer), found.id)
+                        if exchange.has_request:
+                            steps.append(step)
+                        if exchange.answer and step.ended >= self._last_answer.get(trace, step).ended:
+                            self._last_answer[trace] = step
 
     def _store(self, value: object) -> int:
         place = self._size
@@ -213,7 +225,12 @@ class _Index:
 def _final(steps: list[_Indexed]) -> _Indexed:
     """The model call whose answer the app returned, or else the last. A later call may only write a title."""
     returned = max((step for step in steps if step.has_answer and not step.is_call), default=None)
-    return max(steps, key=lambda step: (step.is_call, returned is not None and step.answer == returned.answer, step))
+
+    def rank(step: _Indexed) -> tuple[object, ...]:
+        was_returned = returned is not None and step.answer == returned.answer
+        return was_returned and step.has_system, step.is_call, was_returned, step
+
+    return max(steps, key=rank)
 
 
 def _choose_sample(export: Export, rated: list[_Rated], index: _Index, own_prompt: str | None) -> None:
@@ -234,7 +251,7 @@ def _choose_sample(export: Export, rated: list[_Rated], index: _Index, own_promp
 
     def usable(ones: Iterable[_Rated]) -> Iterator[Trace]:
         for one in ones:
-            exchange: Exchange = index.load(one.step.place)
+            exchange = index.exchange(one)
             variables = values_in(template, exchange.system) if is_template else {}
             texts = [exchange.prompt, *(text for _, text in exchange.turns), *(variables or {}).values()]
             if exchange.system and not (variables or likeness.matches(Likeness(exchange.system))):
@@ -246,7 +263,7 @@ def _choose_sample(export: Export, rated: list[_Rated], index: _Index, own_promp
             elif variables is None and not own_prompt:
                 left_out[" that the system prompt's variables do not fit"] += 1
             elif (key := gist("\n".join(texts))) in seen:
-                left_out[" with the request of another"] += 1
+                left_out[" that repeat another's request"] += 1
             else:
                 seen.add(key)
                 exchange.system = ""

@@ -1,6 +1,6 @@
 """Telling each record's format from its fields."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ _RIGHT_ANSWERS = ("expected", "expectedoutput", "expectedanswer", "ideal", "targ
 _LOOKED_AT = 50
 
 
-def read_records(path: Path) -> Iterator[tuple[str, Record, list[Finding]]]:
+def read_records(path: Path, scores: Sequence[str] = ()) -> Iterator[tuple[str, Record, list[Finding]]]:
     """Each record's format, its fields by their plain names, and what it holds."""
     number = 0
     try:
@@ -30,7 +30,7 @@ def read_records(path: Path) -> Iterator[tuple[str, Record, list[Finding]]]:
             for kind, record, raw in _records(value):
                 number += 1
                 if kind == CHAT_LOG:
-                    found = chat_logs.read_chat_log(record, raw, f"{shown(path)}#{number}")
+                    found = chat_logs.read_chat_log(record, raw, f"{shown(path)}#{number}", scores)
                 else:
                     found = next((read(record, raw) for name, _, read in _TOOLS if name == kind), iter(()))
                 yield kind, record, list(found)
@@ -65,14 +65,22 @@ def _records(value: Any) -> Iterator[tuple[str, Record, Record]]:
     if not kind and chat_logs.is_chat_log(record):
         yield CHAT_LOG, record, raw
         return
-    names = _CHILDREN if kind else [name for name in record if name in CONTAINERS]
+    names = _CHILDREN if kind else [name for name, item in record.items() if name in CONTAINERS or _holds_records(item)]
     inside = [record[name] for name in names if isinstance(record.get(name), list | dict)]
     if kind or not inside:
         yield kind or UNKNOWN, record, raw
+    # Some exports nest runs and feedback, and name their trace only once.
+    trace = first(record, "traceid", *(("id", "runid") if kind else ()))
     for children in inside:
-        for child in children if isinstance(children, list) else [children]:
-            if isinstance(child, dict) and kind == "LangSmith":  # some exports nest runs and give them no trace id
-                parent = first(record, "traceid", "id", "runid")
-                child = {"trace_id": parent, "run_id": record.get("id")} | child
+        for child in children if isinstance(children, list) and not chat_logs.is_conversation(children) else [children]:
+            if trace and isinstance(child, dict) and child.keys() & {"run_type", "key"}:
+                child = {"trace_id": trace, "run_id": record.get("id")} | child
             if not (kind and isinstance(child, str)):  # Langfuse may list only the ids of a trace's observations
                 yield from _records(child)
+
+
+def _holds_records(value: Any) -> bool:
+    """Whether a value under a name of the user's own, such as a session's id, has traces in it."""
+    if isinstance(value, list):
+        return chat_logs.is_conversation(value)
+    return isinstance(value, dict) and any(isinstance(value.get(name), list) for name in ("traces", "runs", "messages"))

@@ -24,6 +24,8 @@ _KEYS = {
     "assistant": f"choices generations candidates output answer response completion result {_SHARED_KEYS}".split(),
 }
 """Where a request and a reply keep their messages."""
+_WITHHELD = ("__REDACTED__", "<elided>")
+"""What OpenInference and Google's ADK write in place of a message that they do not record."""
 _TOOL_PART = re.compile("tool|function", re.IGNORECASE)
 _MEDIA_PART = re.compile("image|audio|video|file|document|blob|uri|inline_?data", re.IGNORECASE)
 _SPEAKER = re.compile(r"^(system|developer|user|human|assistant|ai|tool): ", re.IGNORECASE | re.MULTILINE)
@@ -50,6 +52,11 @@ class Exchange:
     answer: str
     has_tools: bool = False
     has_media: bool = False
+
+    @property
+    def has_request(self) -> bool:
+        """A step may record only its answer."""
+        return bool(self.prompt or self.has_media)
 
 
 def decoded(value: Any) -> Any:
@@ -85,7 +92,8 @@ def messages_in(value: Any, role: str) -> list[Said]:
             return [said(role, value)]
         return [message for item in value for message in messages_in(item, role)]
     if isinstance(value, dict):
-        return [_message(own, value)] if (own := role_of(value)) else _unwrapped(value, role)
+        own = role_of(value) or ("tool" if value.get("role") else None)  # LangChain gives a tool's name as its role
+        return [_message(own, value)] if own else _unwrapped(value, role)
     return [Said(role, json.dumps(value))] if isinstance(value, int | float) else []
 
 
@@ -116,6 +124,7 @@ def said(role: str, content: Any) -> Said:
 
 def exchange_of(messages: list[Said], reply: list[Said] | None = None) -> Exchange | None:
     """The last request. Without a reply, its answer is among the messages that follow it."""
+    messages = [one for one in messages if one.text not in _WITHHELD]
     asked = [at for at, one in enumerate(messages) if one.role == "user" and (one.text.strip() or one.has_media)]
     if not asked:
         return None
@@ -126,12 +135,7 @@ def exchange_of(messages: list[Said], reply: list[Said] | None = None) -> Exchan
         if one.role in ("user", "assistant") and one.text.strip():
             earlier = turns.pop()[1] + "\n\n" if turns and turns[-1][0] == one.role else ""
             turns.append((one.role, earlier + one.text))
-    answer = ""
-    for one in messages[asked[-1] :] if reply is None else reply:
-        if one.role == "user" and one.text.strip():  # a reply may repeat the whole conversation
-            answer = ""
-        elif one.role == "assistant" and one.text.strip():
-            answer = one.text
+    answer = _last_answer(messages if reply is None else reply)
     prompt = turns.pop()[1] if turns and turns[-1][0] == "user" else ""
     has_tools = any(one.has_tools or one.role == "tool" for one in everything)
     has_media = any(one.has_media and one.role == "user" for one in messages)
@@ -141,13 +145,23 @@ def exchange_of(messages: list[Said], reply: list[Said] | None = None) -> Exchan
 def exchange_from(request: Any, reply: Any, system: Any = None) -> Exchange | None:
     """A logged call. A reply that holds no message is the app's own data, and is kept as JSON."""
     answers = messages_in(reply, "assistant")
-    if not answers and (data := decoded(reply)):
-        answers = [Said("assistant", json.dumps(data, ensure_ascii=False, default=str))]
-    return exchange_of([*instructions(system), *messages_in(request, "user")], answers)
+    data = None if answers else decoded(reply)
+    kept = [Said("assistant", json.dumps(data, ensure_ascii=False, default=str))] if data else answers
+    if found := exchange_of([*instructions(system), *messages_in(request, "user")], kept):
+        return found
+    answer = _last_answer(answers)
+    return Exchange("", [], "", answer) if answer else None
 
 
 def instructions(value: Any) -> list[Said]:
     return [said("system", value)] if value else []
+
+
+def _last_answer(messages: list[Said]) -> str:
+    """A reply may repeat the whole conversation, so an answer to an earlier request does not count."""
+    spoken = (one for one in reversed(messages) if one.role in ("user", "assistant") and one.text.strip())
+    last = next(spoken, None)
+    return last.text if last and last.role == "assistant" and last.text not in _WITHHELD else ""
 
 
 def _is_part(item: Any) -> bool:

@@ -37,7 +37,8 @@ def read_langfuse(record: Record, raw: Record) -> Iterator[Finding]:
         exchange, metadata = exchange_from(record.get("input"), record.get("output")), decoded(record.get("metadata"))
         if not (exchange and exchange.system) and isinstance(metadata, dict):
             original = exchange_in(metadata.get("attributes"))  # as OpenTelemetry sent it
-            exchange = original if original and (original.system or not exchange) else exchange
+            if original and (original.system or not (exchange and exchange.has_request)):
+                exchange = original
         ended, model = moment(first(record, "endtime", "starttime")), text_of(record, "model", "providedmodelname")
         yield Step(trace, own, exchange, ended or moment(record.get("timestamp")), kind == "generation", model)
     for name, cell in raw.items():  # a table's export has a column for each score, with a list in it
@@ -46,19 +47,19 @@ def read_langfuse(record: Record, raw: Record) -> Iterator[Finding]:
 
 
 def is_langsmith(record: Record) -> bool:
-    return "runtype" in record or ("runid" in record and "key" in record)
+    return "runtype" in record or "dottedorder" in record or ("runid" in record and "key" in record)
 
 
 def read_langsmith(record: Record, raw: Record) -> Iterator[Finding]:
-    if "runtype" not in record:
+    if "key" in record:
         trace, run, name, comment = (text_of(record, name) for name in ("traceid", "runid", "key", "comment"))
         yield Score(
             trace, run, name, record.get("score"), record.get("value"), comment, _answer(record.get("correction"))
         )
         return
-    run, is_call = text_of(record, "id", "runid"), record["runtype"] in ("llm", "chat_model")
+    run, is_call = text_of(record, "id", "runid"), record.get("runtype") in ("llm", "chat_model")
     trace = text_of(record, "traceid", "parentrunid") or run
-    readable = is_call or record["runtype"] == "chain"
+    readable = is_call or record.get("runtype", "chain") == "chain"
     exchange = exchange_from(record.get("inputs"), record.get("outputs")) if readable else None
     model = _object(_object(record.get("extra")).get("metadata")).get("ls_model_name")
     yield Step(trace, run, exchange, moment(first(record, "endtime", "starttime")), is_call, str(model or ""))

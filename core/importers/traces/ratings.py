@@ -28,8 +28,9 @@ _LOW_IS_GOOD = re.compile(
 )
 _HIGH_IS_GOOD = re.compile(
     "feedback|thumb|rating|^stars?$|vote|^liked?$|helpful|correct|quality|accura|relevan|satisf|csat|faithful|grounded"
-    "|^(user|human|overall)?score$|^pass|exactmatch"
+    "|^(user|human|overall)?score$|^pass|exactmatch|^isgood$|useful"
 )
+_FROM_USERS = re.compile("feedback|thumb|rating|vote|like|user|human|csat")
 _STARS = re.compile("rating|star|csat")
 
 
@@ -40,9 +41,9 @@ class Scales:
         """With `chosen`, only those scores count. `NAME:low` is one where less is better."""
         self._numbers: dict[str, set[float]] = defaultdict(set)
         for score in scores:
-            if score.value is not None or score.label is not None:
+            if (score.value is not None and " " not in str(score.value).strip()) or score.label is not None:
                 self._numbers[score.name].update(() if (number := _number(score)) is None else [number])
-        self._chosen = {plain_name(name.removesuffix(":low")): name.endswith(":low") for name in chosen}
+        self._chosen = {score_key(name): name.endswith(":low") for name in chosen}
         if unknown := self._chosen.keys() - set(map(plain_name, self._numbers)):
             names = one_line(", ".join(self._numbers)) or "none"
             raise BadInput(f"The traces have no score {min(unknown)!r}. Give --score one of theirs: {names}")
@@ -64,7 +65,7 @@ class Scales:
     def notes(self) -> list[str]:
         """How the scores were read, once all are rated."""
         notes, unused = [], []
-        for name in self._numbers:
+        for name in dict.fromkeys([*self._numbers, *(name for name, tally in self._tally.items() if any(tally))]):
             tally, how = self._tally[name], ""
             if not (tally["bad"] or tally["good"]):
                 unused.append(name)
@@ -98,6 +99,18 @@ class Scales:
         least, most = self._ranges[score.name]
         share = (most - number if low_is_good else number - least) / (most - least)
         return "bad" if share < 0.45 else "good" if share >= 0.7 else None
+
+
+def score_key(chosen: str) -> str:
+    """The plain name in a `--score`."""
+    return plain_name(chosen.removesuffix(":low"))
+
+
+def overall(rated: Iterable[tuple[Score, Rating | None]]) -> Rating | None:
+    """Bad if any score is. Scores named as a user's, such as a thumb, overrule the evaluators'."""
+    given = [(bool(_FROM_USERS.search(plain_name(score.name))), rating) for score, rating in rated if rating]
+    counted = [rating for from_user, rating in given if from_user] or [rating for _, rating in given]
+    return "bad" if "bad" in counted else "good" if counted else None
 
 
 def _word(score: Score) -> Rating | None:

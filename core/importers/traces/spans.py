@@ -87,7 +87,7 @@ def exchange_in(attributes: Any) -> Exchange | None:
 def _exchange(attributes: Record) -> Exchange | None:
     reply, system = first(attributes, *_OUTPUTS), attributes.get(_SYSTEM)
     found = (exchange_from(attributes[name], reply, system) for name in _INPUTS if name in attributes)
-    return next(filter(None, found), None)
+    return next((one for one in found if one and one.has_request), None) or exchange_from(None, reply)
 
 
 def _ids(record: Record) -> tuple[str, str]:
