@@ -263,7 +263,7 @@ def _choose_sample(export: Export, rated: list[_Rated], index: _Index, own_promp
             elif variables is None and not own_prompt:
                 left_out[" that the system prompt's variables do not fit"] += 1
             elif (key := gist("\n".join(texts))) in seen:
-                left_out[" that repeat another's request"] += 1
+                left_out[" with a repeated request"] += 1
             else:
                 seen.add(key)
                 exchange.system = ""

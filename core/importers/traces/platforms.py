@@ -36,7 +36,7 @@ def read_langfuse(record: Record, raw: Record) -> Iterator[Finding]:
     if kind in ("", "generation", *_APP_STEPS):
         exchange, metadata = exchange_from(record.get("input"), record.get("output")), decoded(record.get("metadata"))
         if not (exchange and exchange.system) and isinstance(metadata, dict):
-            original = exchange_in(metadata.get("attributes"))  # as OpenTelemetry sent it
+            original = exchange_in(metadata.get("attributes") or metadata)  # as OpenTelemetry sent it
             if original and (original.system or not (exchange and exchange.has_request)):
                 exchange = original
         ended, model = moment(first(record, "endtime", "starttime")), text_of(record, "model", "providedmodelname")
