@@ -100,7 +100,7 @@ def init(
     if not choices.share >= 0:
         raise typer.BadParameter("--hold-out must be a number.")
     origins = Origins.read(prompt or (), function, command)
-    if evals and not (label_column or traces) and holds_traces(evals):
+    if evals and not (label_column or task or traces) and holds_traces(evals):
         tell(
             f"{shown(evals)} has an agent's own answers, so it is read as --traces. "
             "If they are all right, name their column with --label-column."

@@ -96,6 +96,9 @@ class Suite:
     @classmethod
     def load(cls, folder: Path) -> Suite:
         path = folder / "evals" / "evals.json"
+        if not path.exists() and (drafts := path.with_name("suggested.json")).exists():
+            accept = f"nightforge suggest --agent {shown(folder)} --accept all"
+            raise BadInput(f"No case has been accepted yet. Read the drafts in {shown(drafts)}, then: {accept}")
         if not path.exists():
             raise BadInput(
                 f"{shown(path)} is missing. Write it, or import one: nightforge init {shown(folder)} --evals FILE"

@@ -51,7 +51,7 @@ def test_a_draft_is_balanced_masked_and_counts_only_once_accepted(project, model
     assert {case["created_by"] for case in cases} == {f"model: anthropic:{made['model']}"}
     seen = json.dumps([models.requests["drafter"], cases])
     assert "Pat" not in seen and "home.example" not in seen and "write to help@shop.example" in seen
-    assert project.cli("eval", "--agent", "shop").code == 2
+    assert "No case has been accepted yet" in project.cli("eval", "--agent", "shop").err
     project.cli("suggest", "--agent", "shop", "--accept", "all", "--reject", cases[0]["id"])
     suite = Suite.load(project.root / "agents/shop")
     assert len(suite.training + suite.held_out) == 99 and "no idea" not in suite.path.read_text()

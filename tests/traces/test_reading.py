@@ -6,6 +6,7 @@ import json
 from contextlib import suppress
 from random import Random
 
+import openpyxl
 import pyarrow.parquet
 import pytest
 from hypothesis import given
@@ -175,6 +176,11 @@ def test_tables_hold_json_in_their_cells(tmp_path):
         row = GENERATION | {"tags": '["bad"]', "feedback": '["Too short"]', "quality": "[0.1]"}
         csv.writer(file, delimiter=";").writerows([row, row.values()])
     assert essence(tmp_path / "table.csv") == EXPECTED
+    book = openpyxl.Workbook()
+    for cells in (list(row), list(row.values())):
+        book.active.append(cells)
+    book.save(tmp_path / "table.xlsx")
+    assert essence(tmp_path / "table.xlsx") == EXPECTED
     stats = json.dumps({"correctness": {"n": 1, "avg": 0.0, "comments": [WHY]}})
     run = {"id": "r", "run_type": "llm", "inputs": json.dumps({"messages": CHAT}), "outputs": json.dumps(REPLY)}
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([run | {"feedback_stats": stats}]), tmp_path / "runs.parquet")

@@ -25,12 +25,12 @@ _REQUESTS = (
         for who in ("", "user", "customer")
         for what in str.split("request input prompt question query message")
     ),
-    *("inputs", "usertext", "user", "human"),
+    *("inputs", "usertext", "text", "user", "human"),
 )
 _REPLIES = (
     *(
         who + what
-        for who in ("", "assistant", "bot", "chatbot", "ai", "model", "llm", "agent", "generated")
+        for who in ("", "assistant", "bot", "chatbot", "ai", "model", "llm", "agent", "generated", "raw", "final")
         for what in str.split("response output completion answer reply")
     ),
     *("outputs", "assistantmessage", "botmessage", "aimessage", "assistant", "bot", "ai"),

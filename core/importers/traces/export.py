@@ -189,7 +189,7 @@ class _Index:
         return (
             f"no traces were found{f' (the first record: {self._first_unknown})' if self._unknown else ''}. Give an "
             "export of OpenTelemetry, Phoenix, Langfuse or LangSmith, or records with `messages`, "
-            "or with `input` and `output`."
+            "or with `input` and `output`. A table needs a header row."
         )
 
     def _add(self, findings: Iterable[Finding]) -> None:

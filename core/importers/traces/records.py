@@ -13,10 +13,12 @@ from typing import Any, TextIO
 
 from nightforge.errors import BadInput
 from nightforge.files import MEGABYTE, shown
+from nightforge.importers.draft import Choices, Draft
+from nightforge.importers.tables import read_table
 
 Record = dict[str, Any]
 JSON, TABLES = (".json", ".jsonl", ".ndjson", ".log"), (".csv", ".tsv")
-SUFFIXES = (*JSON, *TABLES, ".parquet")
+SUFFIXES = (*JSON, *TABLES, ".parquet", ".xlsx")
 MAX_RECORD = 16 * MEGABYTE
 CONTAINERS = frozenset(
     str.split(
@@ -47,6 +49,9 @@ def values_in(path: Path) -> Iterator[Any]:
     try:
         if suffix == ".parquet":
             yield from _parquet_rows(path)
+            return
+        if suffix == ".xlsx":
+            yield from (row for _, row in read_table(path, Choices(), Draft(where)).rows)
             return
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         with opener(path, "rt", encoding="utf-8-sig") as file:
