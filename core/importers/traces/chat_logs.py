@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nightforge.importers.traces.found import Finding, LoggedMessage, Score, Step, first, moment, text_of
+from nightforge.importers.traces.found import Finding, LoggedMessage, Score, TraceStep, first, moment, text_of
 from nightforge.importers.traces.messages import (
     decoded,
     exchange_from,
@@ -14,7 +14,7 @@ from nightforge.importers.traces.messages import (
     role_of,
 )
 from nightforge.importers.traces.ratings import score_key
-from nightforge.importers.traces.records import Record, plain_name
+from nightforge.importers.traces.records import Record, plain_name, plainly_named
 
 MOST_MESSAGES = 200
 """Of a logged conversation, before an answer."""
@@ -73,17 +73,19 @@ def read_chat_log(record: Record, raw: Record, place: str, more_scores: Sequence
     if chat and reply is None and (record.keys().isdisjoint(_REQUESTS) or "messages" in record):
         messages = [LoggedMessage(place, "", one) for one in instructions(system)]
         for item in chat:
-            messages += _logged(_named(item), item, place, ended)
-        yield from (replace(one, model=model) if isinstance(one, Step) else one for one in read_conversation(messages))
+            messages += _logged(plainly_named(item), item, place, ended)
+        yield from (
+            replace(one, model=model) if isinstance(one, TraceStep) else one for one in read_conversation(messages)
+        )
     else:
         request = chat if "messages" in record else [*chat, first(record, *_REQUESTS)]
-        yield Step(place, "", exchange_from(request, reply, system), ended, model=model)
+        yield TraceStep(place, "", exchange_from(request, reply, system), ended, model=model)
     yield from _scores(record, raw, place)
     for name in {score_key(name) for name in more_scores} - _RATINGS:
         yield from _rating(place, name, decoded(record.get(name)))
 
 
-def read_conversation(logged: Sequence[LoggedMessage]) -> Iterator[Step | Score]:
+def read_conversation(logged: Sequence[LoggedMessage]) -> Iterator[TraceStep | Score]:
     """The last answer in a conversation, and each earlier one that has feedback of its own."""
     messages = [one.message for one in logged]
     system = [one for one in messages[:MOST_MESSAGES] if one.role == "system"]
@@ -92,7 +94,9 @@ def read_conversation(logged: Sequence[LoggedMessage]) -> Iterator[Step | Score]
     for at, one in enumerate(logged):
         if at == last or (one.scores and at < last):
             step = one.step or f"{one.trace}/{at}"
-            yield Step(one.trace, step, exchange_of(system + messages[max(0, at + 1 - MOST_MESSAGES) : at + 1]), one.at)
+            yield TraceStep(
+                one.trace, step, exchange_of(system + messages[max(0, at + 1 - MOST_MESSAGES) : at + 1]), one.at
+            )
             later = logged[at:] if at == last else [one]
             yield from (replace(score, step=step) for message in later for score in message.scores)
 
@@ -110,10 +114,6 @@ def _chat(record: Record) -> list[Any]:
     return []
 
 
-def _named(value: Any) -> Record:
-    return {plain_name(name): item for name, item in value.items()} if isinstance(value, dict) else {}
-
-
 def _scores(record: Record, raw: Record, trace: str) -> Iterator[Score]:
     comment, correction = text_of(record, *_COMMENTS), text_of(record, *_CORRECTIONS)
     if comment or correction:
@@ -122,7 +122,7 @@ def _scores(record: Record, raw: Record, trace: str) -> Iterator[Score]:
         if plain_name(name) in _RATINGS:
             yield from _rating(trace, name.strip(), decoded(cell))
         elif plain_name(name) == "metadata" and isinstance(inner := decoded(cell), dict):
-            yield from _scores(_named(inner), inner, trace)
+            yield from _scores(plainly_named(inner), inner, trace)
 
 
 def _rating(trace: str, name: str, value: Any) -> Iterator[Score]:
@@ -134,7 +134,7 @@ def _rating(trace: str, name: str, value: Any) -> Iterator[Score]:
         for inner, item in value.items():
             yield from _rating(trace, inner, item)
     elif isinstance(value, dict):
-        entry = _named(value)
+        entry = plainly_named(value)
         yield from _scores({name: entry.get(name) for name in _CORRECTIONS}, {}, trace)
         field = next((field for field in entry if field in _RATINGS), None)
         name = text_of(entry, "name", "key") or (field if field and field != "score" else name)

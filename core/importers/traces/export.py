@@ -13,7 +13,7 @@ from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.importers.traces.chat_logs import read_conversation
 from nightforge.importers.traces.formats import UNKNOWN, read_records
-from nightforge.importers.traces.found import Finding, LoggedMessage, Score, Step
+from nightforge.importers.traces.found import Finding, LoggedMessage, Score, TraceStep
 from nightforge.importers.traces.messages import Exchange
 from nightforge.importers.traces.ratings import Rating, Scales, overall
 from nightforge.importers.traces.records import SUFFIXES, suffix_of
@@ -199,7 +199,7 @@ class _Index:
                     self.scores.append(found)
                 case LoggedMessage():
                     self._messages[found.trace, found.step].append(self._store(found))
-                case Step(exchange=exchange):
+                case TraceStep(exchange=exchange):
                     steps = self._steps.setdefault(trace := found.trace or found.id, [])
                     if found.id:
                         self._trace_of[found.id] = trace

@@ -9,7 +9,7 @@ from nightforge.errors import BadInput
 from nightforge.files import shown
 from nightforge.importers.traces import chat_logs, platforms, spans
 from nightforge.importers.traces.found import Finding, LoggedMessage, Score, first
-from nightforge.importers.traces.records import CONTAINERS, Record, plain_name, values_in
+from nightforge.importers.traces.records import CONTAINERS, Record, plainly_named, values_in
 
 CHAT_LOG, UNKNOWN = "a chat log", ""
 _TOOLS = (
@@ -60,7 +60,7 @@ def _records(value: Any) -> Iterator[tuple[str, Record, Record]]:
             yield from _records(item)
         return
     raw = value if isinstance(value, dict) else {}
-    record = {plain_name(name): item for name, item in raw.items()}
+    record = plainly_named(raw)
     kind = next((name for name, fits, _ in _TOOLS if fits(record)), None)
     if not kind and chat_logs.is_chat_log(record):
         yield CHAT_LOG, record, raw

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from nightforge.importers.traces.messages import Exchange, Said
+from nightforge.importers.traces.messages import Exchange, TracedMessage
 
 
 @dataclass(slots=True)
-class Step:
+class TraceStep:
     """A model call, or a step of the app around it."""
 
     trace: str
@@ -27,7 +27,7 @@ class LoggedMessage:
 
     trace: str
     step: str
-    message: Said
+    message: TracedMessage
     at: float = 0.0
     scores: tuple[Score, ...] = ()
 
@@ -45,7 +45,7 @@ class Score:
     correction: str = ""
 
 
-type Finding = Step | LoggedMessage | Score
+type Finding = TraceStep | LoggedMessage | Score
 
 
 def first(record: dict[str, Any], *names: str) -> Any:

@@ -32,7 +32,7 @@ _SPEAKER = re.compile(r"^(system|developer|user|human|assistant|ai|tool): ", re.
 
 
 @dataclass(slots=True)
-class Said:
+class TracedMessage:
     """One message. Its role is system, user, assistant or tool."""
 
     role: str
@@ -80,11 +80,11 @@ def role_of(message: Any) -> str | None:
     return _ROLES.get(name) or _ROLES.get(re.sub("message(role.|chunk)?|[_ -]", "", name.lower()))
 
 
-def messages_in(value: Any, role: str) -> list[Said]:
+def messages_in(value: Any, role: str) -> list[TracedMessage]:
     """The messages of a request or a reply. Text that names no speaker gets this role."""
     value = decoded(value)
     if isinstance(value, str):
-        return _transcript(value) if role == "user" and _SPEAKER.match(value) else [Said(role, value)]
+        return _transcript(value) if role == "user" and _SPEAKER.match(value) else [TracedMessage(role, value)]
     if isinstance(value, list):
         if len(value) == 2 and isinstance(value[0], str) and value[0] in _ROLES:
             return [said(_ROLES[value[0]], value[1])]
@@ -94,17 +94,17 @@ def messages_in(value: Any, role: str) -> list[Said]:
     if isinstance(value, dict):
         own = role_of(value) or ("tool" if value.get("role") else None)  # LangChain gives a tool's name as its role
         return [_message(own, value)] if own else _unwrapped(value, role)
-    return [Said(role, json.dumps(value))] if isinstance(value, int | float) else []
+    return [TracedMessage(role, json.dumps(value))] if isinstance(value, int | float) else []
 
 
-def said(role: str, content: Any) -> Said:
+def said(role: str, content: Any) -> TracedMessage:
     """A message from its text or its parts. Reasoning is no part of it."""
     if isinstance(content, str):
         parts = decoded(content) if content.startswith("[{") else None
         if not (isinstance(parts, list) and all(map(_is_part, parts))):
-            return Said(role, content)
+            return TracedMessage(role, content)
         content = parts
-    message, texts = Said(role), []
+    message, texts = TracedMessage(role), []
     for part in content if isinstance(content, list) else [] if content is None else [content]:
         if not isinstance(part, dict):
             texts.append(str(part))
@@ -122,7 +122,7 @@ def said(role: str, content: Any) -> Said:
     return message
 
 
-def exchange_of(messages: list[Said], reply: list[Said] | None = None) -> Exchange | None:
+def exchange_of(messages: list[TracedMessage], reply: list[TracedMessage] | None = None) -> Exchange | None:
     """The last request. Without a reply, its answer is among the messages that follow it."""
     messages = [one for one in messages if one.text not in _WITHHELD]
     asked = [at for at, one in enumerate(messages) if one.role == "user" and (one.text.strip() or one.has_media)]
@@ -146,18 +146,18 @@ def exchange_from(request: Any, reply: Any, system: Any = None) -> Exchange | No
     """A logged call. A reply that holds no message is the app's own data, and is kept as JSON."""
     answers = messages_in(reply, "assistant")
     data = None if answers else decoded(reply)
-    kept = [Said("assistant", json.dumps(data, ensure_ascii=False, default=str))] if data else answers
+    kept = [TracedMessage("assistant", json.dumps(data, ensure_ascii=False, default=str))] if data else answers
     if found := exchange_of([*instructions(system), *messages_in(request, "user")], kept):
         return found
     answer = _last_answer(answers)
     return Exchange("", [], "", answer) if answer else None
 
 
-def instructions(value: Any) -> list[Said]:
+def instructions(value: Any) -> list[TracedMessage]:
     return [said("system", value)] if value else []
 
 
-def _last_answer(messages: list[Said]) -> str:
+def _last_answer(messages: list[TracedMessage]) -> str:
     """A reply may repeat the whole conversation, so an answer to an earlier request does not count."""
     spoken = (one for one in reversed(messages) if one.role in ("user", "assistant") and one.text.strip())
     last = next(spoken, None)
@@ -173,7 +173,7 @@ def _is_part(item: Any) -> bool:
     return len(item) == 1 and bool(item.keys() & {"text", "toolUse", "toolResult"})
 
 
-def _message(role: str, message: dict[str, Any]) -> Said:
+def _message(role: str, message: dict[str, Any]) -> TracedMessage:
     inner = message.get("kwargs") or message.get("data")
     message = inner if isinstance(inner, dict) else message
     names = ("content", "parts", "contents", "text", "value", "message", "blocks")
@@ -182,7 +182,7 @@ def _message(role: str, message: dict[str, Any]) -> Said:
     return found
 
 
-def _unwrapped(body: dict[str, Any], role: str) -> list[Said]:
+def _unwrapped(body: dict[str, Any], role: str) -> list[TracedMessage]:
     """A request's or reply's body, or a function's arguments."""
     if body.get("type") == "reasoning":
         return []
@@ -199,10 +199,13 @@ def _unwrapped(body: dict[str, Any], role: str) -> list[Said]:
     if "parts" in body:
         return [*found, said(role, body["parts"])]
     only = next(iter(body.values())) if len(body) == 1 and role == "user" and not found else None
-    return [Said(role, only)] if isinstance(only, str) else found
+    return [TracedMessage(role, only)] if isinstance(only, str) else found
 
 
-def _transcript(text: str) -> list[Said]:
+def _transcript(text: str) -> list[TracedMessage]:
     """Lines such as `System: ...` and `Human: ...`, as LangChain writes a chat for a text model."""
     pieces = _SPEAKER.split(text)[1:]
-    return [Said(_ROLES[name.casefold()], words.strip()) for name, words in zip(pieces[::2], pieces[1::2], strict=True)]
+    return [
+        TracedMessage(_ROLES[name.casefold()], words.strip())
+        for name, words in zip(pieces[::2], pieces[1::2], strict=True)
+    ]

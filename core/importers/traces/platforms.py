@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from nightforge.importers.traces.found import Finding, Score, Step, first, moment, text_of
+from nightforge.importers.traces.found import Finding, Score, TraceStep, first, moment, text_of
 from nightforge.importers.traces.messages import decoded, exchange_from, messages_in
 from nightforge.importers.traces.records import Record, plain_name
 from nightforge.importers.traces.spans import exchange_in
@@ -40,7 +40,7 @@ def read_langfuse(record: Record, raw: Record) -> Iterator[Finding]:
             if original and (original.system or not (exchange and exchange.has_request)):
                 exchange = original
         ended, model = moment(first(record, "endtime", "starttime")), text_of(record, "model", "providedmodelname")
-        yield Step(trace, own, exchange, ended or moment(record.get("timestamp")), kind == "generation", model)
+        yield TraceStep(trace, own, exchange, ended or moment(record.get("timestamp")), kind == "generation", model)
     for name, cell in raw.items():  # a table's export has a column for each score, with a list in it
         if plain_name(name) not in _NO_SCORES and isinstance(values := decoded(cell), list):
             yield from (Score(trace, own, name, value) for value in values if not isinstance(value, dict | list))
@@ -62,7 +62,7 @@ def read_langsmith(record: Record, raw: Record) -> Iterator[Finding]:
     readable = is_call or record.get("runtype", "chain") == "chain"
     exchange = exchange_from(record.get("inputs"), record.get("outputs")) if readable else None
     model = _object(_object(record.get("extra")).get("metadata")).get("ls_model_name")
-    yield Step(trace, run, exchange, moment(first(record, "endtime", "starttime")), is_call, str(model or ""))
+    yield TraceStep(trace, run, exchange, moment(first(record, "endtime", "starttime")), is_call, str(model or ""))
     for name, stats in _object(record.get("feedbackstats")).items():
         stats = stats if isinstance(stats := decoded(stats), dict) else {"avg": stats}
         comments = stats.get("comments")

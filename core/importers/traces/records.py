@@ -37,6 +37,11 @@ def plain_name(name: object) -> str:
     return re.sub(r"[\s_-]+", "", str(name)).lower()
 
 
+def plainly_named(value: Any) -> Record:
+    """An object's fields by their plain names. Anything else has none."""
+    return {plain_name(name): item for name, item in value.items()} if isinstance(value, dict) else {}
+
+
 def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 

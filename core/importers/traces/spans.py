@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from nightforge.importers.traces.found import Finding, LoggedMessage, Score, Step, first, moment, text_of
+from nightforge.importers.traces.found import Finding, LoggedMessage, Score, TraceStep, first, moment, text_of
 from nightforge.importers.traces.messages import Exchange, decoded, exchange_from, messages_in
-from nightforge.importers.traces.records import Record, plain_name
+from nightforge.importers.traces.records import Record, plain_name, plainly_named
 
 _CALL_INPUTS = (
     "gen_ai.input.messages",
@@ -51,7 +51,7 @@ def read_span(record: Record, raw: Record) -> Iterator[Finding]:
     written = _pairs(first(record, "attributes", "tags"))
     written |= {name[11:]: value for name, value in raw.items() if name.startswith("attributes.") and value is not None}
     ended = moment(first(record, "endtimeunixnano", "endtime", "timeunixnano", "starttime"))
-    events = [_named(event) for event in _listed(first(record, "events", "logs"))]
+    events = [plainly_named(event) for event in _listed(first(record, "events", "logs"))]
     if "body" in record or "eventname" in record:
         events, written = [record], {}
     scored = _scored_span(record) or (trace, span)
@@ -76,7 +76,7 @@ def read_span(record: Record, raw: Record) -> Iterator[Finding]:
     is_call = step_kind in _CALLS or (not step_kind and any(name in attributes for name in _CALL_INPUTS))
     if attributes and step_kind not in _NO_REQUESTS:
         found = None if has_messages and not first(attributes, *_INPUTS) else _exchange(attributes)
-        yield Step(trace, span, found, ended, is_call, text_of(attributes, *_MODELS))
+        yield TraceStep(trace, span, found, ended, is_call, text_of(attributes, *_MODELS))
 
 
 def exchange_in(attributes: Any) -> Exchange | None:
@@ -91,34 +91,30 @@ def _exchange(attributes: Record) -> Exchange | None:
 
 
 def _ids(record: Record) -> tuple[str, str]:
-    record = record | _named(record.get("context"))
+    record = record | plainly_named(record.get("context"))
     return text_of(record, "traceid", "context.traceid"), text_of(record, "spanid", "context.spanid")
 
 
 def _scored_span(record: Record) -> tuple[str, str] | None:
     """Feedback that came after a span ended is on another span, which links to it."""
     links = _listed(record.get("links"))
-    return _ids(_named(links[0])) if len(links) == 1 else None
+    return _ids(plainly_named(links[0])) if len(links) == 1 else None
 
 
 def _scores(attributes: Record, trace: str, span: str) -> Iterator[Score]:
     if isinstance(result := attributes.get(_RESULT), dict):
-        score = _named(result.get("score"))
+        score = plainly_named(result.get("score"))
         name, why = text_of(result, "name"), text_of(result, "explanation")
         yield Score(trace, span, name, score.get("value"), score.get("label"), why)
     for key in _SCORES:
-        for entry in map(_named, _listed(attributes.get(key))):
-            entry |= _named(first(entry, "annotation", "evaluation", "result"))
+        for entry in map(plainly_named, _listed(attributes.get(key))):
+            entry |= plainly_named(first(entry, "annotation", "evaluation", "result"))
             name, why = text_of(entry, "name"), text_of(entry, "explanation")
             yield Score(trace, "" if "." in key else span, name, entry.get("score"), entry.get("label"), why)
 
 
 def _listed(value: Any) -> list[Any]:
     return value if value and isinstance(value := decoded(value), list) else []
-
-
-def _named(value: Any) -> Record:
-    return {plain_name(name): item for name, item in value.items()} if isinstance(value, dict) else {}
 
 
 def _pairs(written: Any, prefix: str = "") -> Record:
@@ -137,9 +133,9 @@ def _value(value: Any) -> Any:
         return value
     ((kind, inner),) = value.items()
     if (kind := plain_name(kind)) == "arrayvalue":
-        return list(map(_value, _listed(_named(inner).get("values"))))
+        return list(map(_value, _listed(plainly_named(inner).get("values"))))
     if kind == "kvlistvalue":
-        return _pairs(_named(inner).get("values"))
+        return _pairs(plainly_named(inner).get("values"))
     return inner if kind.endswith("value") else value
 
 
