@@ -9,14 +9,14 @@ from nightforge.adapters.promptfoo.engine import CodeFailed, CodeRunner
 from nightforge.cases import Case
 from nightforge.grading.promptfoo import SCRIPTS, Outcome, PromptfooCheck
 from nightforge.results import Run
-from nightforge.spec.promptfoo_templates import FILE, as_text, parsed
+from nightforge.spec.promptfoo_templates import FILE, SETTINGS, as_text, parsed
 
 REGEX_SECONDS = 10
 
 
 async def prepared(engine: CodeRunner, check: PromptfooCheck, case: Case, run: Run) -> tuple[Any, Any, dict[str, Any]]:
     """The output after its transforms, the check's rendered value, and the `context` that code is given."""
-    variables = {name: value for name, value in case.variables.items() if name not in ("_earlier", "_transform")}
+    variables = {name: value for name, value in case.variables.items() if name not in ("_earlier", *SETTINGS.values())}
     variables |= run.metadata.get("vars", {}) if "prompt" in run.metadata else {}
     output = parsed(run.output or "") if run.metadata.get("structured") else run.output
     metadata = run.metadata.get("provider", {})

@@ -10,6 +10,7 @@ from typing import Any
 
 from nightforge.adapters.process import run_process
 from nightforge.adapters.promptfoo.engine import CodeFailed, CodeRunner
+from nightforge.adapters.providers.target import Target
 from nightforge.agent import Output, Task
 from nightforge.attachments import from_file
 from nightforge.errors import AgentFailed, BadInput
@@ -23,6 +24,7 @@ from nightforge.spec.promptfoo_templates import (
     CODE,
     FILE,
     IMAGES,
+    NO_INPUT,
     NumberedText,
     as_text,
     is_template,
@@ -40,9 +42,14 @@ _FIRST_NAME = re.compile(r"\{\{-?\s*([A-Za-z_]\w*)")
 
 async def converse(engine: CodeRunner, task: Task, send: Send) -> Output:
     """Answers the case, after the earlier tests whose outputs it uses. Checks get the prompt in the metadata."""
-    own = dict(task.context)
+    own, request = dict(task.context), task.conversation[-1].text
     if (name := task.spec.config.promptfoo_input) and name not in own:
-        own[name] = task.conversation[-1].text
+        own[name] = request
+    elif not name and request != NO_INPUT and not any(as_text(value) in request for value in own.values()):
+        raise BadInput(
+            f"{shown(task.spec.path)}: it is not clear which of the prompt's variables a request fills. "
+            "Name one as promptfoo_input."
+        )
     history: list[dict[str, Any]] = []
     stored: dict[str, Any] = {}
     outputs: list[Output] = []
@@ -73,14 +80,14 @@ def reads_other_files(spec: Spec, variables: Mapping[str, Any]) -> bool:
     return bool(re.search(r"file://|\benv\.|\{%|_transform|_earlier", spec.files[path] + as_text(dict(variables))))
 
 
-def with_messages(task: Task, prompt: str, one_system: bool) -> Task:
-    """The task with the prompt's messages. `one_system` is for a provider that takes system text only at the start."""
+def with_messages(task: Task, prompt: str, target: Target) -> Task:
+    """The task with the prompt's messages. Only OpenAI's format has system messages after the first."""
     chat = parse_yaml(prompt, "the prompt") if prompt.strip().startswith("- role:") else parsed(prompt)
     if not (isinstance(chat, list) and chat and all(isinstance(one, dict) and "role" in one for one in chat)):
         if chat is prompt and re.fullmatch(r'\s*\[\s*\{\s*"(role|content)".*\]\s*', prompt, re.DOTALL):
             raise AgentFailed("the prompt is not valid JSON once its variables are filled in. Pass them through `dump`")
-        chat = [{"role": "user", "content": prompt}]
-    system, messages = [task.system], []
+        chat = _by_lines(prompt) if target.provider == "anthropic" else [{"role": "user", "content": prompt}]
+    system, messages, one_system = [task.system], [], target.sdk != "openai"
     for place, written in enumerate(chat):
         role, content = written["role"], written.get("content")
         is_plain = isinstance(content, str) and written.keys() == {"role", "content"}
@@ -94,6 +101,24 @@ def with_messages(task: Task, prompt: str, one_system: bool) -> Task:
         raise AgentFailed("the prompt has only system messages")
     conversation = (*messages[:-1], *task.conversation[:-1], messages[-1])
     return replace(task, system="\n\n".join(filter(None, system)), conversation=conversation)
+
+
+def _by_lines(prompt: str) -> list[dict[str, str]]:
+    """For Anthropic, promptfoo trims each line, drops the empty ones, and starts a message at a role and a colon."""
+    system: list[str] = []
+    turns: list[tuple[str, list[str]]] = []
+    for line in filter(None, map(str.strip, prompt.split("\n"))):
+        role, colon, said = line.partition(":")
+        if colon and role == "system":
+            system = [said.strip()]
+        elif colon and role in ("user", "assistant"):
+            turns.append((role, [said.strip()]))
+        elif turns:
+            turns[-1][1].append(line)
+        else:
+            turns.append(("user", [line]))
+    messages = [("system", system)] * bool(system) + (turns or [("user", [])])
+    return [{"role": role, "content": "\n".join(lines)} for role, lines in messages]
 
 
 def _text_of(content: Any) -> str:
@@ -112,6 +137,8 @@ class _Renderer:
         path, name = named_file(written, self._spec.path.parent) if written else (engine.file, "")
         is_function = path.suffix.lower() in CODE
         template = "{{prompt}}" if not written else self._read(path) if is_function else self._template(path, name)
+        prefix, suffix = (self.variables.pop(key, "") for key in ("_prefix", "_suffix"))
+        template = template if is_function else prefix + template + suffix
         await self._load_variables(template)
         variables = self.variables | ({"_conversation": history} if "_conversation" in template else {})
         if is_function:

@@ -109,6 +109,8 @@ class _Project:
             draft.front |= {"framework": framework, "model": provider.model}
         if service == "azure" and (address := provider.endpoint(self._env).get("base_url")):
             draft.front["azure_endpoint"] = address
+        if service == "azure" and (version := provider.config.get("apiVersion")):
+            draft.front["azure_api_version"] = version
         models = dict.fromkeys(self._listed(one) for one in (provider, *providers) if one.model)
         if len(models) > 1:
             draft.compare.append(f"--models {shlex.quote(','.join(models))}")

@@ -17,14 +17,14 @@ from nightforge.importers.promptfoo_asserts import convert
 from nightforge.importers.promptfoo_tests import matches
 from nightforge.importers.split import take_mark
 from nightforge.importers.tables import INPUT_NAMES
-from nightforge.spec.promptfoo_templates import CODE, FILE, IMAGES, as_text, is_template, named_file
+from nightforge.spec.promptfoo_templates import CODE, FILE, IMAGES, NO_INPUT, SETTINGS, as_text, is_template, named_file
 
 MAX_TURNS = 50
 _MEDIA = re.compile(r"\.(pdf|mp[34]|wav|mov|webm|ogg|m4a|svg|bmp)$", re.IGNORECASE)
 _UNSENT = {"provider": "its own provider", "provideroutput": "a fixed providerOutput"}
 _OPTIONS = str.split(
     "transform postprocess transformvars provider disablevarexpansion disabledefaultasserts disableconversationvar "
-    "storeoutputas runserially repeat"
+    "storeoutputas runserially repeat timeout prefix suffix"
 )
 ANSWERS = {"text": "The agent answers", "type": "regex", "value": "^"}
 
@@ -74,7 +74,7 @@ class Cases:
         case |= {"metadata": metadata} if metadata else {}
         transforms = [*filter(None, [self._setting.transform, options.get("transform") or options.get("postprocess")])]
         for variables in self._combinations(test, place):
-            variables |= {"_transform": options["transformvars"]} if "transformvars" in options else {}
+            variables |= {ours: options[name] for name, ours in SETTINGS.items() if options.get(name)}
             variables |= self._earlier(test, variables, transforms, place)
             if (assertions := self._assertions(test, variables, transforms, place)) is not None:
                 self._draft.add({"id": len(self._draft.cases) + 1, "vars": variables, **case, "assertions": assertions})
@@ -89,7 +89,8 @@ class Cases:
                 f"{self._draft.where}: no variable {missing[0]!r}. Give --input-column one of: {', '.join(names)}"
             )
         first = cases[0]["vars"] if cases else {}
-        varying = [name for name in names if any(case["vars"].get(name) != first.get(name) for case in cases)] or names
+        varying = [name for name in names if any(case["vars"].get(name) != first.get(name) for case in cases)]
+        varying = varying or [name for name in names if name not in self._setting.defaults["vars"]] or names
         free = [name for name in varying if name not in self._checked and key(name) != "id"] or varying
         sent = [name for name in varying if name in (used or ())]
         usual = [name for name in free if key(name) in INPUT_NAMES]
@@ -102,8 +103,17 @@ class Cases:
         for case in cases:
             given = {name: as_text(case["vars"][name]) for name in inputs if name in case["vars"]}
             lines = given.values() if len(inputs) == 1 else (f"{name}: {text}" for name, text in given.items())
-            case["prompt"] = text if (text := "\n".join(lines)).strip() else "(no input)"
-        return inputs[0] if len(inputs) == 1 and all(inputs[0] in case["vars"] for case in cases) else None
+            case["prompt"] = text if (text := "\n".join(lines)).strip() else NO_INPUT
+        asked = inputs if len(inputs) == 1 else [name for name in inputs if name in usual]
+        name = asked[0] if len(asked) == 1 and all(asked[0] in case["vars"] for case in cases) else None
+        self._share([one for one in self._setting.defaults["vars"] if one in first and one not in varying])
+        return name
+
+    def _share(self, names: list[str]) -> None:
+        """Variables that are the same in every case stand once, where a request from outside finds them too."""
+        for name in names:
+            for case in self._draft.cases:
+                self._draft.shared.setdefault("vars", {})[name] = case["vars"].pop(name)
 
     def _is_run(self, test: Entry, place: str) -> bool:
         for name, ours in self._setting.names.items():

@@ -34,6 +34,7 @@ _NO_MODEL = re.compile(
     r"(assistant|agents|embeddings?|image|realtime|moderation|video|chatkit|kb)(:|$)|codex-|claude-(agent|code)"
 )
 _REASONS = re.compile(r"(^|/)(o\d|gpt-[5-9])")
+_THINKS = re.compile(r"claude-[a-z]+-[5-9](?!\d)")
 _ENV = re.compile(r"\{\{\s*env\.(\w+)\s*(?:(?:\|\s*default\(|or )\s*['\"]([^'\"]*)['\"][^})]*\)?\s*)?\}\}")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "num_predict")
 _OPTIONS = ("temperature", "reasoning_effort", "thinking", "response_format")
@@ -43,7 +44,7 @@ _IN_BODY = str.split(
 )
 _ABOUT_CALLING = str.split(
     "apiKey apiKeyEnvar apiKeyRequired apiBaseUrl apiHost apiVersion maxRetries cost omitDefaults showThinking "
-    "keep_alive"
+    "keep_alive timeout"
 )
 _HTTP = {"url", "method", "headers", "body", "queryParams", "transformResponse", "responseParser", "maxRetries"}
 
@@ -58,7 +59,7 @@ class ConfigProvider:
     transform: str | None = None
     prompts: list[str] | None = None
     name: str = ""
-    """Its label or id, with its number where another has the same."""
+    """Its label or its id as written, with its number where another has the same."""
 
     @property
     def kind(self) -> str | None:
@@ -120,7 +121,9 @@ class ConfigProvider:
         if isinstance(form := config.get("response_format"), dict) and "schema" in form:
             config["response_format"] = {"type": form.get("type"), "json_schema": _without(form, "type")}
         reasons = _REASONS.search((self.model or "").partition(":")[2])
-        usual: Entry = {"max_tokens": 1024} | ({} if service == "anthropic" else {"temperature": 0})
+        usual: Entry = {"max_tokens": 2048 if _THINKS.search(self.id) else 1024} | (
+            {} if service == "anthropic" else {"temperature": 0}
+        )
         settings = {} if reasons or config.get("omitDefaults") or service in ("ollama", "google") else usual
         if limits := [config[name] for name in _LIMITS[bool(reasons) :] if name in config]:
             settings["max_tokens"] = limits[0]
@@ -140,10 +143,9 @@ class ConfigProvider:
 def read_providers(config: Entry, file: Path, env: Mapping[str, str]) -> list[ConfigProvider]:
     top = keyed(config)
     providers = list(providers_in(top.get("providers") or top.get("targets"), file, env))
-    times = Counter(one.label or one.id for one in providers)
+    times = Counter(one.name for one in providers)
     return [
-        replace(one, name=(name := one.label or one.id) + f" #{number}" * (times[name] > 1))
-        for number, one in enumerate(providers, 1)
+        replace(one, name=one.name + f" #{number}" * (times[one.name] > 1)) for number, one in enumerate(providers, 1)
     ]
 
 

@@ -16,7 +16,7 @@ from nightforge.importers.split import take_mark
 from nightforge.importers.tables import TABLES, Table, read_table
 from nightforge.spec.promptfoo_templates import FILE, is_code, named_file, parsed
 
-MAX_DEPTH = 10
+MAX_DEPTH, MAX_ASSERTIONS = 10, 500_000
 Placed = Iterator[tuple[str, Entry]]
 """Tests, each after its place. A test's keys and those of its `options` are in lower case."""
 
@@ -38,7 +38,7 @@ class Reader:
     def __init__(self, draft: Draft, choices: Choices, folder: Path, config: Entry) -> None:
         self._draft, self._choices, self._folder, self._config = draft, choices, folder, config
         self._open: list[Path] = []
-        self._count = 0
+        self._count = self._assertion_count = 0
 
     def tests(self, written: Any) -> Placed:
         for entry in listed(self._followed(written, "tests")):
@@ -144,7 +144,9 @@ class Reader:
             if isinstance(entry := self._followed(self.loaded(entry), place), list):
                 yield from self._assertions(entry, place, depth + 1)
                 continue
-            entry = self._mapping(entry, f"{place}, assert")
+            entry, self._assertion_count = self._mapping(entry, f"{place}, assert"), self._assertion_count + 1
+            if self._assertion_count > MAX_ASSERTIONS:
+                raise BadInput(f"{self._draft.where} passes the limit of {MAX_ASSERTIONS:,} assertions. Import fewer.")
             if "assert" in entry:
                 entry["assert"] = list(self._assertions(entry["assert"], place, depth + 1))
             value = self._followed(entry.get("value"), place)

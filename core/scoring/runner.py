@@ -88,6 +88,8 @@ class Runner:
 
     async def _turn(self, task: Task, run: Run, context: RunContext, caller: CallerOptions) -> str:
         task = await self.agent.recall.fill(task)
+        if task.spec.config.promptfoo_file and not task.context and (self.agent.folder / "evals/evals.json").exists():
+            task = replace(task, context=self.agent.suite.variables)
         call = self._as_promptfoo if task.spec.config.promptfoo_file else self._tool_loop
         output, seconds = await (
             self._adapter.run(context.client, task) if self._adapter else call(task, context, caller)
@@ -112,15 +114,13 @@ class Runner:
         agent, options, times = self.agent, task.spec.options, list[float]()
 
         async def send(task: Task, prompt: str) -> Output:
-            chat = with_messages(task, prompt, agent.agent_target(task.spec).sdk != "openai")
+            chat = with_messages(task, prompt, agent.agent_target(task.spec))
             output, seconds = await self._tool_loop(chat, context, caller)
             times.append(seconds)
             if options.reply_schema and (value := parsed(output.text)) is not output.text:
                 return replace(output, text=as_text(value), metadata={**output.metadata, "structured": True})
             return output
 
-        if not task.context and (agent.folder / "evals" / "evals.json").exists():
-            task = replace(task, context=agent.suite.variables)
         output = await converse(agent.engine(agent.folder / (task.spec.config.promptfoo_file or "")), task, send)
         return output, times[-1]
 
@@ -192,9 +192,10 @@ class Runner:
 
 def _as_answer(reply: Reply, cost: float | None) -> Output:
     """The calls that a model asks for, in its provider's format, as its answer."""
-    native = reply.native
-    calls = native.get("tool_calls") if isinstance(native, dict) else native[0] if len(native) == 1 else native
-    return Output(as_text(calls), reply.tool_calls, cost, metadata={"structured": True})
+    if isinstance(reply.native, dict):
+        return Output(as_text(reply.native["tool_calls"]), reply.tool_calls, cost, metadata={"structured": True})
+    said = (as_text(block.get("text", block)) for block in reply.native if "thinking" not in block["type"])
+    return Output("\n\n".join(said), reply.tool_calls, cost)
 
 
 def _examples(spec: Spec, case: Case) -> tuple[Message, ...]:

@@ -13,6 +13,10 @@ FILE = "file://"
 JAVASCRIPT = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
 CODE = (".py", *JAVASCRIPT)
 IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+NO_INPUT = "(no input)"
+"""Shown as the prompt of a case that has no variables."""
+SETTINGS = {"transformvars": "_transform", "prefix": "_prefix", "suffix": "_suffix"}
+"""The options of a test that its case keeps among its variables."""
 TAG = re.compile(r"\{%[^%]*%\}|\{\{[^{}]*\}\}")
 _MARK = re.compile(r"\{[{%#]|#\}")
 _NAME = re.compile(r"\{\{ *([A-Za-z_]\w*) *\}\}")

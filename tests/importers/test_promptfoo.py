@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from loopback import approving
+from loopback import Use, approving
 
 from nightforge.errors import BadEdit, BadInput
 from nightforge.importers import promptfoo_asserts
@@ -235,3 +235,29 @@ def test_a_prompt_from_outside_the_repository_is_copied(project, tmp_path_factor
 def test_writing_one_prompt_of_a_file_keeps_the_others(prompts):
     changed = NumberedText("\n---\n".join(prompts), "#1").write("new\n")
     assert [span.of(changed).strip() for span in blocks(changed)] == ["new", *map(str.strip, prompts[1:])]
+
+
+def test_a_request_from_outside_fills_the_input_beside_the_default_variables(project, start):
+    start(prompts=["{{tone}}: {{q}}"], defaultTest={"vars": {"tone": "Kindly"}})
+    assert project.cli("test", "--agent", "pf", "--text", "how").code == 0 and sent(project) == [
+        ("user", "Kindly: how")
+    ]
+    spec = project.root / "agents/pf/AGENT.md"
+    spec.write_text(spec.read_text().replace("promptfoo_input", "unused"))
+    assert "Name one as promptfoo_input" in project.cli("test", "--agent", "pf", "--text", "how").err
+
+
+def test_a_call_of_the_configs_tool_is_the_output(project, start):
+    tools = [{"type": "function", "function": {"name": "find", "parameters": {"type": "object"}}}]
+    check = {"type": "javascript", "value": "output[0].function.name === 'find'"}
+    start(providers=[{"id": MODEL, "config": {"tools": tools}}], tests=[{"vars": {"q": "why"}, "assert": [check]}])
+    project.models.agent = lambda system, prompt: Use("find", {})
+    assert project.cli("eval", "--agent", "pf", "--json").json["score"] == 100
+    assert [request["tools"] for request in project.models.requests["agent"]] == [tools]
+
+
+@pytest.mark.parametrize("provider", ["echo", "exec:printf %.7s", "file://provider.mjs"])
+def test_the_projects_own_provider_answers(project, save, start, provider):
+    save("provider.mjs", "export default class { async callApi(prompt) { return { output: prompt }; } }")
+    start(providers=[provider])
+    assert project.cli("test", "--agent", "pf").out.startswith("Ask why")

@@ -56,3 +56,4 @@ tests:
   - {description: pass stored, vars: {say: seed}, options: {storeOutputAs: first}}
   - {description: pass uses stored, vars: {say: "{{first}}ling"}, assert: [{type: equals, value: seedling}]}
   - {description: pass changed variables, vars: {say: v}, options: {transformVars: "({say: vars.say + '!'})"}, assert: [{type: equals, value: "v!"}]}
+  - {description: pass suffix, vars: {say: s}, options: {prefix: "Now. ", suffix: "?"}, assert: [{type: equals, value: "s?"}]}

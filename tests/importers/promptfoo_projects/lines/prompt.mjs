@@ -1,0 +1,1 @@
+export default ({ vars }) => `system: Be brief.\nuser: Hi\nassistant: Hello\nuser: Now.\n\n  Say: ${vars.say}`;
