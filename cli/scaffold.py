@@ -192,8 +192,8 @@ def _outside_template(place: Location, draft: Draft, folder: Path) -> Prompt:
     if tuned != place or place.path.suffix in CODE:
         raise BadInput(f"{shown(place.path)} is outside the repository. Give a DIR in the repository of that file.")
     text = read_text(place.path)
-    path = place.path.with_name("prompt.txt") if place.name else place.path
-    draft.front["promptfoo_prompt"] = folder / path.name
+    path = draft.front["promptfoo_prompt"] = folder / ("prompt.txt" if place.name else place.path.name)
+    draft.note(f"{place} is outside the repository, so it was copied. It will not get the edits.")
     return Prompt(path, read_part(place, text).text if place.name else text)
 
 

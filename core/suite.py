@@ -306,7 +306,7 @@ class _Reader:
                 if kind == "python":
                     metric = Metric.load(checks.as_text(value), self._path.parent, written.threshold)
                 elif kind == "promptfoo":
-                    promptfoo = PromptfooCheck.of(value)
+                    promptfoo = PromptfooCheck.of(value, written.negate)
                 elif kind in answers.TYPES:
                     value = answers.alternatives(expected) if value is None else value
                     test = answers.build(kind, value, self._labels)
@@ -319,9 +319,9 @@ class _Reader:
             except ValueError as error:
                 raise BadInput(f"{where}: {kind} {error}") from None
             check = checks.describe(kind, value, written.negate)
+            written = written.model_copy(update={"negate": promptfoo.negate}) if promptfoo else written
             if promptfoo and promptfoo.judged:
                 check, text = "", promptfoo.statement(promptfoo.value)
-                written = written.model_copy(update={"negate": promptfoo.negate})
                 kind = "binary" if written.threshold is None else "rubric"
             elif promptfoo:
                 check = promptfoo.described

@@ -24,7 +24,7 @@ from nightforge.importers.documents import YAML, read_document
 from nightforge.spec.promptfoo_templates import FILE, as_text, named_file, plainly_filled
 from nightforge.text import one_line
 
-NUNJUCKS = "nunjucks@3.2.5"
+NUNJUCKS, TSX = "nunjucks@3.2.5", "tsx@4.23.18"
 WORKERS = 4
 """As many calls as promptfoo makes at once."""
 _HERE = Path(__file__).parent
@@ -73,7 +73,12 @@ class CodeRunner:
             return filled
         written = self.config.get("nunjucksFilters") or {}
         filters = {name: str(named_file(file, self.folder)[0]) for name, file in written.items()}
-        request = {"nunjucks": await _nunjucks(), "filters": filters, "template": template, "variables": variables}
+        request = {
+            "nunjucks": await _package(NUNJUCKS),
+            "filters": filters,
+            "template": template,
+            "variables": variables,
+        }
         return str(await self._ask("node", {"operation": "render", **request}))
 
     async def render_all(self, value: Any, variables: Mapping[str, Any]) -> Any:
@@ -90,6 +95,7 @@ class CodeRunner:
         request = {"file": str(path), "name": name, "arguments": arguments}
         if path.suffix.lower() == ".py":
             return await self._ask("python", request | {"name": name or usual, "text": text or read_text(path)})
+        request |= {"tsx": await _package(TSX)} if path.suffix.lower().endswith("ts") else {}
         return await self._ask("node", request | {"operation": "provide" if usual == "call_api" else "call"})
 
     async def javascript(self, code: str, arguments: Mapping[str, Any], timeout: float | None = None) -> Any:
@@ -160,17 +166,17 @@ def _program(name: str) -> str:
     return found
 
 
-async def _nunjucks() -> str:
-    """The folder of the Nunjucks package, which npm installs in the user's cache the first time."""
-    home = user_cache_path("nightforge") / NUNJUCKS
+async def _package(release: str) -> str:
+    """The folder of an npm package, which is installed in the user's cache the first time."""
+    home = user_cache_path("nightforge") / release
     done = home / "installed"
     if not done.exists():
         home.mkdir(parents=True, exist_ok=True)
         async with AsyncFileLock(home / "lock"):
             if not done.exists():
                 options = "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--prefix", str(home)
-                finished = await run_process([_program("npm"), "install", *options, NUNJUCKS], "", 300)
+                finished = await run_process([_program("npm"), "install", *options, release], "", 300)
                 if finished.status:
-                    raise Unfinished(f"A template needs {NUNJUCKS}, and npm {finished.complaint}. Try again online.")
+                    raise Unfinished(f"The project needs {release}, and npm {finished.complaint}. Try again online.")
                 done.touch()
-    return str(home / "node_modules" / "nunjucks")
+    return str(home / "node_modules" / release.partition("@")[0])

@@ -12,9 +12,11 @@ let templates;
 
 class CannotLoad extends Error {}
 
-async function exported(file, name) {
+async function exported(file, name, tsx) {
   let module;
   try {
+    // Node's own support for TypeScript takes no import without an extension, and no path from tsconfig.json.
+    if (tsx) await import(pathToFileURL(createRequire(`${tsx}/`).resolve("tsx")));
     module = await import(pathToFileURL(file));
   } catch (error) {
     throw new CannotLoad(error.message);
@@ -45,15 +47,15 @@ const withProvider = (context) =>
   context?.provider ? { ...context, provider: { ...context.provider, id: () => context.provider.id } } : context;
 
 const operations = {
-  async call({ file, name, arguments: given }) {
-    return (await exported(file, name))(...given.map(withProvider));
+  async call({ file, name, tsx, arguments: given }) {
+    return (await exported(file, name, tsx))(...given.map(withProvider));
   },
   async inline({ code, parameters, arguments: given }) {
     const result = compiled(parameters, code)(...given, process);
     return typeof result === "function" ? result(...given) : result;
   },
-  async provide({ file, name, arguments: [prompt, options, context] }) {
-    const made = await exported(file, name);
+  async provide({ file, name, tsx, arguments: [prompt, options, context] }) {
+    const made = await exported(file, name, tsx);
     if (!made.prototype?.callApi) return made(prompt, context);
     if (!providers.has(made)) providers.set(made, new made(options));
     return providers.get(made).callApi(prompt, context, {});

@@ -5,10 +5,10 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from nightforge.errors import BadInput
 from nightforge.grading import checks
 from nightforge.spec.promptfoo_templates import as_text, parsed
 from nightforge.validation import load_yaml
@@ -58,7 +58,7 @@ class PromptfooCheck:
     config: Mapping[str, Any]
 
     @classmethod
-    def of(cls, written: Any) -> PromptfooCheck:
+    def of(cls, written: Any, negate: bool = False) -> PromptfooCheck:
         """Raises ValueError for an assertion that cannot be run."""
         name = str(written.get("type")) if isinstance(written, dict) else ""
         if (kind := name.removeprefix("not-")) not in (*TYPES, *STATEMENTS):
@@ -72,7 +72,7 @@ class PromptfooCheck:
             raise ValueError("needs its code or pattern as text")
         if not isinstance(threshold, int | float | None):
             raise ValueError(f"needs a number as its threshold, got {threshold!r}")
-        return cls(kind, kind != name, value, threshold, transforms, written.get("config") or {})
+        return cls(kind, (kind != name) != negate, value, threshold, transforms, written.get("config") or {})
 
     @property
     def judged(self) -> bool:
@@ -85,7 +85,9 @@ class PromptfooCheck:
         if own in ("equals", "starts_with") and value and isinstance(value, str) and not self.transforms:
             return checks.describe(own, value, self.negate)
         if own == "is_json" and isinstance(value, dict) and not self.transforms:
-            return checks.describe("json_schema", value, self.negate)
+            with suppress(ValueError):
+                checks.build("json_schema", value)
+                return checks.describe("json_schema", value, self.negate)
         details = {"threshold": self.threshold, "transform": self.transforms or None}
         given = {name: detail for name, detail in details.items() if detail is not None}
         return checks.describe(f"promptfoo:{self.kind}", {"value": value, **given} if given else value, self.negate)
@@ -159,7 +161,7 @@ def _is_json(output: str, schema: Any, _: Any = None) -> bool:
     try:
         kind.check_schema(schema or {})
     except jsonschema.SchemaError as error:
-        raise BadInput(f"has a schema that is not valid: {error.message}") from None
+        raise ValueError(f"has a schema that is not valid: {error.message}") from None
     return kind(schema or {}, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER).is_valid(
         json.loads(output)
     )

@@ -13,7 +13,7 @@ from nightforge.files import read_text
 from nightforge.importers.draft import Choices, Draft, Entry, Prompt, keyed
 from nightforge.importers.promptfoo_cases import Cases, Setting
 from nightforge.importers.promptfoo_prompts import Template, in_files, read_templates
-from nightforge.importers.promptfoo_providers import ConfigProvider, providers_in, read_providers
+from nightforge.importers.promptfoo_providers import MODEL_SETTINGS, ConfigProvider, providers_in, read_providers
 from nightforge.importers.promptfoo_tests import Placed, Reader
 from nightforge.importers.tables import Table
 from nightforge.spec.promptfoo_templates import FILE, as_text, named_file, names_in
@@ -95,7 +95,9 @@ class _Project:
         self, provider: ConfigProvider, providers: list[ConfigProvider], template: Template | None
     ) -> None:
         draft = self._draft
-        draft.model_config = provider.settings(draft, template.config if template else {})
+        options = self._defaults["options"]
+        shared = {} if provider.kind else {name: options.pop(name) for name in MODEL_SETTINGS if name in options}
+        draft.model_config = provider.settings(draft, (template.config if template else {}) | shared)
         if provider.kind:
             draft.front |= {"framework": "promptfoo", "promptfoo_provider": provider.name}
             draft.front |= {"promptfoo_label": template.label} if template and template.label else {}
@@ -176,6 +178,8 @@ class _Project:
                 f"No text of {template.location} can be edited in place, so edits land in AGENT.md, as a system "
                 "prompt. If the function reads its text from a file, give that file to --from."
             )
+        if variables and not variables & setting.used and not template.is_function:
+            draft.note("The prompt has no {{name}} of the tests' variables, so it is the same in every case.")
         for name in [] if template.is_function else sorted({*re.findall(r"\{\{\s*(\w+)\s*\}\}", text)} - variables):
             if text.count(name) == len(re.findall(rf"\{{\{{\s*{name}\s*\}}\}}", text)):
                 draft.note(f"No test gives {{{{{name}}}}}, so it is empty unless code sets it, as in promptfoo.")

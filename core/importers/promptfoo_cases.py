@@ -82,13 +82,15 @@ class Cases:
     def finish(self) -> str | None:
         """Gives each case the prompt that judges and reports show. Returns the variable that holds a user's request."""
         cases, used = self._draft.cases, self._setting.used
+        if not cases:
+            return None
         names = list(dict.fromkeys(name for case in cases for name in case["vars"] if not name.startswith("_")))
         by_key = {key(name): name for name in names}
         if missing := [name for name in self._choices.inputs if key(name) not in by_key]:
             raise BadInput(
                 f"{self._draft.where}: no variable {missing[0]!r}. Give --input-column one of: {', '.join(names)}"
             )
-        first = cases[0]["vars"] if cases else {}
+        first = cases[0]["vars"]
         varying = [name for name in names if any(case["vars"].get(name) != first.get(name) for case in cases)]
         varying = varying or [name for name in names if name not in self._setting.defaults["vars"]] or names
         free = [name for name in varying if name not in self._checked and key(name) != "id"] or varying

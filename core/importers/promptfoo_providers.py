@@ -44,8 +44,9 @@ _IN_BODY = str.split(
 )
 _ABOUT_CALLING = str.split(
     "apiKey apiKeyEnvar apiKeyRequired apiBaseUrl apiHost apiVersion maxRetries cost omitDefaults showThinking "
-    "keep_alive timeout"
+    "keep_alive timeout maxConcurrency"
 )
+MODEL_SETTINGS = (*_LIMITS, *_OPTIONS, *_IN_BODY)
 _HTTP = {"url", "method", "headers", "body", "queryParams", "transformResponse", "responseParser", "maxRetries"}
 
 
@@ -131,7 +132,7 @@ class ConfigProvider:
         if "thinking" in settings and not config.keys() & {*_LIMITS}:
             settings.pop("max_tokens", None)
         body = {name: config[name] for name in _IN_BODY if name in config} | (config.get("passthrough") or {})
-        for name in sorted(config.keys() - {*_LIMITS, *_OPTIONS, *_IN_BODY, *_ABOUT_CALLING, "passthrough"}):
+        for name in sorted(config.keys() - {*MODEL_SETTINGS, *_ABOUT_CALLING, "passthrough"}):
             draft.leave_out(f"`{name}` of the provider {self.name}")
         if is_template(str(config.get("apiBaseUrl") or config.get("apiHost"))):
             draft.leave_out(f"the address of {self.name}, whose variable is not set: give `base_url` in AGENT.md")

@@ -17,6 +17,7 @@ from nightforge.importers.tables import TABLES, Table, read_table
 from nightforge.spec.promptfoo_templates import FILE, is_code, named_file, parsed
 
 MAX_DEPTH, MAX_ASSERTIONS = 10, 500_000
+_SAVE_THEM = "Save what its function returns as JSON, and name that file under `tests`"
 Placed = Iterator[tuple[str, Entry]]
 """Tests, each after its place. A test's keys and those of its `options` are in lower case."""
 
@@ -128,7 +129,7 @@ class Reader:
                 choices = replace(self._choices, sheet=sheet or self._choices.sheet)
                 yield from self.table(read_table(file, choices, self._draft))
             elif file.suffix.lower() not in DOCUMENTS:
-                self._draft.leave_out(f"the tests from {shown(file)}: init runs no code, so save them as JSON or YAML")
+                self._draft.leave_out(f"the tests from {shown(file)}: init runs no code. {_SAVE_THEM}")
             elif file in self._open or len(self._open) == MAX_DEPTH or self._draft.origins.count(file) == 100:
                 raise BadInput(f"{shown(file)} is named inside itself, 100 times, or {MAX_DEPTH} files deep. Mend it.")
             else:

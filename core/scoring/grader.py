@@ -113,8 +113,9 @@ class Grader:
                 score, reason = self._vote(assertion, shown) or (None, problem)
             elif assertion.promptfoo:
                 outcome = await outcome_of(self._engine, assertion.promptfoo, case, run)
+                reason = scrub(outcome.reason) or _met(assertion, outcome.passed != assertion.negate)
                 score = outcome.score if assertion.in_set else float(outcome.passed)
-                reason = scrub(outcome.reason) or _met(assertion, outcome.passed)
+                return Verdict(id=assertion.id, score=score, reason=reason)
             elif assertion.metric:
                 score, reason = await self._measured(assertion, assertion.metric, case, run)
             else:

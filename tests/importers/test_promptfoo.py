@@ -108,7 +108,8 @@ def test_init_runs_no_code(project, save, start, monkeypatch):
 
 def test_a_night_tunes_a_user_message_in_place(project, prefect, save, start):
     path = save("prompts.txt", "Answer {{q}}\r\n---\r\nOther {{q}}\r\n")
-    start(prompts=["file://prompts.txt"], tests=[{"vars": {"q": f"case {n}"}, "assert": SAYS} for n in range(24)])
+    assertions = [*SAYS, {"type": "not-equals", "value": "no"}, {"type": "javascript", "value": "output.length > 2"}]
+    start(prompts=["file://prompts.txt"], tests=[{"vars": {"q": f"case {n}"}, "assert": assertions} for n in range(24)])
     project.commit()
     project.models.agent = lambda system, prompt: "alpha" if "Say alpha." in prompt and not system else "no"
     project.models.edits = [{"section": "#1", "op": "add", "text": "Say alpha.", "diagnosis": "A rule is missing."}]
@@ -261,3 +262,10 @@ def test_the_projects_own_provider_answers(project, save, start, provider):
     save("provider.mjs", "export default class { async callApi(prompt) { return { output: prompt }; } }")
     start(providers=[provider])
     assert project.cli("test", "--agent", "pf").out.startswith("Ask why")
+
+
+def test_typescript_may_import_without_an_extension(project, save, start):
+    save("limits.ts", "export const MOST: number = 99;")
+    save("check.ts", 'import { MOST } from "./limits";\nexport const isShort = (text: string) => text.length < MOST;')
+    start(tests=[{"vars": {"q": "why"}, "assert": [{"type": "javascript", "value": "file://check.ts:isShort"}]}])
+    assert project.cli("eval", "--agent", "pf", "--json").json["score"] == 100
