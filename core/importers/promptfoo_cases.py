@@ -66,6 +66,9 @@ class Cases:
         options, metadata = test["options"], test["metadata"]
         for name in sorted(options.keys() - {*_OPTIONS}):
             self._draft.leave_out(f"a test's `options.{name}`", place)
+        for name in (*SETTINGS, "transform", "postprocess", "storeoutputas"):
+            if not isinstance(options.get(name, ""), str):
+                raise BadInput(f"{self._draft.where}, {place}: options.{name} must be text, as in promptfoo. Mend it.")
         if "assertscoringfunction" in test:
             self._draft.leave_out("a test's `assertScoringFunction`", place)
         self._checked.update(re.findall(r"\w+", " ".join(_used_by(test["assert"]))))

@@ -39,8 +39,8 @@ _ENV = re.compile(r"\{\{\s*env\.(\w+)\s*(?:(?:\|\s*default\(|or )\s*['\"]([^'\"]
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "num_predict")
 _OPTIONS = ("temperature", "reasoning_effort", "thinking", "response_format")
 _IN_BODY = str.split(
-    "top_p top_k seed stop stop_sequences presence_penalty frequency_penalty logit_bias tools tool_choice functions "
-    "function_call parallel_tool_calls verbosity instructions user metadata"
+    "top_p top_k seed stop stop_sequences presence_penalty frequency_penalty logit_bias tools tool_choice "
+    "parallel_tool_calls verbosity instructions user metadata"
 )
 _ABOUT_CALLING = str.split(
     "apiKey apiKeyEnvar apiKeyRequired apiBaseUrl apiHost apiVersion maxRetries cost omitDefaults showThinking "

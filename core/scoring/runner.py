@@ -193,7 +193,9 @@ class Runner:
 def _as_answer(reply: Reply, cost: float | None) -> Output:
     """The calls that a model asks for, in its provider's format, as its answer."""
     if isinstance(reply.native, dict):
-        return Output(as_text(reply.native["tool_calls"]), reply.tool_calls, cost, metadata={"structured": True})
+        calls = reply.native["tool_calls"]
+        answer = {"role": "assistant", "content": reply.text, "tool_calls": calls} if reply.text else calls
+        return Output(as_text(answer), reply.tool_calls, cost, metadata={"structured": True})
     said = (as_text(block.get("text", block)) for block in reply.native if "thinking" not in block["type"])
     return Output("\n\n".join(said), reply.tool_calls, cost)
 

@@ -97,6 +97,12 @@ def test_a_file_that_names_itself_is_refused(save):
         read_evals(save("c.yaml", "tests: file://loop.yaml"), Choices())
 
 
+def test_an_option_that_should_be_code_is_refused(save):
+    config = {"prompts": ["{{q}}"], "tests": [{"options": {"transformVars": {"q": "why"}}}]}
+    with pytest.raises(BadInput, match=r"test 1: options\.transformvars must be text"):
+        read_evals(save("c.json", config), Choices())
+
+
 def test_init_runs_no_code(project, save, start, monkeypatch):
     save("code.py", "open('ran', 'w')\nTEXT = 'Answer this question well'\n")
     monkeypatch.setattr("asyncio.create_subprocess_exec", lambda *_, **__: pytest.fail("a process was started"))
