@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 BIN = ROOT / ".venv" / "bin"
 EXTRAS = {"demo": "local", "test": "dev", "check": "dev,local"}
+IN_PARALLEL = ("pytest", "-q", "--numprocesses=2", "--dist=loadfile")
 
 
 def run(program: str, *arguments: object, cwd: Path = ROOT, setup: bool = False) -> None:
@@ -54,12 +55,13 @@ def main() -> None:
     if task == "demo":
         run("nightforge", "demo", *options, cwd=Path.cwd())
     elif task == "test":
-        run("pytest", "-q", "--numprocesses=2", "--dist=loadfile", *options)
+        run(*IN_PARALLEL, "-m", "not local and not slow", *options)
     else:
         run("ruff", "check", ".", "nf")
         run("ruff", "format", "--check", ".", "nf")
         run("mypy")
         run("lint-imports")
+        run(*IN_PARALLEL, "-m", "slow")
         run("pytest", "-q", "-m", "local")
 
 

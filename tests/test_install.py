@@ -9,7 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from loopback import rule
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
 SOURCES = ("core", "adapters", "agents", "cli", "services", "deployments", "flows", "stores", "tasks")

@@ -14,6 +14,8 @@ import pytest
 from loopback import rule
 from workspace import eventually
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -1,10 +1,13 @@
 import json
 
+import pytest
 from loopback import rule
 from workspace import cases, says
 
 from nightforge.night.rewording import find_rewording
 from nightforge.spec.edit import Edit
+
+pytestmark = pytest.mark.slow
 
 OTHER = [
     ("Keep replies under 50 words.", "Keep replies under 80 words."),

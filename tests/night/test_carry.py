@@ -6,6 +6,8 @@ from workspace import cases
 
 from nightforge.gate.proof import risk_tonight
 
+pytestmark = pytest.mark.slow
+
 ALPHA, BETA, REFUSED = rule("Say alpha."), rule("Say beta."), rule("Hum.", section="NO_SUCH_SECTION")
 UNPROVEN = "nightforge/bot-unproven"
 

@@ -5,6 +5,8 @@ import pytest
 from loopback import obedient
 from workspace import cases
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cluster(project):

@@ -8,6 +8,8 @@ from workspace import cases, says
 from nightforge.night import budget
 from nightforge.stores.night_state import NightStore
 
+pytestmark = pytest.mark.slow
+
 WORDS = ["alpha", "beta", "gamma", "delta", "epsilon", "zeta"]
 OPTIONS = ["--max-calls", 200, "--max-iterations", 300, "--plateau", 3]
 

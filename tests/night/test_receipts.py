@@ -9,6 +9,8 @@ from loopback import rule
 from nightforge.stores.project import Project
 from nightforge.stores.receipts import Chain
 
+pytestmark = pytest.mark.slow
+
 ALPHA, BETA = rule("Say alpha."), rule("Say beta.")
 
 
