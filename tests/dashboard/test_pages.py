@@ -111,6 +111,7 @@ def test_a_night_is_started_watched_stopped_and_rejected(project, models, board,
     expect(page.locator("[data-show=cost]")).to_contain_text("of $7")
     page.get_by_role("button", name="Stop").click()
     expect(page.get_by_role("heading", name="Last night: stopped")).to_be_visible()
+    assert project.night(options=["--review"]).json["commits"] == 1  # the stopped night, resumed to its end
     tab(page, "Decisions")
     page.get_by_role("button", name="Reject").click()
     expect(page.locator("#iteration-1 .badge")).to_have_text("discarded")
