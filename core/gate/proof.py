@@ -23,6 +23,8 @@ DRIFT_ODDS = 5
 BETS = (0.25, 0.5, 1.0, 2.0, 4.0)
 """Stakes, in units of the changes' own size."""
 MOST_LAPS, STEADY = 12, 0.3
+LEAST_PAIRS = 12
+"""Kept for the proof even where the held-out cases should do, since the search overrates its gain."""
 MOST_PAIRS, SHARE = 200, 0.12
 """The proof gets at most so many pairs of runs, and the search leaves it at most this share of the caps."""
 
@@ -59,7 +61,7 @@ def runs_to_keep(search: Search, held_out: int, runs_in_all: int) -> int:
     """The runs to leave for checking the guards and proving the gain that the search expects, if that is in reach."""
     gain, most = (search.score() - search.score(FIRST)) / 100, SHARE * runs_in_all
     spread = 0.1 + 0.5 / math.sqrt(len(search.layout.checks) / len(search.order))
-    pairs = max(0.0, (3.6 * spread / max(gain, 0.01)) ** 2 + 8 - held_out)
+    pairs = max(LEAST_PAIRS, (3.6 * spread / max(gain, 0.01)) ** 2 + 8 - held_out)
     proof = min(2 * pairs, 2 * MOST_PAIRS, most) if pairs < 2 * most else 0
     guarded = len(guarded_cases(search))
     return int(proof + (min(2 * guarded + 3 * FIRST_LOOK // 2, runs_in_all / 3) if guarded and search.kept else 0))
