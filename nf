@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Set up .venv in this clone, then run the demo, the tests or the checks. Needs Python 3.15+, pip and git.
+"""Set up .venv in this clone, then run the demo, the tests or the checks. Needs Python 3.14+, pip and git.
 
 python3 nf demo [OPTIONS]     python3 nf test [PYTEST OPTIONS]     python3 nf check
 """
@@ -49,7 +49,7 @@ def install(extras: str) -> None:
 
 def main() -> None:
     task, *options = sys.argv[1:] or [""]
-    if task not in EXTRAS or sys.version_info < (3, 15):
+    if task not in EXTRAS or sys.version_info < (3, 14):
         sys.exit(__doc__)
     install(EXTRAS[task])
     if task == "demo":

@@ -68,7 +68,7 @@ def _file(path: Path, modified: int, folders: tuple[Path, ...]) -> ModuleType:
         assert known
         return known
     loader = _Loader(name, str(path))
-    spec = spec_from_file_location(name, path, loader=loader)  # type: ignore[arg-type]  # the stub wants load_module
+    spec = spec_from_file_location(name, path, loader=loader)  # type: ignore[arg-type, unused-ignore]
     assert spec
     module = sys.modules[name] = module_from_spec(spec)
     try:
