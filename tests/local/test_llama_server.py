@@ -16,6 +16,7 @@ framework: openai-sdk
 model: smollm2
 base_url: {url}/v1
 price: {{input: 1, output: 5}}
+models: {{smollm2: {{max_tokens: 200}}}}
 ---
 
 ## [SYSTEM_PROMPT]
@@ -40,6 +41,7 @@ def llama(tmp_path_factory):
         port = free.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     options = f"--port {port} --threads 1 --parallel 1 --temp 0 --dry-multiplier 1 --metrics --offline"
+    options += " --logit-bias 1002+6 --logit-bias 14069+6"  # tokens that close a string, or the model rambles
     server = subprocess.Popen([os.environ["LLAMA_SERVER"], "--model", folder / "model.gguf", *options.split()])
 
     def ready():
