@@ -1,6 +1,9 @@
 """What evaluations, iterations and nights find. Their fields are the command line's JSON."""
 
+from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, computed_field
@@ -130,12 +133,66 @@ class Comparison(BaseModel):
     cost_usd: float | None
 
 
-class Sample(BaseModel):
+class CaseChange(BaseModel):
+    """How one case scored before and after a change of the spec."""
+
+    case: str = ""
+    """Its id."""
+    change: Literal["better", "worse", "same"] = "better"
+    scores_before: list[float] = []
+    """Of each run, from 0 to 1, where 1 passes every assertion."""
+    scores_after: list[float] = []
+
+    @classmethod
+    def of(cls, case: object, before: Sequence[float], after: Sequence[float]) -> CaseChange:
+        """From the score of each run. Both sides need at least one."""
+        moved = fmean(after) - fmean(before)
+        return cls(
+            case=str(case),
+            change="better" if moved > 1e-9 else "worse" if moved < -1e-9 else "same",
+            scores_before=[round(score, 9) for score in before],
+            scores_after=[round(score, 9) for score in after],
+        )
+
+
+class Sample(CaseChange):
     """One training case, answered before and after an edit."""
 
     prompt: str
     before: str
     after: str
+
+
+class CaseCounts(BaseModel):
+    """How many of the cases that ran both before and after a change got better, got worse, or scored the same."""
+
+    better: int = 0
+    worse: int = 0
+    same: int = 0
+    wrong_to_right: int = 0
+    """The better cases that failed in every run before, and passed in every run after."""
+    right_to_wrong: int = 0
+    one_run_each: int = 0
+    """The better and worse cases that have only one run on each side."""
+    deterministic: bool = False
+    """Whether the agent is known to answer alike every time, so that no change is chance."""
+
+    @classmethod
+    def of(cls, changes: Sequence[CaseChange], deterministic: bool = False) -> CaseCounts:
+        kinds, moved = Counter(one.change for one in changes), [one for one in changes if one.change != "same"]
+        return cls(
+            better=kinds["better"],
+            worse=kinds["worse"],
+            same=kinds["same"],
+            wrong_to_right=sum(max(one.scores_before) < 1 == min(one.scores_after) for one in moved),
+            right_to_wrong=sum(max(one.scores_after) < 1 == min(one.scores_before) for one in moved),
+            one_run_each=sum(len(one.scores_before) == len(one.scores_after) == 1 for one in moved),
+            deterministic=deterministic,
+        )
+
+    @property
+    def compared(self) -> int:
+        return self.better + self.worse + self.same
 
 
 class Iteration(BaseModel):
@@ -162,7 +219,10 @@ class Iteration(BaseModel):
     runs: int = 0
     calls: int = 0
     cost_usd: float | None = 0.0
+    case_counts: CaseCounts | None = None
+    """Of the training cases that ran both with and without the edit."""
     samples: list[Sample] = []
+    """A few of those that got worse, then a few that got better."""
     tested_on: str | None = None
     """Names the spec and suite, when the test ran to its end."""
     flow_run_id: str | None = None
@@ -189,6 +249,7 @@ class Audit(BaseModel):
     interval: Interval
     """Of the gain, at 95%."""
     cases: int
+    case_counts: CaseCounts | None = None
     cases_needed: int | None = None
     before_interval: Interval | None = None
     after_interval: Interval | None = None
@@ -265,6 +326,13 @@ class NightResult(BaseModel):
     """Where the commits wait for `approve`, when they are not on the current branch."""
     unproven_branch: str | None = None
     notes: list[str] = []
+    public_notes: list[str] | None = None
+    """The notes without commands, side branches or anything of a held-out case. Older nights have none."""
+    training_cases: int | None = None
+    case_counts: CaseCounts | None = None
+    """Of the training cases that ran with both the night's first spec and its last."""
+    changed_cases: list[CaseChange] = []
+    """Those of them that got worse, then those that got better, the largest change first."""
     pareto: list[Point] = []
     failing: list[StillFailing] = []
     not_run: list[str] = []

@@ -33,20 +33,18 @@ def sentences(text: str) -> list[str]:
 
 
 def one_line(text: str, width: int = 300) -> str:
+    """On one line of at most this many characters. A longer text ends in "...", after a whole word where it can."""
     line = printable(" ".join(text.split()))
-    return line if len(line) <= width else line[: width - 3] + "..."
+    if len(line) <= width:
+        return line
+    whole_words = line[: width - 2].rpartition(" ")[0].rstrip(" ,;:")
+    return (whole_words if 2 * len(whole_words) > width else line[: width - 3]) + "..."
 
 
-def markdown(text: str, width: int = 300) -> str:
-    """One line that Markdown shows as written, in a table cell too."""
-    escaped = one_line(text, width).replace("&", "&amp;").replace("<", "&lt;")
-    return re.sub(r"([\\`*\[\]|]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", escaped)
-
-
-def fenced(text: str, language: str = "text") -> str:
-    """A Markdown code block that its text cannot close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
+def clipped(text: str, most: int) -> str:
+    """At most this many characters. A longer text keeps its start and its end, where an answer usually stands."""
+    gap, half = "\n[... the middle is left out ...]\n", most // 2 - 20
+    return text if len(text) <= most else text[:half] + gap + text[-half:]
 
 
 def dollars(cost: float | None) -> str:

@@ -20,9 +20,9 @@ from nightforge.flows.view import mark_dead, name_run, publish
 from nightforge.money.meter import Meter
 from nightforge.night.fleet import Fleet
 from nightforge.report import wording
+from nightforge.report.escaping import inline
 from nightforge.results import FleetResult, NightResult
 from nightforge.settings import FleetSettings, expand_signature
-from nightforge.text import markdown
 
 BREAKER = 3
 RESUMES = "Within 12 hours of its start, the same command resumes this fleet under the same budget."
@@ -75,7 +75,7 @@ class _Nights:
             cost_usd=meter.cost_usd,
             notes=fleet.end(scores | self._rescored) + [RESUMES] * bool(self._failed),
         )
-        lines = (f"- {markdown(line, 2000)}" for line in wording.fleet_summary(result))
+        lines = (f"- {inline(line, 2000)}" for line in wording.fleet_summary(result))
         await publish("\n".join(lines), "The fleet's report", key="fleet-report")
         if not self._failed:
             fleet.finish()

@@ -21,9 +21,9 @@ class IterationGroup:
 
     def __init__(self, night: Night, view: NightView, numbers: Sequence[int]) -> None:
         self.night, self.view, self.numbers = night, view, numbers
-        self.best, self.latest = night.spec, night.latest()
+        self.best = night.spec
         briefing = night.source.briefing(
-            self.best, night.search, self.latest.values(), night.state.rejections, night.runs_left()
+            self.best, night.search, night.latest().values(), night.state.rejections, night.runs_left()
         )
         self.briefings = dict(zip(numbers, briefing.divided(len(numbers)), strict=True))
         self._turns = [(number, asyncio.Event()) for number in (*numbers, *numbers)]

@@ -52,7 +52,7 @@ async def iteration(agent_id: str, number: int, group: IterationGroup) -> Iterat
             keep = decision.action == "keep"
             night.search.overrule(number, pinned=keep, banned="" if keep else decision.reason)
 
-        step = night.conclude(number, attempt, decision, best, group.latest)
+        step = night.conclude(number, attempt, decision, best)
         step = step.model_copy(update={"flow_run_id": flow_run_id})
         night.state = await record(night.publisher, night.snapshot(), step, attempt, best)
         await group.view.show(step)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from nightforge.report.escaping import inline
 from nightforge.results import Iteration
 from nightforge.spec.layout import newline
-from nightforge.text import dollars, markdown
+from nightforge.text import dollars
 
 HEADER = "| Iteration | Time (UTC) | Decision | Edit | Why | Score (training estimate) | Cost |"
 _ROW = re.compile(r"^\|\s*(\d+)\s*\|", re.MULTILINE)
@@ -35,8 +36,8 @@ def _row(step: Iteration) -> str:
         str(step.iteration),
         f"{step.made_at:%Y-%m-%d %H:%M}",
         f"{step.decision} ({step.fate})" if step.fate else step.decision,
-        markdown(step.edit.summary) if step.edit else "",
-        markdown(step.reason, 160),
+        inline(step.edit.summary) if step.edit else "",
+        inline(step.reason, 160),
         "" if step.score is None else f"{step.score:.1f}",
         dollars(step.cost_usd),
     ]

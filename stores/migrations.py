@@ -60,4 +60,5 @@ MIGRATIONS = (
     ALTER TABLE iterations ADD COLUMN broke JSON DEFAULT '[]';
     """,
     "ALTER TABLE verdicts ADD COLUMN score DOUBLE; ALTER TABLE judgements ADD COLUMN score DOUBLE",
+    "ALTER TABLE iterations ADD COLUMN case_counts JSON",
 )

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from nightforge.cases import Case
 from nightforge.errors import Unfinished
 from nightforge.night.night import Night
-from nightforge.results import Audit
+from nightforge.results import Audit, CaseCounts
 from nightforge.scoring.evaluation import Work
 from nightforge.scoring.harness import CaseRun
-from nightforge.scoring.scores import compared, confusion, paired_changes, paired_scores
+from nightforge.scoring.scores import case_changes, compared, confusion, paired_changes, paired_scores
 
 Pairs = list[tuple[CaseRun, CaseRun]]
 GUARD_RERUNS = 2
@@ -44,7 +44,8 @@ async def audit(night: Night, work: Work) -> Audit | None:
         broken &= broken if any(old.stopped or new.stopped for old, new in again) else _broken_guards(again)
     night.state.confusion = confusion(after) if suite.classifies else None
     changes = paired_changes(before, after, suite.objective)
-    more = {"changes": changes} if changed else {"interval": (0.0, 0.0), "cases_needed": None}
+    counts = CaseCounts.of(case_changes(before, after), night.search.record.deterministic)
+    more = {"changes": changes, "case_counts": counts} if changed else {"interval": (0.0, 0.0), "cases_needed": None}
     return result.model_copy(update={"ungraded": len(ungraded), "broken_guards": sorted(broken), **more})
 
 

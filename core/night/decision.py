@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from nightforge.results import Run
 from nightforge.scoring.harness import CaseRun
 from nightforge.search.search import Evidence
 from nightforge.spec.document import Spec
@@ -55,6 +56,16 @@ class Attempt:
     """For a cheaper edit without a gain: whether it was shown to lose nothing."""
     stopped: str | None = None
     """The cap that ended the test early."""
+
+    @property
+    def made(self) -> list[Run]:
+        """The runs with the edit that no cap cut off."""
+        return [one.run for one in self.runs if not one.stopped]
+
+    @property
+    def every_run_failed(self) -> bool:
+        """Whether there were runs with the edit, and each crashed, gave no answer or could not be graded."""
+        return bool(self.made) and all(run.status != "graded" for run in self.made)
 
 
 @dataclass(frozen=True)

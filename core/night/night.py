@@ -3,7 +3,7 @@
 import random
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import date, timedelta
 from itertools import takewhile
@@ -16,6 +16,7 @@ from nightforge.files import digest
 from nightforge.gate.proof import MOST_PAIRS, risk_tonight, runs_to_keep
 from nightforge.money.meter import Meter
 from nightforge.night.budget import BudgetSplit
+from nightforge.night.case_changes import CaseChanges
 from nightforge.night.decision import Attempt, Candidate, Decision, Revision
 from nightforge.night.edit_source import EditSource
 from nightforge.night.records import attempt_fields, evidence_fields
@@ -104,6 +105,7 @@ class Night:
             self.search.restore(self.state.search)
         self.search.final = self.state.settled
         self.pace = Pace(self.search, self.runs_left, self.least_round)
+        self.case_changes = CaseChanges(self.search, self.agent.suite.training)
         self._runs: dict[str, list[tuple[Edits, CaseRun]]] = {}
         self._costs: dict[Edits, list[tuple[float | None, float]]] = defaultdict(list)
 
@@ -231,6 +233,7 @@ class Night:
             self.state.cut_off_by = self.state.cut_off_by or one.stopped
             if not one.stopped:
                 seen.append(Observation(edits, key, one.run.scores, digest(one.run.output, one.run.scores)[:8]))
+                self.case_changes.remember(seen[-1], one.run)
             if one.run.scores is not None:
                 self._runs[key] = [(edits, one), *self._runs.pop(key, [])[: RUNS_REMEMBERED - 1]]
                 self._costs[edits].append((one.run.cost_usd, one.run.seconds))
@@ -257,10 +260,8 @@ class Night:
         )
         self.search.add_edit(number, terms)
 
-    def conclude(
-        self, number: int, attempt: Attempt, decision: Decision, tested: Spec, latest: Mapping[str, CaseRun]
-    ) -> Iteration:
-        """Count a decided iteration, and return its record. `latest` are runs of `tested`, the spec before its edit."""
+    def conclude(self, number: int, attempt: Attempt, decision: Decision, tested: Spec) -> Iteration:
+        """Count a decided iteration, and return its record. `tested` is the spec before its edit."""
         state, search, edit, start = self.state, self.search, attempt.proposal.edit, self._step_start
         spend = self._step_spend(sum(other >= number for other in state.group))
         self._step_start = Spend(start.calls + spend.calls, start.known_cost + spend.known_cost)
@@ -278,9 +279,11 @@ class Night:
             calls=spend.calls,
             cost_usd=spend.cost_usd,
             tested_on=self.source.history.note_conditions(tested) if decision.fully_tested else None,
-            **attempt_fields(attempt, tested, latest, self.agent.project.root),
-            **(self._evidence_fields(number) if attempt.evidence else {}),
+            **attempt_fields(attempt, tested, self.agent.project.root),
+            **(self._evidence_fields(number) | self.case_changes.of_edit(number) if attempt.evidence else {}),
         )
+        if attempt.every_run_failed and decision.action != "keep":
+            step.gain = None  # the search's estimate would be no more than its guess
         if attempt.evidence:
             state.decided[step.iteration] = decision.action == "keep"
         if edit and decision.for_the_owner:
@@ -304,6 +307,7 @@ class Night:
         for number in sorted(search.kept | {n for n, kept in self.state.decided.items() if kept}):
             changes, after = self._last_word(number) | {"commit": None}, None
             del changes["runs"]  # like its calls and cost, those of its own iteration
+            changes |= {name: value for name, value in self.case_changes.of_edit(number).items() if value}
             if number in search.kept:
                 score = changes["score"] = search.score(frozenset(n for n in search.kept if n <= number))
                 after = apply_edit(before, self.specs.edits[number]).stamped(score, number, date.today())

@@ -1,7 +1,6 @@
 """An iteration as the history and the receipts record it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,28 +8,20 @@ from nightforge.environment import scrub
 from nightforge.night.decision import Attempt
 from nightforge.night.hints import is_worth_sharing
 from nightforge.proposer.briefer import Briefer
-from nightforge.results import STORED_CHARACTERS, Sample
 from nightforge.scoring.harness import CaseRun
 from nightforge.search.search import Evidence
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.text import unified_diff
 
-MOST_SAMPLES = 2
 
-
-def attempt_fields(attempt: Attempt, spec: Spec, latest: Mapping[str, CaseRun], root: Path) -> dict[str, Any]:
-    """The fields of an `Iteration` that show its test. `latest` has runs of `spec`, by case."""
+def attempt_fields(attempt: Attempt, spec: Spec, root: Path) -> dict[str, Any]:
+    """The fields of an `Iteration` that show what was tested."""
     if not attempt.candidate:
         return {}
     files = attempt.candidate.spec.files
     diffs = (unified_diff(path.relative_to(root).as_posix(), spec.files[path], text) for path, text in files.items())
-    before = {**latest, **{one.case.key: one for one in attempt.controls}}
-    return {
-        "candidate": attempt.candidate.spec.digest,
-        "samples": list(islice(_samples(attempt.runs, before), MOST_SAMPLES)),
-        "diff": scrub("".join(diffs)),
-    }
+    return {"candidate": attempt.candidate.spec.digest, "diff": scrub("".join(diffs))}
 
 
 def evidence_fields(edit: Edit, evidence: Evidence, briefer: Briefer, shares_edits: bool) -> dict[str, Any]:
@@ -53,12 +44,3 @@ def verdict_marks(runs: Sequence[CaseRun]) -> list[str]:
 
 def _mark(score: float | None) -> str:
     return "-" if score is None else f"{score:.0f}" if score in (0, 1) else f"({score:.6g})"
-
-
-def _samples(runs: Sequence[CaseRun], latest: Mapping[str, CaseRun]) -> Iterator[Sample]:
-    """Cases on which the candidate scored more than the current spec did."""
-    for new in {one.case.key: one for one in runs}.values():
-        if (old := latest.get(new.case.key)) and sum(new.run.scores or ()) > sum(old.run.scores or ()):
-            texts = (new.case.prompt, old.run.output or old.run.error, new.run.output)
-            prompt, before, after = (scrub(text or "")[:STORED_CHARACTERS] for text in texts)
-            yield Sample(prompt=prompt, before=before, after=after)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from nightforge.gate.intervals import gain_interval
 from nightforge.night.night import Night
 from nightforge.proposer.briefer import Groups
-from nightforge.results import NightResult, Outcome, StillFailing, pareto_front
+from nightforge.report.cases import ranked
+from nightforge.results import CaseCounts, NightResult, Outcome, StillFailing, pareto_front
 from nightforge.scoring.scores import confusion
 from nightforge.stores.publisher import review_ref, short
 from nightforge.text import count
@@ -33,6 +34,7 @@ def night_result(night: Night, unproven: str | None) -> NightResult:
     ]
     in_review = landed and landing.ref.startswith(review_ref(night.agent_id)) and landing.ref != night.publisher.branch
     branch = short(landing.ref) if in_review and not withheld else None
+    changes = night.case_changes.of_night()
     return NightResult(
         agent_id=night.agent_id,
         night_id=state.night_id,
@@ -55,6 +57,9 @@ def night_result(night: Night, unproven: str | None) -> NightResult:
         branch=branch,
         unproven_branch=unproven and short(unproven),
         notes=list(_notes(night, branch, unproven and short(unproven))),
+        training_cases=len(suite.training),
+        case_counts=CaseCounts.of(changes, night.search.record.deterministic) if night.search.kept else None,
+        changed_cases=[*ranked(changes, "worse"), *ranked(changes, "better")],
         pareto=pareto_front(points[:1] if withheld else points),
         failing=[StillFailing(cases=len(group.ids), **group.model_dump()) for group in groups.failing],
         not_run=groups.not_run,

@@ -6,8 +6,9 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from nightforge.report import confusion, wording
+from nightforge.report.escaping import fenced, inline
 from nightforge.results import Iteration, NightResult
-from nightforge.text import count, dollars, fenced, markdown
+from nightforge.text import count, dollars
 
 PLOT_HEADING = "## Training score, an estimate"
 MOST_REJECTED, PLOT_WIDTH = 30, 60
@@ -45,8 +46,8 @@ def render(report: Report) -> str:
 
 
 def opening(report: Report) -> str:
-    headline, *rest = (markdown(line, 1000) for line in wording.summary(report.night))
-    return "\n\n".join([f"# {markdown(report.title)}", f"**{headline}**", "\n".join(f"- {line}" for line in rest)])
+    headline, *rest = (inline(line, 1000) for line in wording.summary(report.night))
+    return "\n\n".join([f"# {inline(report.title)}", f"**{headline}**", "\n".join(f"- {line}" for line in rest)])
 
 
 def body(report: Report) -> str:
@@ -59,7 +60,7 @@ def iteration(step: Iteration) -> str:
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [head, ["---"] * len(head), *([markdown(str(cell), 160) for cell in row] for row in rows)]
+    lines = [head, ["---"] * len(head), *([inline(str(cell), 160) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -87,7 +88,7 @@ def _body(report: Report) -> Iterator[str]:
         yield from ("## What still fails", table(("Assertion", "Cases", "Passed"), rows))
     if night.not_run:
         yield from ("## Not run", "The last spec was never graded on these assertions.")
-        yield "\n".join(f"- {markdown(text)}" for text in night.not_run[:MOST_REJECTED])
+        yield "\n".join(f"- {inline(text)}" for text in night.not_run[:MOST_REJECTED])
         yield from [f"And {more} more."] if (more := len(night.not_run) - MOST_REJECTED) > 0 else ()
     if dropped := [step for step in report.iterations if not step.commit]:
         part = f" (the last {MOST_REJECTED} of {len(dropped)})" if len(dropped) > MOST_REJECTED else ""
@@ -123,11 +124,11 @@ def _iteration(step: Iteration) -> Iterator[str]:
         "Evidence": wording.evidence(step) + wording.odds(step),
         "Cost": f"{dollars(step.cost_usd)} in {count(step.calls, 'call')}",
     }
-    yield "\n".join(f"- **{name}:** {markdown(fact, 1000)}" for name, fact in facts.items() if fact)
+    yield "\n".join(f"- **{name}:** {inline(fact, 1000)}" for name, fact in facts.items() if fact)
     if step.diff:
         yield fenced(step.diff, "diff")
     elif step.edit:
         yield fenced(step.edit.text or step.edit.find)
     for sample in step.samples:
-        yield f"**Prompt:** {markdown(sample.prompt)}"
+        yield f"**Prompt:** {inline(sample.prompt)}"
         yield from ("Before:", fenced(sample.before), "After:", fenced(sample.after))

@@ -9,7 +9,7 @@ from nightforge.gate.intervals import cases_needed, gain_interval, jackknife_mar
 from nightforge.grading.objective import Objective, Undefined, result_of
 from nightforge.grading.records import Record
 from nightforge.grading.weights import reweighted
-from nightforge.results import Audit, Confusion, Interval, Verdict
+from nightforge.results import Audit, CaseChange, Confusion, Interval, Verdict
 from nightforge.scoring.harness import CaseRun
 
 Results = Mapping[str, Sequence[Record]]
@@ -70,6 +70,16 @@ def paired_shares(before: Sequence[CaseRun], after: Sequence[CaseRun]) -> list[t
                     sums[old.case.key][place] += assertion.weight * share
     weights = {case_run.case.key: case_run.case.weight for case_run in before}
     return [(was / total, now / total, weights[key]) for key, (was, now, total) in sums.items()]
+
+
+def case_changes(before: Sequence[CaseRun], after: Sequence[CaseRun]) -> list[CaseChange]:
+    """Each case that was graded on either side, with the score of each run. The runs are paired by their places."""
+    scores: dict[int | str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    for old, new in zip(before, after, strict=True):
+        for was, now, _ in paired_shares([old], [new]):
+            scores[old.case.id][0].append(was)
+            scores[old.case.id][1].append(now)
+    return [CaseChange.of(case, *sides) for case, sides in scores.items()]
 
 
 def paired_changes(before: Sequence[CaseRun], after: Sequence[CaseRun], objective: Objective | None) -> list[float]:

@@ -10,8 +10,9 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from nightforge.environment import scrub
+from nightforge.report.escaping import fenced
 from nightforge.results import now
-from nightforge.text import fenced, words
+from nightforge.text import words
 
 LONGEST_TEXT, MOST_DECISIONS = 100_000, 200
 SHORTEST_COPY = 4
