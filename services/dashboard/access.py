@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from fastapi import Depends, Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
 
 from nightforge.errors import Refused
 from nightforge.files import digest
+from nightforge.services.dashboard.audit import describe
 from nightforge.services.dashboard.credentials import Credential, Credentials
 from nightforge.services.dashboard.team import Member, Role, Team
 from nightforge.services.launcher import Launcher
@@ -83,14 +85,18 @@ def _signed_in(request: Request, state: State, _: Annotated[object, Depends(HTTP
 async def _audited(
     request: Request, state: State, member: Annotated[Member, Depends(_signed_in)]
 ) -> AsyncIterator[Member]:
-    """A write is logged before it is made, so that no crash hides it. One that then fails gets a second entry."""
-    if request.method == "GET":
+    """A write or export is logged first, so that no crash hides it. One that then fails gets a second entry."""
+    if request.method == "GET" and request.scope["route"].name != "export_table":
         yield member
         return
-    entry = member.organisation, member.name, one_line(f"{request.method} {request.url.path}")
-    await run_in_threadpool(state.team.record, *entry, one_line((await request.body()).decode(errors="replace")))
+    action, detail = await describe(request)
+    entry = member.organisation, member.name, action
+    await run_in_threadpool(state.team.record, *entry, detail)
     try:
         yield member
+    except RequestValidationError:
+        await run_in_threadpool(state.team.record, *entry, "failed: the request is not valid.")
+        raise
     except Exception as error:
         await run_in_threadpool(state.team.record, *entry, one_line(f"failed: {error}"))
         raise

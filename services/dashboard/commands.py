@@ -21,7 +21,9 @@ UserRate = Annotated[int, typer.Option(min=1, help="Most dashboard requests a mi
 OrgRate = Annotated[int, typer.Option(min=1, help="Most dashboard requests a minute from one organisation.")]
 Org = Annotated[str, typer.Option(help="The organisation. `local` is that of this project.")]
 Name = Annotated[str, typer.Argument(help="The member's name or e-mail address.")]
-Url = Annotated[str, typer.Option(help="The dashboard's address, as the member reaches it.")]
+Url = Annotated[
+    str | None, typer.Option(help="The dashboard's address, as the member reaches it. Default: where it runs now.")
+]
 
 
 @app.command()
@@ -111,35 +113,43 @@ def invite(
         typer.Option(help="viewer, editor, admin or org_admin. Default: the one they have, else viewer."),
     ] = None,
     org: Org = "local",
-    url: Url = f"http://127.0.0.1:{PORT}",
+    url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Add a member or change their role, and print a sign-in link that works once."""
     from nightforge.services.addresses import checked_url
+    from nightforge.services.dashboard.address import running_url
     from nightforge.services.dashboard.credentials import Credentials
+    from nightforge.services.dashboard.team import tidy
+    from nightforge.stores.changes import OWNER
 
-    url = checked_url(url, secret=False)
+    found = url or running_url(project_here())
+    url, name = checked_url(found or f"http://127.0.0.1:{PORT}", secret=False), tidy(name)
     with _team(org, f"invite {name}" + f" as {role}" * bool(role)) as store:
         known = store.member(org, name)
-        store.set_member(org, name, role or (known.role if known else "viewer"))
-        link = f"{url}/sign-in/{Credentials(store).issue('invitation', org, name)[1]}"
+        done = store.set_member(org, name, role or (known.role if known else "viewer"))
+        link = f"{url}/sign-in/{Credentials(store).issue('invitation', org, name, OWNER)[1]}"
+    tell(done)
+    if not found:
+        tell(f"No dashboard runs here now, so the link names the default port, {PORT}. For another, give --url.")
     answer(as_json, {"link": link}, link)
 
 
 @team.command()
 def remove(name: Name, org: Org = "local") -> None:
-    """Remove a member, and end their sessions and tokens."""
-    with _team(org, f"remove {name}") as store:
-        store.set_member(org, name, None)
-    show(f"Removed {name}.")
+    """Remove a member, and end their sessions and the links and tokens that they made."""
+    with _team(org, f"remove the member {name}") as store:
+        done = store.set_member(org, name, None)
+    show(done)
 
 
 @team.command()
 def metrics_token(org: Org = "local") -> None:
     """Print a new token for /metrics."""
     from nightforge.services.dashboard.credentials import Credentials
+    from nightforge.stores.changes import OWNER
 
     with _team(org, "make a metrics token") as store:
         if org not in store.organisations():
             raise BadInput(f"There is no organisation {org}. See: nightforge team list")
-        show(Credentials(store).issue("metrics", org, "command line")[1])
+        show(Credentials(store).issue("metrics", org, OWNER, OWNER)[1])

@@ -11,8 +11,8 @@ from nightforge.errors import Refused
 from nightforge.services.dashboard.team import Member, Team
 from nightforge.services.tokens import Signer, after, hashed, new_secret
 
-Kind = Literal["link", "invitation", "session", "refresh", "share", "share_details", "metrics"]
-DAY, ACCESS_SECONDS = 24 * 3600, 900
+Kind = Literal["link", "invitation", "used_invitation", "session", "refresh", "share", "share_details", "metrics"]
+DAY, ACCESS_SECONDS, RETRY_SECONDS = 24 * 3600, 900, 60
 LIFETIMES: dict[Kind, float] = {"link": DAY, "invitation": 7 * DAY, "session": 14 * DAY, "refresh": 30 * DAY}
 """A `link` is printed on the owner's terminal. An `invitation` is sent to somebody, and works once."""
 _UNEXPIRED = "coalesce(expires_at > ?, true)"
@@ -27,6 +27,8 @@ class Credential(BaseModel):
     subject: str
     """A member's name, or `project/agent` for a share link."""
     made_at: datetime
+    made_by: str | None = None
+    """The member who made an invitation, a share link or a metrics token, if that was recorded."""
 
 
 class Tokens(BaseModel):
@@ -44,12 +46,12 @@ class Credentials:
     def __init__(self, team: Team) -> None:
         self._team, self._store, self._signer = team, team.store, Signer(team.home, "dashboard")
 
-    def issue(self, kind: Kind, organisation: str, subject: str) -> tuple[str, str]:
+    def issue(self, kind: Kind, organisation: str, subject: str, made_by: str | None = None) -> tuple[str, str]:
         """The new credential's id and secret."""
         id_, secret, end = secrets.token_hex(6), new_secret(), after(LIFETIMES[kind]) if kind in LIFETIMES else None
         self._store.run("DELETE FROM passes WHERE expires_at < ?", time.time())
-        values = id_, hashed(secret), kind, organisation, subject, time.time(), end
-        self._store.run("INSERT INTO passes VALUES (?, ?, NULL, ?, ?, ?, ?, ?)", *values)
+        values = id_, hashed(secret), kind, organisation, subject, time.time(), end, made_by
+        self._store.run("INSERT INTO passes VALUES (?, ?, NULL, ?, ?, ?, ?, ?, ?)", *values)
         return id_, secret
 
     def find(self, secret: str, *kinds: Kind) -> Credential | None:
@@ -63,10 +65,20 @@ class Credentials:
     def revoke(self, id_: str) -> bool:
         return bool(self._store.run("DELETE FROM passes WHERE id = ? RETURNING 1", id_))
 
-    def redeem(self, secret: str) -> Member:
-        """Whom a sign-in link is for."""
-        found = self.find(secret, "link", "invitation")
-        if not found or (found.kind == "invitation" and not self.revoke(found.id)):
+    def redeem(self, secret: str, attempt: str | None = None) -> Member:
+        """Whom a sign-in link is for.
+
+        `attempt` names one showing of the invitation's page. The same attempt may come again for a minute, because a
+        browser drops the answer to the first click of a double click.
+        """
+        mark = hashed(f"{secret} {attempt or new_secret()}")
+        self._store.run(
+            f"""UPDATE passes SET kind = 'used_invitation', spent_hash = ?, made_at = ?
+                WHERE hash = ? AND kind = 'invitation' AND {_UNEXPIRED}""",
+            *(mark, time.time(), hashed(secret), time.time()),
+        )
+        ours = self._store.run("SELECT 1 FROM passes WHERE spent_hash = ? AND made_at > ?", mark, after(-RETRY_SECONDS))
+        if not (found := self.find(secret, "used_invitation" if ours else "link")):
             raise Refused("unauthenticated", "This sign-in link is used up, expired or mistyped. Ask for a new one.")
         return self.holder(found)
 
@@ -74,7 +86,9 @@ class Credentials:
         """The role is read each time, so that a change holds at once."""
         if not found or not (member := self._team.member(found.organisation, found.subject)):
             raise Refused(
-                "unauthenticated", "Sign in with the link that `nightforge dashboard` printed, or your invitation."
+                "unauthenticated",
+                "Sign in with the link that `nightforge dashboard` printed, or your invitation. "
+                "For a new link, ask an org_admin, or run: nightforge team invite NAME",
             )
         return member
 

@@ -77,5 +77,5 @@ def share_page(request: Request, state: State, view: TheAgent, admin: Admin, pro
 @router.get("/team")
 def team_page(request: Request, state: State, admin: Admin, before: Before = None) -> HTMLResponse:
     name = admin.organisation
-    members, tokens = state.team.members(name), state.credentials.listed(name, "metrics")
-    return render(request, "team", entries=state.team.audit(name, before), members=members, tokens=tokens)
+    members, passes = state.team.members(name), team_api.list_passes(state, admin)
+    return render(request, "team", entries=state.team.audit(name, before), members=members, passes=passes)

@@ -7,10 +7,12 @@ from pydantic import BaseModel
 from nightforge.errors import Refused
 from nightforge.results import Sample
 from nightforge.services.dashboard.access import State, find_view, limit_by_address
+from nightforge.services.dashboard.address import public_url
 from nightforge.services.dashboard.credentials import LIFETIMES
 from nightforge.services.dashboard.rendering import render
 from nightforge.services.dashboard.views.decisions import decisions
 from nightforge.services.dashboard.views.timeline import Timeline, timeline
+from nightforge.services.tokens import new_secret
 
 router = APIRouter(dependencies=[Depends(limit_by_address)])
 
@@ -37,20 +39,25 @@ class SharedAgent(BaseModel):
 @router.get("/sign-in/{secret}", include_in_schema=False)
 def open_link(request: Request, state: State, secret: str) -> Response:
     """An invitation waits for a click, since chat programs fetch the links that people paste."""
-    return (
-        render(request, "welcome") if state.credentials.find(secret, "invitation") else sign_in(request, state, secret)
-    )
+    if invitation := state.credentials.find(secret, "invitation"):
+        return render(request, "welcome", name=invitation.subject, attempt=new_secret())
+    return sign_in(request, state, secret)
 
 
 @router.post("/sign-in/{secret}", include_in_schema=False)
-def sign_in(request: Request, state: State, secret: str) -> Response:
-    member = state.credentials.redeem(secret)
+def sign_in(request: Request, state: State, secret: str, attempt: str | None = None) -> Response:
+    """Whoever is signed in already, and opens their used invitation again, goes on to the dashboard."""
+    if request.method == "POST" and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        raise Refused("forbidden", "Another site sent this form. Open your invitation, and sign in there.")
+    response = RedirectResponse("/", 303)
+    used, session = state.credentials.find(secret, "used_invitation"), state.session(request)
+    if used and session and (used.organisation, used.subject) == (session.organisation, session.subject):
+        return response
+    member = state.credentials.redeem(secret, attempt)
     state.team.record(member.organisation, member.name, "sign in")
-    response, (_, session) = (
-        RedirectResponse("/", 303),
-        state.credentials.issue("session", member.organisation, member.name),
-    )
-    response.set_cookie(state.cookie, session, int(LIFETIMES["session"]), httponly=True, secure=request.url.is_secure)
+    _, cookie = state.credentials.issue("session", member.organisation, member.name)
+    secure = public_url(request).startswith("https:")
+    response.set_cookie(state.cookie, cookie, int(LIFETIMES["session"]), httponly=True, secure=secure)
     return response
 
 

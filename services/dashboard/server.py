@@ -20,6 +20,7 @@ from nightforge.environment import scrub
 from nightforge.errors import BadInput, NightforgeError, Refused
 from nightforge.services.dashboard import agent_api, metrics, pages, public, team_api
 from nightforge.services.dashboard.access import DashboardState, Viewer
+from nightforge.services.dashboard.address import announced
 from nightforge.services.dashboard.rendering import HERE, render
 from nightforge.services.dashboard.team import HOME, OWNER
 from nightforge.services.web import Listener, refusal_headers
@@ -30,7 +31,7 @@ HEADERS = {
     # Plotly writes its styles into the page.
     "content-security-policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
     "frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
-    "referrer-policy": "no-referrer",
+    "referrer-policy": "same-origin",  # under no-referrer, a form would not say which address it came from
     "x-content-type-options": "nosniff",
     "x-robots-tag": "noindex",
 }
@@ -56,6 +57,7 @@ def create_app(state: DashboardState) -> FastAPI:
         )
 
     app.mount("/static", StaticFiles(directory=HERE / "static", follow_symlink=True))  # `nf` installs links
+    app.add_middleware(_without_trailing_slash)
     app.add_middleware(_with_headers)
     for kind in (NightforgeError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
@@ -67,7 +69,7 @@ def running(state: DashboardState, listener: Listener) -> Iterator[str]:
     """Serve in a thread. Gives the owner's sign-in link, which ends with the server."""
     server, (id_, secret) = listener.server(create_app(state)), state.credentials.issue("link", HOME, OWNER)
     thread = threading.Thread(target=server.run, args=([listener.socket],), daemon=True)
-    with closing(state.team.store):
+    with closing(state.team.store), announced(state.team.home, listener.url):
         thread.start()
         try:
             yield f"{listener.url}/sign-in/{secret}"
@@ -82,6 +84,17 @@ def running(state: DashboardState, listener: Listener) -> Iterator[str]:
 def _plotly(packed: bool) -> bytes:
     script = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js"))).read_bytes()
     return gzip.compress(script, 3) if packed else script
+
+
+def _without_trailing_slash(app: ASGIApp) -> ASGIApp:
+    """FastAPI would redirect such an address, and behind a proxy that can lead from HTTPS to HTTP."""
+
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            scope["path"] = scope["path"].rstrip("/") or "/"
+        await app(scope, receive, send)
+
+    return wrapped
 
 
 def _with_headers(app: ASGIApp) -> ASGIApp:

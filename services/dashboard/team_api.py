@@ -5,9 +5,10 @@ from pydantic import BaseModel
 
 from nightforge.errors import Refused
 from nightforge.services.dashboard.access import Admin, OrgAdmin, State, TheAgent, Viewer, limit_by_address
+from nightforge.services.dashboard.address import public_url
 from nightforge.services.dashboard.agent_api import AGENT, Before
-from nightforge.services.dashboard.credentials import Credential, Tokens
-from nightforge.services.dashboard.team import AuditEntry, Member, Role
+from nightforge.services.dashboard.credentials import Credential, Kind, Tokens
+from nightforge.services.dashboard.team import AuditEntry, Member, Role, tidy
 
 router = APIRouter(prefix="/api")
 
@@ -19,10 +20,22 @@ class TokenRequest(BaseModel):
 
 
 class Membership(BaseModel):
-    """The role to give a member."""
+    """A new member's name and role."""
 
     name: str
     role: Role
+
+
+class RoleChange(BaseModel):
+    """The role to give a member."""
+
+    role: Role
+
+
+class Confirmation(BaseModel):
+    """What a request did, in words."""
+
+    message: str
 
 
 class ShareRequest(BaseModel):
@@ -74,27 +87,40 @@ def list_members(state: State, admin: Admin) -> list[Member]:
 
 
 @router.post("/members")
-def set_member(state: State, admin: OrgAdmin, membership: Membership) -> Member:
-    """Add a member, or change their role."""
+def add_member(state: State, admin: OrgAdmin, membership: Membership) -> Member:
+    """Add a member. A name that is taken is refused, so that nobody's role changes by accident."""
+    known = state.team.member(admin.organisation, membership.name)
+    if known:
+        raise Refused("conflict", f"{known.name} is a member already, as {known.role}. Change the role in their row.")
     state.team.set_member(admin.organisation, membership.name, membership.role)
-    return Member(organisation=admin.organisation, **membership.model_dump())
+    return Member(organisation=admin.organisation, name=tidy(membership.name), role=membership.role)
+
+
+@router.post("/members/{name}/role")
+def change_role(state: State, admin: OrgAdmin, name: str, change: RoleChange) -> Confirmation:
+    """Links and tokens that they made end with the role that allowed them."""
+    return _set_role(state, admin, name, change.role)
 
 
 @router.post("/members/{name}/invitation")
 def invite_member(state: State, admin: OrgAdmin, name: str, request: Request) -> IssuedSecret:
     """A sign-in link that works once."""
-    id_, secret = state.credentials.issue("invitation", admin.organisation, _member(state, admin, name))
-    return IssuedSecret(id=id_, secret=f"{request.base_url}sign-in/{secret}")
+    id_, secret = state.credentials.issue("invitation", admin.organisation, _member(state, admin, name), admin.name)
+    return IssuedSecret(id=id_, secret=f"{public_url(request)}/sign-in/{secret}")
 
 
-@router.delete("/members/{name}/sessions", status_code=204)
-def sign_member_out(state: State, admin: OrgAdmin, name: str) -> None:
-    state.team.sign_out(admin.organisation, _member(state, admin, name))
+@router.delete("/members/{name}/sessions")
+def sign_member_out(state: State, admin: OrgAdmin, name: str, request: Request) -> Confirmation:
+    """The session that asks for this goes on."""
+    own = state.session(request)
+    ended = state.team.sign_out(admin.organisation, _member(state, admin, name), keep=own.id if own else None)
+    return Confirmation(message=f"Ended the sessions and sign-in links of {name}: {ended}.")
 
 
-@router.delete("/members/{name}", status_code=204)
-def remove_member(state: State, admin: OrgAdmin, name: str) -> None:
-    state.team.set_member(admin.organisation, _member(state, admin, name), None)
+@router.delete("/members/{name}")
+def remove_member(state: State, admin: OrgAdmin, name: str) -> Confirmation:
+    """Their sessions end, and so do the links and tokens that they made."""
+    return _set_role(state, admin, name, None)
 
 
 @router.get("/audit")
@@ -114,27 +140,38 @@ def share(
     state: State, view: TheAgent, admin: Admin, project: str, sharing: ShareRequest, request: Request
 ) -> IssuedSecret:
     subject = f"{project}/{view.agent_id}"
-    id_, secret = state.credentials.issue("share_details" if sharing.details else "share", admin.organisation, subject)
-    return IssuedSecret(id=id_, secret=f"{request.base_url}shared/{secret}")
+    kind: Kind = "share_details" if sharing.details else "share"
+    id_, secret = state.credentials.issue(kind, admin.organisation, subject, admin.name)
+    return IssuedSecret(id=id_, secret=f"{public_url(request)}/shared/{secret}")
 
 
 @router.post("/metrics-tokens")
 def make_metrics_token(state: State, admin: Admin) -> IssuedSecret:
-    id_, secret = state.credentials.issue("metrics", admin.organisation, admin.name)
+    id_, secret = state.credentials.issue("metrics", admin.organisation, admin.name, admin.name)
     return IssuedSecret(id=id_, secret=secret)
+
+
+@router.get("/passes")
+def list_passes(state: State, admin: Admin) -> list[Credential]:
+    """The organisation's share links and metrics tokens, with who made each."""
+    return state.credentials.listed(admin.organisation, "share", "share_details", "metrics")
 
 
 @router.delete("/passes/{pass_id}", status_code=204)
 def revoke(state: State, admin: Admin, pass_id: str) -> None:
     """End a share link or a metrics token."""
-    if pass_id not in (
-        found.id for found in state.credentials.listed(admin.organisation, "share", "share_details", "metrics")
-    ):
+    if pass_id not in (found.id for found in list_passes(state, admin)):
         raise Refused("not_found", "There is no such link or token.")
     state.credentials.revoke(pass_id)
 
 
 def _member(state: State, admin: Member, name: str) -> str:
-    if not state.team.member(admin.organisation, name):
+    if not (found := state.team.member(admin.organisation, name)):
         raise Refused("not_found", "There is no such member.")
-    return name
+    return found.name
+
+
+def _set_role(state: State, admin: Member, name: str, role: Role | None) -> Confirmation:
+    if (name := _member(state, admin, name)) == admin.name and role != admin.role:
+        raise Refused("conflict", "That would lock you out of this page. Ask another org_admin to do it.")
+    return Confirmation(message=state.team.set_member(admin.organisation, name, role))

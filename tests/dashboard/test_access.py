@@ -15,7 +15,7 @@ ROLES = ["viewer", "editor", "admin", "org_admin"]
 OPEN = ("/sign-in/", "/shared/", "/api/shared/", "/api/auth/token", "/api/auth/refresh", "/metrics?")
 LEAST = [
     (r"^(POST|DELETE) /api/members", "org_admin"),
-    (r"/(members|audit|team|shares?|prune|metrics-tokens)$|/passes/|/export/", "admin"),
+    (r"/(members|audit|passes|team|shares?|prune|metrics-tokens)$|/passes/|/export/", "admin"),
     (r"^POST /api/projects|/drafts$", "editor"),
     (r"^GET ", "viewer"),
 ]
@@ -122,11 +122,14 @@ def test_writes_are_logged_for_good(board):
     admin = board.client("org_admin")
     admin.post("/api/members", json={"name": "grace", "role": "viewer"})
     board.client("viewer").post(f"/api{board.agent}/revert", json={"iteration": 1})
-    log = [(entry["member"], entry["detail"]) for entry in admin.get("/api/audit").json() if entry["detail"]]
+    admin.post(f"/api{board.agent}/shares", json={"details": True})
+    entries = admin.get("/api/audit").json()
+    log = [(one["member"], one["action"], one["detail"]) for one in entries if one["action"] != "get tokens"]
     assert log == [
-        ("a-viewer", "failed: This takes the role editor, and yours is viewer."),
-        ("a-viewer", '{"iteration":1}'),
-        ("a-org_admin", '{"name":"grace","role":"viewer"}'),
+        ("a-org_admin", "make a share link for bot", f"details: yes; project: {board.project}"),
+        ("a-viewer", "revert iteration 1 of bot", "failed: This takes the role editor, and yours is viewer."),
+        ("a-viewer", "revert iteration 1 of bot", f"project: {board.project}"),
+        ("a-org_admin", "add the member grace as viewer", ""),
     ]
     for statement in ("DELETE FROM audit", "UPDATE audit SET member = ''"):
         with pytest.raises(Unfinished, match="append-only"):

@@ -94,8 +94,8 @@ def test_a_morning_from_the_fleet_to_a_shared_link(project, board, waiting, brow
 
     page.goto("/team")
     page.get_by_label("Name or e-mail").fill("grace@example.com")
-    page.get_by_role("button", name="Add or change").click()
-    page.locator("tr", has_text="grace").get_by_role("button", name="Sign-in link").click()
+    page.get_by_role("button", name="Add member").click()
+    page.locator("li", has_text="grace").get_by_role("button", name="Sign-in link").click()
     page.goto(page.locator("#notice code").inner_text())
     page.get_by_role("button", name="Sign in").click()
     expect(page.locator(".menu summary")).to_have_text("grace@example.com")

@@ -24,7 +24,9 @@ async function submit(form) {
   if (!response.ok) return notify(answer.error ?? `The server answered ${response.status}.`);
   if ("stay" in form.dataset) return notify("");
   if (answer.secret) sessionStorage.setItem("secret", answer.secret);
+  if (answer.message) sessionStorage.setItem("message", answer.message);
   location.reload();
+  await new Promise(() => {}); // the button stays off until the page is replaced, so a double click acts once
 }
 
 for (const form of all("form[data-post], form[data-delete]")) {
@@ -40,6 +42,11 @@ for (const form of all("form[data-post], form[data-delete]")) {
 if (sessionStorage.getItem("secret")) {
   notify("Copy it now. It is not shown again.", sessionStorage.getItem("secret"));
   sessionStorage.removeItem("secret");
+}
+
+if (sessionStorage.getItem("message")) {
+  notify(sessionStorage.getItem("message"));
+  sessionStorage.removeItem("message");
 }
 
 for (const time of all("time")) {
