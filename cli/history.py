@@ -17,8 +17,8 @@ Unproven = Annotated[bool, typer.Option("--unproven", help="Act on the branch of
 
 
 def _open(agent: str | None) -> tuple[Path, str, History]:
-    from nightforge.stores.night_state import read_history
     from nightforge.stores.project import locate
+    from nightforge.stores.recovery import read_history
 
     folder, project, agent_id = locate(agent)
     return folder, agent_id, read_history(project, agent_id)

@@ -264,6 +264,10 @@ class Audit(BaseModel):
     def passed(self) -> bool:
         return self.after >= self.before - 1e-9 and not self.broken_guards
 
+    def without_text(self) -> Audit:
+        """For receipts and other records that leave this machine: a guard's wording is a held-out case's text."""
+        return self.model_copy(update={"broken_guards": ["a held-out guard"] * len(self.broken_guards)})
+
 
 class ProofResult(BaseModel):
     """The night's best spec against its first, on fresh runs."""

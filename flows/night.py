@@ -83,7 +83,8 @@ async def run_night(night: Night, view: NightView) -> NightResult:
             if not night.state.audit and not night.state.proof:
                 await _audit_and_prove(night, view)
 
-        totals = {"held_out": night.state.audit, "calls": night.meter.calls, "cost_usd": night.meter.cost_usd}
+        held_out = night.state.audit and night.state.audit.without_text()
+        totals = {"held_out": held_out, "calls": night.meter.calls, "cost_usd": night.meter.cost_usd}
         night.state = await land(night.publisher, night.state, bool(night.agent.suite.unseen), totals)
         unproven = await offer(night.publisher, night.state, night.source.rules)
         finished = await report(night, unproven)

@@ -11,10 +11,12 @@ from nightforge.spec.document import Spec
 from nightforge.spec.parts import read_part
 from nightforge.stores.history import History
 from nightforge.stores.messages import AcceptedCommit, message, standing_edits
-from nightforge.stores.night_state import NightStore, recover
+from nightforge.stores.night_state import NightStore
 from nightforge.stores.project import locate
 from nightforge.stores.publisher import review_ref, short, unproven_ref
 from nightforge.stores.receipts import Chain, fingerprint, with_head
+from nightforge.stores.records import publish
+from nightforge.stores.recovery import recover
 from nightforge.stores.repo import Repo, text_on_disk
 
 OWNER = "command line"
@@ -159,6 +161,7 @@ def _changing(folder: Path) -> Iterator[tuple[Spec, Repo, History]]:
         history = recover(project, agent_id)
         with repo.writing():
             yield Spec.load(folder), repo, history
+        publish(history, agent_id)
 
 
 def _here(repo: Repo) -> tuple[str, str]:

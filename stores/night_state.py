@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field
 
@@ -11,12 +9,8 @@ from nightforge.gate.audit import MARGIN
 from nightforge.results import Audit, Confusion, Iteration, Point, ProofResult, now
 from nightforge.spec.edit import Edit
 from nightforge.stores.history import History
-from nightforge.stores.loose_files import import_loose_files
-from nightforge.stores.project import Project
 from nightforge.stores.receipts import Chain, Receipt
-
-if TYPE_CHECKING:
-    from nightforge.stores.repo import Repo
+from nightforge.stores.repo import Repo
 
 SpecText = tuple[str | None, ...]
 """A spec's `texts`: AGENT.md, its `source` file if any, and the files of its parts."""
@@ -109,10 +103,8 @@ class NightStore:
         self.history, self.chain = history, Chain(history.project, agent_id)
         self._key, self.ref = f"night/{agent_id}", f"refs/nightforge/nights/{agent_id}"
 
-    @cached_property
+    @property
     def repo(self) -> Repo:
-        from nightforge.stores.repo import Repo  # most readers of the history never need git
-
         return Repo(self.history.project)
 
     def load(self) -> NightState | None:
@@ -158,23 +150,3 @@ class NightStore:
     def clear(self) -> None:
         self.repo.run("update-ref", "-d", self.ref)
         self.history.working.put(self._key, None)
-
-
-def recover(project: Project, agent_id: str) -> History:
-    """The history, after finishing what a crash left half done. The caller holds the agent's lock."""
-    history = History(project)
-    import_loose_files(history, agent_id)
-    if history.working.get("checkout") or history.working.get(f"night/{agent_id}"):
-        store = NightStore(history, agent_id)
-        with store.repo.writing():
-            if state := store.load():
-                store.settle(state)
-    return history
-
-
-def read_history(project: Project, agent_id: str) -> History:
-    """The history for a reader, who tidies up after a crash unless a night is running."""
-    if not (project.root / ".nightforge").exists() or project.is_working_on(agent_id):
-        return History(project)
-    with project.working_on(agent_id):
-        return recover(project, agent_id)

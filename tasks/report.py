@@ -7,6 +7,7 @@ from nightforge.night.result import night_result
 from nightforge.report.markdown import Report
 from nightforge.results import now
 from nightforge.stores.archive import prune
+from nightforge.stores.records import publish
 from nightforge.stores.reports import load_report
 from nightforge.tasks import night_task
 
@@ -23,6 +24,7 @@ def _report(night: Night, unproven: str | None) -> Report:
     night.history.save(night.record.model_copy(update=ended))
     night.publisher.store.carry(night.state if result.withheld else None)
     night.publisher.store.clear()
+    publish(night.history, night.agent_id)
     night.agent.recall.thaw()
     if days := night.spec.config.keep_outputs_days:
         prune(night.history, days, night.agent_id)

@@ -123,6 +123,12 @@ class EditSource:
         """Such an edit is left out of every briefing: to show it refused would tell what a held-out case says."""
         return reason.endswith(COPIES) or self._copies.quotes_held_out(f"{edit.find}\n{edit.text}", spec)
 
+    def without_held_out(self, refused: Edit, spec: Spec) -> Edit:
+        """A refused edit as it is recorded. Records travel with the repository, so they quote no held-out case."""
+        if self._copies.quotes_held_out(f"{refused.find}\n{refused.text}\n{refused.diagnosis}", spec):
+            return Edit(section=refused.section, op="add", text="(text that a held-out case has)")
+        return refused
+
     async def edit_for(self, number: int, spec: Spec, briefing: Briefing, resumed: bool) -> Edit:
         """An iteration's edit. It is paid for once, however often it is asked for, in this process or the next."""
         history, writer = self._harness.history, self._harness.writer

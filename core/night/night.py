@@ -34,9 +34,10 @@ from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.stores.history import NightRecord, Spend
 from nightforge.stores.keys import signing_key
-from nightforge.stores.night_state import NightState, recover
+from nightforge.stores.night_state import NightState
 from nightforge.stores.project import locate
 from nightforge.stores.publisher import Publisher
+from nightforge.stores.recovery import recover
 
 RESUME_WITHIN = timedelta(hours=12)
 """After this long the provider may have changed, and the next scheduled night deserves a budget of its own."""
@@ -271,7 +272,7 @@ class Night:
             night_id=state.night_id,
             decision="commit" if decision.action == "keep" else decision.action,
             reason=scrub(decision.reason),
-            edit=edit,
+            edit=edit if attempt.candidate else edit and self.source.without_held_out(edit, tested),
             fate="unaudited" if decision.action == "keep" else None,
             score=search.score(),
             interval=search.interval(),

@@ -69,6 +69,8 @@ def test_a_clone_verifies_with_the_receipts_and_the_public_key_alone(project, ch
     clone, key = tmp_path_factory.mktemp("clone"), project.root / ".nightforge/keys/public.pem"
     subprocess.run(["git", "clone", "-q", project.root, clone], check=True)
     monkeypatch.chdir(clone)
+    assert project.cli("verify", "--key", key).code == 0
+    subprocess.run(["git", "branch", "-qrD", "origin/nightforge-records"], check=True)
     assert project.cli("verify", "--key", key).code == 2
     shutil.copytree(chain.parents[1], clone / ".nightforge/receipts")
     assert [project.cli("verify", *options).code for options in ([], ["--key", chain], ["--key", key])] == [2, 2, 0]
