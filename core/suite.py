@@ -30,6 +30,8 @@ from nightforge.text import gist
 from nightforge.validation import explain
 
 MAX_BYTES = 100 * MEGABYTE
+UNREADABLE_EVALS = "The agent's evals cannot be read. For the reason, run: nightforge doctor"
+"""For pages, since the reason itself may quote a held-out case."""
 HELD_OUT_FILE = "held-out.json"
 """Beside an evals.json that other tools own: the prompts of its held-out cases."""
 JUDGED = ("binary", "semantic", "numeric", "rubric")

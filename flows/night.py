@@ -28,6 +28,7 @@ from nightforge.gate.guards import OutOfRuns, clear_guards
 from nightforge.gate.proof import Proof
 from nightforge.money.meter import Meter
 from nightforge.night.audit import audit
+from nightforge.night.failures import abandoned, cut_short, recording_refusal
 from nightforge.night.night import BASELINE, ENDING, Night
 from nightforge.report import wording
 from nightforge.results import NightResult, ProofResult
@@ -58,7 +59,8 @@ def improve_agent(agent: str | Path, **options: Any) -> NightResult:
         folder, project, agent_id = locate(agent)
         stop_asked = LiveStatus(project, agent_id).stop_asked
         with project.working_on(agent_id):
-            night = Night(folder, settings, meter)
+            with recording_refusal(folder, settings):
+                night = Night(folder, settings, meter)
             result = run_to_end(lambda: run_night(night, PrefectNightView(night, watched)), meter, watched, stop_asked)
         digest.send(f"{agent_id}: {result.outcome}", wording.summary(result))
     return result
@@ -93,7 +95,7 @@ async def run_night(night: Night, view: NightView) -> NightResult:
         view.end("stopped", [scrub(str(error))] if isinstance(error, NightforgeError) else [])
         with suppress(NightforgeError, OSError):
             if night.publisher.store.load():  # else `report` has recorded it as finished
-                night.history.save(night.record.model_copy(update={"status": "interrupted"}))
+                night.history.save(cut_short(night.record, error))
         raise
     finally:
         night.meter.set_aside(0.0, 0)
@@ -109,7 +111,7 @@ async def _begin(night: Night, view: NightView) -> None:
         await set_aside(night.publisher, night.abandoned)
     for record in night.earlier:
         if record.status in ("running", "interrupted") and record.id != night.record.id:
-            night.history.save(record.model_copy(update={"status": "abandoned"}))
+            night.history.save(abandoned(record))
     night.history.save(night.record)
     night.publisher.store.save(night.state)
     with suppress(Busy):

@@ -10,7 +10,8 @@ from nightforge.spec import layout
 from nightforge.spec.document import Spec
 from nightforge.spec.parts import read_part
 from nightforge.stores.history import History
-from nightforge.stores.messages import AcceptedCommit, message, standing_edits
+from nightforge.stores.loop_commits import LoopCommit, unreverted_edits
+from nightforge.stores.messages import message
 from nightforge.stores.night_state import NightStore
 from nightforge.stores.project import locate
 from nightforge.stores.publisher import review_ref, short, unproven_ref
@@ -30,8 +31,8 @@ def last_change(folder: Path, history: History, iteration: int | None = None) ->
         if not step:
             raise BadInput(f"{spec.agent_id} has no iteration {iteration}. See: nightforge history")
         return [step.commit] if step.commit else [], step.diff
-    waiting = standing_edits(repo, spec.agent_id, f"HEAD..{review_ref(spec.agent_id)}")
-    edits = waiting or standing_edits(repo, spec.agent_id)
+    waiting = unreverted_edits(repo, spec.agent_id, review_ref(spec.agent_id), "HEAD")
+    edits = waiting or unreverted_edits(repo, spec.agent_id)
     commits = [edit.commit for edit in reversed(edits) if waiting or edit.night_id == edits[0].night_id]
     if not commits:
         return [], ""
@@ -41,10 +42,10 @@ def last_change(folder: Path, history: History, iteration: int | None = None) ->
     return commits, repo.run("diff", *options, "--", *(n for n in touched if n and not n.endswith("evals/eval-log.md")))
 
 
-def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[AcceptedCommit, str]:
+def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[LoopCommit, str]:
     """Undo one accepted edit, by default the last, in a new commit. Later edits stay."""
     with _changing(folder) as (spec, repo, history):
-        edits = [edit for edit in standing_edits(repo, spec.agent_id) if iteration in (None, edit.iteration)]
+        edits = [edit for edit in unreverted_edits(repo, spec.agent_id) if iteration in (None, edit.iteration)]
         if not edits:
             which = "no accepted edit" if iteration is None else f"no accepted edit from iteration {iteration}"
             raise BadInput(f"{spec.agent_id} has {which} on this branch to revert. See: nightforge history")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -12,6 +13,9 @@ from nightforge.results import Iteration, NightResult
 from nightforge.spec.edit import Edit
 from nightforge.stores.database import AMONG, Database, Row, in_utc
 
+KILLED = "Its process was killed, or the machine went down."
+"""The error of a night that could not record its own end."""
+
 
 class NightRecord(BaseModel):
     """A row of the table `nights`."""
@@ -20,6 +24,8 @@ class NightRecord(BaseModel):
     agent_id: str
     status: str
     """running, interrupted, abandoned or finished."""
+    error: str | None = None
+    """Why it failed. An interrupted night without one was stopped on purpose."""
     started_at: datetime
     ended_at: datetime | None = None
     settings: dict[str, Any]
@@ -46,6 +52,10 @@ class Spend:
 
 class History(Database):
     """Every night, iteration, run, verdict and call of a project."""
+
+    def batch(self) -> AbstractContextManager[None]:
+        """Marks queries that belong together, for a reader that can share one opening of the file among them."""
+        return nullcontext()
 
     def save(self, record: NightRecord) -> None:
         self.working.add([("nights", record.model_dump())])

@@ -61,4 +61,5 @@ MIGRATIONS = (
     """,
     "ALTER TABLE verdicts ADD COLUMN score DOUBLE; ALTER TABLE judgements ADD COLUMN score DOUBLE",
     "ALTER TABLE iterations ADD COLUMN case_counts JSON",
+    "ALTER TABLE nights ADD COLUMN error VARCHAR",
 )

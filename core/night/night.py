@@ -123,7 +123,8 @@ class Night:
         if saved and record and record.status != "finished" and now() - saved.saved_at < RESUME_WITHIN:
             same_judge = _same_judge(record, options)
             if self.publisher.store.has_landed(saved) or (same_judge and (saved.suite, saved.start) == (suite, texts)):
-                return saved, record.model_copy(update={"status": "running", "settings": options})
+                resumed = {"status": "running", "settings": options, "error": None, "ended_at": None}
+                return saved, record.model_copy(update=resumed)
         numbers = self.history.last_iteration(self.agent_id), spec.config.loop_iterations
         state = NightState(
             agent_id=self.agent_id,

@@ -7,10 +7,10 @@ from contextlib import suppress
 from nightforge.errors import BadInput, NightforgeError
 from nightforge.scoring.callees import Callee
 from nightforge.services.serving.messages import Listing, best_for
-from nightforge.services.spec_scores import audited_score
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History
 from nightforge.stores.project import Project, agent_folders
+from nightforge.stores.spec_scores import audited_score
 from nightforge.verse import BY_CAPABILITY
 
 

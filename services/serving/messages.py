@@ -13,7 +13,7 @@ from nightforge.errors import NightforgeError, Refused, Unfinished
 from nightforge.files import MEGABYTE, digest
 from nightforge.models import Message, ToolCall
 from nightforge.scoring.caller import CallerOptions
-from nightforge.services.spec_scores import Audited
+from nightforge.stores.spec_scores import Audited
 from nightforge.validation import invalid_as
 from nightforge.verse import MAX_DEPTH
 

@@ -8,9 +8,9 @@ from nightforge.errors import BadInput
 from nightforge.results import now
 from nightforge.services.dashboard.views.timeline import NightLine, night_lines
 from nightforge.services.project_view import ProjectView
-from nightforge.services.spec_scores import spec_scores
 from nightforge.stores.publisher import review_ref
 from nightforge.stores.repo import Repo
+from nightforge.stores.spec_scores import spec_scores
 from nightforge.stores.timetable import next_run, read_timetable
 from nightforge.verse import Verse
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, Refused
 from nightforge.results import STORED_CHARACTERS
-from nightforge.suite import HELD_OUT_FILE, Suite
+from nightforge.suite import HELD_OUT_FILE, UNREADABLE_EVALS, Suite
 
 NOT_HELD_OUT = "md5(coalesce(prompt, '')) NOT IN (SELECT unnest(from_json({}, '[\"VARCHAR\"]')))"
 
@@ -21,7 +21,7 @@ class HeldOutPrompts:
         self.as_parameter = json.dumps(
             sorted(md5(p.encode(), usedforsecurity=False).hexdigest() for p in self._prompts)
         )
-        """For `NOT_HIDDEN`."""
+        """For `NOT_HELD_OUT`."""
 
     def __contains__(self, prompt: str | None) -> bool:
         return prompt in self._prompts
@@ -34,7 +34,7 @@ def held_out_prompts(agent_folder: Path) -> HeldOutPrompts:
         version = tuple(file.stat().st_mtime_ns for file in (path, path.with_name(HELD_OUT_FILE)) if file.exists())
         return _read(agent_folder, version) if path.exists() else HeldOutPrompts([])
     except BadInput:
-        raise Refused("conflict", "The agent's evals cannot be read. For the reason, run: nightforge doctor") from None
+        raise Refused("conflict", UNREADABLE_EVALS) from None
 
 
 @lru_cache(64)

@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 from nightforge.results import Audit, Interval
 from nightforge.services.project_view import AgentView, CachedHistory
-from nightforge.services.spec_scores import SpecScores, spec_scores
 from nightforge.stores.database import in_utc
+from nightforge.stores.spec_scores import SpecScores, spec_scores
 
 MOST_STEPS = 1000
 
