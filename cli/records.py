@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from nightforge.cli.console import Json, answer, project_here
+from nightforge.cli.console import Json, answer, flows, project_here
 from nightforge.errors import BadInput
+from nightforge.services.dashboard.commands import logged
 from nightforge.text import count
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def export(
     from nightforge.stores import archive
 
     history, agent_id = _history(agent)
-    paths = archive.export(history, folder, form, agent_id)
+    with logged(history.project, f"export the history as {form}", f"to: {folder.resolve()}" + _of(agent_id)):
+        paths = archive.export(history, folder, form, agent_id)
     answer(as_json, {"files": paths}, f"Wrote {count(len(paths), 'file')} in {folder}.")
 
 
@@ -59,14 +61,22 @@ def export(
 def prune(
     days: Annotated[int, typer.Option(min=0, max=100_000, help="Keep everything of this many days.")],
     agent: Only = None,
+    episodes: Annotated[bool, typer.Option("--episodes", help="Also erase older episodes from the memory.")] = False,
     as_json: Json = False,
 ) -> None:
     """Erase old prompts, outputs and judges' reasons. Decisions, verdicts, costs and receipts stay."""
-    from nightforge.stores import archive
+    from nightforge.services.retention import prune_project
 
     history, agent_id = _history(agent)
-    runs = archive.prune(history, days, agent_id)
-    answer(as_json, {"runs": runs}, f"Erased the text of {count(runs, 'run')}.")
+    flows()
+    detail = f"episodes: {'yes' if episodes else 'no'}" + _of(agent_id)
+    with logged(history.project, f"prune text older than {days} days", detail):
+        pruned = prune_project(history, days, agent_id, episodes)
+    answer(as_json, pruned, pruned.message)
+
+
+def _of(agent_id: str | None) -> str:
+    return f"; agent: {agent_id}" if agent_id else ""
 
 
 def _history(agent: str | None) -> tuple[History, str | None]:

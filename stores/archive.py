@@ -1,18 +1,14 @@
-"""Exporting and pruning the history."""
+"""Exporting the history."""
 
-from datetime import timedelta
 from pathlib import Path
 from typing import Literal, get_args
 
 from nightforge.errors import BadInput
 from nightforge.files import shown
-from nightforge.results import now
 from nightforge.stores.database import Database, quoted
 
 Table = Literal["nights", "iterations", "runs", "verdicts", "calls"]
 Format = Literal["csv", "parquet"]
-_OLD = """agent_id = coalesce($1, agent_id) AND made_at < $2::TIMESTAMP
-          AND coalesce(night_id, '') NOT IN (SELECT id FROM nights WHERE status IN ('running', 'interrupted'))"""
 
 
 def export_table(database: Database, table: Table, form: Format, path: Path, agent_id: str | None = None) -> None:
@@ -37,28 +33,3 @@ def export(database: Database, folder: Path, form: Format, agent_id: str | None)
     for table, path in paths.items():
         export_table(database, table, form, path, agent_id)
     return list(paths.values())
-
-
-def prune(database: Database, days: float, agent_id: str | None) -> int:
-    """Erase old prompts, outputs and reasons. Decisions, verdicts and costs stay. Returns the runs that were emptied.
-
-    A night that may yet be resumed is left whole.
-    """
-    given = [agent_id, (now() - timedelta(days=days)).isoformat()]
-    with database.connect() as connection:
-        connection.begin()
-        connection.execute(
-            f"""UPDATE verdicts SET reason = NULL WHERE reason IS NOT NULL
-                AND run_key IN (SELECT key FROM runs GROUP BY key HAVING bool_and({_OLD}))""",
-            given,
-        )
-        emptied = "prompt = NULL, output = NULL, details = NULL, reusable = false"
-        ((runs,),) = connection.execute(
-            f"UPDATE runs SET {emptied} WHERE details IS NOT NULL AND {_OLD}", given
-        ).fetchall()
-        connection.execute(f"DELETE FROM judgements WHERE {_OLD}", given)
-        connection.execute(f"UPDATE iterations SET samples = '[]' WHERE {_OLD}", given)
-        connection.commit()
-    if runs:
-        database.compact()
-    return int(runs)

@@ -1,7 +1,7 @@
 """Where an unfinished night stands, so that the same command can resume it."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from pydantic import BaseModel, Field
 
@@ -12,6 +12,8 @@ from nightforge.stores.history import History
 from nightforge.stores.receipts import Chain, Receipt
 from nightforge.stores.repo import Repo
 
+RESUME_WITHIN = timedelta(hours=12)
+"""After this long the provider may have changed, and the next scheduled night deserves a budget of its own."""
 SpecText = tuple[str | None, ...]
 """A spec's `texts`: AGENT.md, its `source` file if any, and the files of its parts."""
 

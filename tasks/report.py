@@ -6,9 +6,9 @@ from nightforge.night.night import Night
 from nightforge.night.result import night_result
 from nightforge.report.markdown import Report
 from nightforge.results import now
-from nightforge.stores.archive import prune
 from nightforge.stores.records import publish
 from nightforge.stores.reports import load_report
+from nightforge.stores.retention import prune
 from nightforge.tasks import night_task
 
 

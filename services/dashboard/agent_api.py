@@ -23,9 +23,11 @@ from nightforge.services.dashboard.team import HOME
 from nightforge.services.dashboard.views import cost, decisions, fleet, health, timeline
 from nightforge.services.launcher import NightRequest
 from nightforge.services.memory.suggest import decide_cases
+from nightforge.services.retention import prune_project
 from nightforge.stores import archive, changes
 from nightforge.stores.history import History
 from nightforge.stores.live import Live
+from nightforge.stores.retention import Pruned
 from nightforge.stores.verify import Verification, verify
 
 LIVE_SECONDS = 0.4
@@ -67,6 +69,8 @@ class PruneRequest(BaseModel):
     """Says how old prompts and outputs must be to be erased."""
 
     older_than_days: float = Field(ge=0, le=100_000)
+    episodes: bool = False
+    """Also erase the episodes of that age from the agents' memory."""
 
 
 class ChangedCommits(BaseModel):
@@ -94,8 +98,8 @@ def export_table(project_view: TheProject, _: Admin, table: archive.Table, form:
 
 
 @router.post("/{project}/prune")
-def prune(project_view: TheProject, _: Admin, retention: PruneRequest) -> dict[str, int]:
-    return {"runs": archive.prune(History(project_view.project), retention.older_than_days, None)}
+def prune(project_view: TheProject, _: Admin, retention: PruneRequest) -> Pruned:
+    return prune_project(History(project_view.project), retention.older_than_days, None, retention.episodes)
 
 
 @router.get(f"{AGENT}/timeline")

@@ -13,6 +13,7 @@ from nightforge.errors import BadInput
 if TYPE_CHECKING:
     from nightforge.services.dashboard.team import Team
     from nightforge.services.web import Listener
+    from nightforge.stores.project import Project
 
 app, team = typer.Typer(), typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(team, name="team", help="Manage the dashboard's organisations, projects and members.")
@@ -67,6 +68,22 @@ def _team(org: str | None = None, action: str = "") -> Iterator[Team]:
         yield opened
         if org:
             opened.record(org, OWNER, action)
+
+
+@contextmanager
+def logged(project: Project, action: str, detail: str) -> Iterator[None]:
+    """Put what a command is about to do in the project's audit log, with a second entry if it fails."""
+    from nightforge.services.dashboard.team import HOME, Team
+    from nightforge.stores.changes import OWNER
+
+    opened = Team(project)
+    with closing(opened.store):
+        opened.record(HOME, OWNER, action, detail)
+        try:
+            yield
+        except Exception as error:
+            opened.record(HOME, OWNER, action, f"failed: {error}")
+            raise
 
 
 @team.command("list")
