@@ -80,6 +80,8 @@ def take_in(history: History) -> None:
 
 def publish(history: History, agent_id: str) -> None:
     """Bring the records branch up to date with an agent's history. The caller holds the agent's lock."""
+    if not history.project.has_git:
+        return
     branch = RecordsBranch(Repo(history.project))
     with history.project.lock("records"):
         _take_in(history, branch, tips := branch.tips())
