@@ -6,6 +6,9 @@ pull:
 deployments:
 - name: support
   entrypoint: nightforge.flows.night.improve_agent
+  tags:
+  - nightforge
+  - support
   parameters:
     agent: agents/support
     until: 06:00

@@ -120,6 +120,7 @@ class NightSettings(CallSettings):
     )
     no_hints: bool = option(False, "Take no hints from the edits that helped the project's other agents.")
     review: bool = option(False, "Commit to the branch nightforge/<agent_id>, for approve or reject.")
+    fresh: bool = option(False, "Start a new night, with caps of its own, instead of resuming an unfinished one.")
     seed: int | None = option(None, "Seed for the choice of cases. Default: a new one each night.")
 
     def __post_init__(self) -> None:

@@ -21,6 +21,7 @@ def render(project: Project, plans: Iterable[SchedulePlan], pool: str) -> str:
         {
             "name": plan.name,
             "entrypoint": plan.entrypoint,
+            "tags": plan.tags(project),
             "parameters": plan.parameters(project),
             "schedules": [{"cron": plan.cron, "timezone": plan.timezone}],
             "work_pool": {"name": pool, "job_variables": {"working_dir": HERE}},

@@ -12,6 +12,7 @@ from cronsim import CronSim, CronSimError
 from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectAlreadyExists, ObjectLimitReached, ObjectNotFound, ObjectUnsupported
@@ -23,9 +24,10 @@ from nightforge.errors import BadInput
 from nightforge.files import digest
 from nightforge.flows import improve_agent, improve_fleet
 from nightforge.flows.connection import connected
+from nightforge.flows.view import night_name
 from nightforge.night.fleet import Fleet
 from nightforge.settings import FleetSettings, NightSettings
-from nightforge.stores.project import Project
+from nightforge.stores.project import Project, id_of
 from nightforge.stores.timetable import TimetableEntry, next_run, save_timetable
 
 PAGE = 200
@@ -63,6 +65,9 @@ class SchedulePlan:
     def entrypoint(self) -> str:
         """Dotted, so that it loads from an installed package."""
         return f"{self.flow.fn.__module__}.{self.flow.fn.__name__}"
+
+    def tags(self, project: Project) -> list[str]:
+        return ["nightforge", _label(project, self.parameters(project))]
 
     @property
     def timezone(self) -> str:
@@ -106,6 +111,12 @@ class Scheduled:
     parameters: Mapping[str, Any]
 
 
+def _label(project: Project, parameters: Mapping[str, Any]) -> str:
+    """What a deployment's runs are named and tagged by: the agent's id, or "fleet"."""
+    agent = parameters.get("agent")
+    return (id_of(project.root / agent) or Path(agent).name) if agent else "fleet"
+
+
 def default_pool(project: Project) -> str:
     """Each project has its own, so that `nightforge up` runs that project's nights alone."""
     return f"nightforge-{digest(str(project.root))[:8]}"
@@ -128,7 +139,7 @@ def schedules(project: Project, temporary: bool = True) -> Iterator[Schedules]:
                 "This Prefect Cloud plan allows no more deployments. Remove a schedule or another deployment, "
                 f"or {OWN_SERVER}"
             ) from None
-        store.copy_timetable()
+        store.refresh()
 
 
 class Schedules:
@@ -157,6 +168,7 @@ class Schedules:
             entrypoint=plan.entrypoint,
             work_pool_name=self.ensure_pool(work_pool),
             job_variables={"working_dir": str(self._project.root)},
+            tags=plan.tags(self._project),
             paused=False,
         )
         return self._describe(self._client.read_deployment(deployment_id))
@@ -164,7 +176,21 @@ class Schedules:
     def listed(self) -> list[Scheduled]:
         return sorted((self._describe(d) for d in self._all() if self._is_ours(d)), key=lambda entry: entry.name)
 
-    def copy_timetable(self) -> None:
+    def refresh(self) -> None:
+        """Follow what has changed on the server, where schedules are edited too and runs are planned."""
+        self._copy_timetable()
+        self._name_upcoming()
+
+    def _name_upcoming(self) -> None:
+        """Prefect gives a planned run a random name."""
+        for deployment in filter(self._is_ours, self._all()):
+            label = _label(self._project, deployment.parameters)
+            planned = {"deployment_id": {"any_": [deployment.id]}, "state": {"type": {"any_": ["SCHEDULED"]}}}
+            for run in self._client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(planned)):
+                if run.expected_start_time and run.name != (name := night_name(label, run.expected_start_time)):
+                    self._client.update_flow_run(run.id, name=name, tags={*run.tags, "nightforge", label})
+
+    def _copy_timetable(self) -> None:
         timetable = [
             TimetableEntry(
                 cron=entry.cron,
@@ -180,7 +206,15 @@ class Schedules:
         save_timetable(self._project, timetable)
 
     def pause(self, name: str, paused: bool) -> None:
-        (self._client.pause_deployment if paused else self._client.resume_deployment)(self._id(name))
+        """Prefect has a switch on the deployment and one on each schedule. Its UI shows and sets the second."""
+        deployment = self._client.read_deployment(self._id(name))
+        if not deployment.schedules and not paused:
+            raise BadInput(f"The times of {name} were deleted in Prefect. Set them again: nightforge schedule add")
+        if paused:
+            self._client.pause_deployment(deployment.id)  # only this drops the planned runs that are already late
+        for entry in deployment.schedules:
+            self._client.update_deployment_schedule(deployment.id, entry.id, active=not paused)
+        self._client.resume_deployment(deployment.id)
 
     def remove(self, name: str) -> None:
         self._client.delete_deployment(self._id(name))

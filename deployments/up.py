@@ -19,8 +19,7 @@ from nightforge.stores.prefect_server import Server, new_password
 from nightforge.stores.project import Project
 from nightforge.text import count
 
-COPY_SECONDS = 60
-"""Schedules also change in the Prefect UI."""
+REFRESH_SECONDS = 15
 Tell = Callable[[str], None]
 
 
@@ -62,12 +61,12 @@ def _server(project: Project, port: int, host: str, tell: Tell) -> Iterator[Serv
 
 async def _work(pool: str, server: Server | None, store: Schedules) -> None:
     worker = asyncio.create_task(ProcessWorker(pool, create_pool_if_not_found=False).start(printer=lambda *_: None))
-    copied = 0.0
+    refreshed = 0.0
     while (await asyncio.wait([worker], timeout=1))[1]:
-        if time.monotonic() - copied > COPY_SECONDS:
-            copied = time.monotonic()
+        if time.monotonic() - refreshed > REFRESH_SECONDS:
+            refreshed = time.monotonic()
             with suppress(Exception):  # a server that is away for a moment must not stop the schedules
-                await asyncio.to_thread(store.copy_timetable)
+                await asyncio.to_thread(store.refresh)
         if server and not server.running:
             raise Unfinished("The Prefect server ended. Run nightforge up again.")
     raise Unfinished(f"The worker ended: {worker.exception()!r}. Run nightforge up again.")

@@ -1,15 +1,17 @@
 """Which Prefect server a flow talks to: the one configured, else the project's, else a temporary one."""
 
+import asyncio
 import atexit
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, wraps
 from typing import Any
 
 import httpx
 from prefect import Flow, get_client
+from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
@@ -20,6 +22,7 @@ from pydantic_core import from_json, to_json
 
 from nightforge.environment import Environment, scrub
 from nightforge.errors import Interrupted, Missed, Unfinished
+from nightforge.flows.running import DELETED, SIGNALS
 from nightforge.stores.prefect_server import Server, new_password, project_server
 from nightforge.stores.project import Project
 from nightforge.tasks import finished_task_runs
@@ -43,7 +46,13 @@ class ConnectedFlow[**P, R](Flow[P, R]):
         project = Project.of(place)
         Environment.load(project.root)
         with connected(project):
-            return super().__call__(*args, **kwargs)
+            try:
+                return super().__call__(*args, **kwargs)
+            except ObjectNotFound as error:
+                cause = error.http_exc
+                if isinstance(cause, httpx.HTTPStatusError) and cause.request.url.path.endswith("/set_state"):
+                    raise Interrupted(DELETED) from None  # no run is left to take the final state
+                raise
 
     def with_options(self, **options: Any) -> Flow[P, R]:
         changed = super().with_options(**options)
@@ -63,7 +72,9 @@ def connected_flow[**P, R](**options: Any) -> Callable[[Callable[P, R]], Flow[P,
             try:
                 return function(*args, **kwargs)
             except (Interrupted, Missed) as error:
-                return Cancelled(message=str(error), data=error)
+                return _cancelled(error)
+            except SIGNALS:
+                return _cancelled(Interrupted())
 
         return ConnectedFlow(body, persist_result=False, **options)
 
@@ -80,8 +91,27 @@ class Subflow(Flow[..., Any]):
         return {name: value for name, value in parameters.items() if isinstance(value, str | int)}
 
 
-def subflow[**P, R](**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    return lambda function: Subflow(function, persist_result=False, validate_parameters=False, **options)
+def subflow[**P, R](**options: Any) -> Callable[[Callable[P, Awaitable[R]]], Callable[P, Awaitable[R]]]:
+    """Declare a subflow. It too ends as Cancelled if it is stopped."""
+
+    def declare(function: Callable[P, Awaitable[R]]) -> Callable[P, Awaitable[R]]:
+        @wraps(function)
+        async def body(*args: P.args, **kwargs: P.kwargs) -> Any:
+            try:
+                return await function(*args, **kwargs)
+            except (Interrupted, asyncio.CancelledError) as error:
+                if not FlowRunContext.get():
+                    raise
+                return _cancelled(error if isinstance(error, Interrupted) else Interrupted())
+
+        return Subflow(body, persist_result=False, validate_parameters=False, **options)
+
+    return declare
+
+
+def _cancelled(error: Unfinished) -> State[Any]:
+    """The final state of a flow whose caller gets this error."""
+    return Cancelled(message=str(error), data=error)
 
 
 def configured_url() -> str | None:

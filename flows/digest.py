@@ -17,10 +17,10 @@ _BLOCK = re.compile(r"[a-z0-9-]+/[a-z0-9-]+")
 
 
 class Digest:
-    """Sends the owner a summary of a night, or the error that ended it."""
+    """Sends the owner a summary of a night, or the error or stop that ended it."""
 
     def __init__(self, place: str | Path, silent: bool = False) -> None:
-        self._place = Path(place)
+        self._name = Path(place).resolve().name
         environment = Environment.load(Project.of(place).root)
         self._targets = [] if silent else (environment.get(VARIABLE) or "").split()
 
@@ -28,8 +28,9 @@ class Digest:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        if isinstance(error, Exception) and not isinstance(error, Interrupted):
-            self.send(f"{self._place.name}: could not finish", [scrub(str(error))])
+        if isinstance(error, Exception):
+            how = "stopped" if isinstance(error, Interrupted) else "could not finish"
+            self.send(f"{self._name}: {how}", [scrub(str(error))])
 
     def send(self, subject: str, lines: Sequence[str]) -> None:
         """A digest that cannot be sent is reported by its position, not its address, and spoils no night."""

@@ -5,7 +5,6 @@ import contextvars
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from nightforge.flows.digest import Digest
 from nightforge.flows.evaluation import evaluate_agent
 from nightforge.flows.night import improve_agent
 from nightforge.flows.running import fleet_meter, raise_if_interrupted, refuse_if_missed, run_to_end, this_run
-from nightforge.flows.view import mark_dead, name_run, publish
+from nightforge.flows.view import mark_dead, name_run, night_name, publish
 from nightforge.money.meter import Meter
 from nightforge.night.fleet import Fleet
 from nightforge.report import wording
@@ -49,14 +48,14 @@ class _Nights:
 
     def __init__(self, fleet: Fleet, settings: FleetSettings, meter: Meter, threads: ThreadPoolExecutor) -> None:
         self._fleet, self._settings, self._meter, self._threads = fleet, settings, meter, threads
-        self._start, self._dead = fleet.begin(str(this_run()))
+        self._start, self._dead = fleet.begin(str(this_run()), settings.fresh)
         self._failed = dict(fleet.unreadable)
         self._rescored: dict[str, float] = {}
         self._work: dict[str, asyncio.Task[NightResult | None]] = {}
 
     async def run(self) -> FleetResult:
         fleet, meter = self._fleet, self._meter
-        await name_run(f"fleet night {date.today()}", "fleet")
+        await name_run(night_name("fleet", self._start), "fleet")
         await mark_dead(self._dead)
         spent = fleet.spent_since(self._start)
         meter.carry(spent.known_cost, spent.calls, spent.unpriced)

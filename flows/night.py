@@ -14,15 +14,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nightforge.environment import scrub
-from nightforge.errors import Busy, NightforgeError, Unfinished
+from nightforge.errors import Busy, Interrupted, NightforgeError, Unfinished
 from nightforge.flows.connection import connected_flow
 from nightforge.flows.digest import Digest
 from nightforge.flows.fan_out import FEW_TASKS, fan_out
 from nightforge.flows.group import IterationGroup
 from nightforge.flows.iteration import iteration
 from nightforge.flows.rounds import run_rounds
-from nightforge.flows.running import fleet_meter, raise_if_interrupted, refuse_if_missed, run_to_end, this_run
+from nightforge.flows.running import (
+    fleet_meter,
+    heed_prefect_ui,
+    is_interrupted,
+    raise_if_interrupted,
+    refuse_if_missed,
+    run_to_end,
+    this_run,
+)
 from nightforge.flows.view import NightView, PrefectNightView
 from nightforge.gate.guards import OutOfRuns, clear_guards
 from nightforge.gate.proof import Proof
@@ -57,11 +64,13 @@ def improve_agent(agent: str | Path, **options: Any) -> NightResult:
     meter, watched = Meter(settings.budget, settings.max_calls, fleet), [this_run()]
     with Digest(agent, silent=fleet is not None) as digest:
         folder, project, agent_id = locate(agent)
-        stop_asked = LiveStatus(project, agent_id).stop_asked
+        live = LiveStatus(project, agent_id)
         with project.working_on(agent_id):
+            live.forget_stop()
             with recording_refusal(folder, settings):
                 night = Night(folder, settings, meter)
-            result = run_to_end(lambda: run_night(night, PrefectNightView(night, watched)), meter, watched, stop_asked)
+            view = PrefectNightView(night, watched)
+            result = run_to_end(partial(run_night, night, view), meter, watched, live.stop_asked)
         digest.send(f"{agent_id}: {result.outcome}", wording.summary(result))
     return result
 
@@ -85,6 +94,8 @@ async def run_night(night: Night, view: NightView) -> NightResult:
             if not night.state.audit and not night.state.proof:
                 await _audit_and_prove(night, view)
 
+        await heed_prefect_ui()
+        raise_if_interrupted(night.meter)
         held_out = night.state.audit and night.state.audit.without_text()
         totals = {"held_out": held_out, "calls": night.meter.calls, "cost_usd": night.meter.cost_usd}
         night.state = await land(night.publisher, night.state, bool(night.agent.suite.unseen), totals)
@@ -92,16 +103,31 @@ async def run_night(night: Night, view: NightView) -> NightResult:
         finished = await report(night, unproven)
         night.harness.tiers.finish()
     except BaseException as error:
-        view.end("stopped", [scrub(str(error))] if isinstance(error, NightforgeError) else [])
-        with suppress(NightforgeError, OSError):
-            if night.publisher.store.load():  # else `report` has recorded it as finished
-                night.history.save(cut_short(night.record, error))
+        if isinstance(error, Exception) and not isinstance(error, NightforgeError):
+            await heed_prefect_ui()  # Prefect refuses whatever a deleted run asks of it
+            if is_interrupted(night.meter):
+                _record_end(night, view, stop := Interrupted(night.meter.stop_reason or ""))
+                raise stop from None
+        _record_end(night, view, error)
         raise
     finally:
         night.meter.set_aside(0.0, 0)
         await night.harness.close()
     await view.close(finished)
     return finished.night
+
+
+def _record_end(night: Night, view: NightView, error: BaseException) -> None:
+    """Record a night that was stopped or failed. Its bill is in the history before a page says that it is over."""
+    record = cut_short(night.record, error)
+    with suppress(NightforgeError, OSError):
+        if night.publisher.store.load():  # else `report` has recorded it as finished
+            night.history.save(record)
+        night.history.flush()
+    if record.error:
+        view.end("failed", [record.error])
+    else:
+        view.end("stopped")
 
 
 async def _begin(night: Night, view: NightView) -> None:

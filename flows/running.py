@@ -1,4 +1,4 @@
-"""Running async work from a plain call, and stopping it cleanly on Ctrl-C, SIGTERM or a cancel."""
+"""Running async work from a plain call, and stopping it cleanly on a signal, or a cancel or delete in Prefect."""
 
 import asyncio
 import contextvars
@@ -7,24 +7,31 @@ import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from itertools import batched
 from typing import Any
 from uuid import UUID
 
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import StateType
 from prefect.context import AsyncClientContext, FlowRunContext
+from prefect.exceptions import TerminationSignal
 
 from nightforge.errors import Interrupted, Missed
 from nightforge.money.meter import Meter
 from nightforge.settings import NightSettings
 
-GRACE_SECONDS, WATCH_SECONDS = 5.0, 2.0
+GRACE_SECONDS, WATCH_SECONDS, POLL_SECONDS = 5.0, 2.0, 0.25
+STUCK_SECONDS = 30.0
+"""For this long after a signal, further ones change nothing, so that the work can record what it has spent."""
+RUNS_PER_REQUEST = 100
+SIGNALS = KeyboardInterrupt, TerminationSignal
 LATEST_START = 3600
-INTERRUPTED, CANCELLED = "interrupted", "cancelled"
+INTERRUPTED, CANCELLED, DELETED = "interrupted", "cancelled", "deleted in Prefect"
 fleet_meter: contextvars.ContextVar[Meter | None] = contextvars.ContextVar("fleet_meter", default=None)
 Watchlist = dict[Meter, list[UUID]]
 _watchlist: contextvars.ContextVar[Watchlist | None] = contextvars.ContextVar("watchlist", default=None)
-"""The runs whose cancelling stops each meter. A fleet asks the server once for all its nights."""
+"""The runs whose cancelling or deleting stops each meter. A fleet asks the server once for all its nights."""
 
 
 def this_run() -> UUID:
@@ -50,17 +57,41 @@ def run_to_end[T](
         future = pool.submit(
             contextvars.copy_context().run, lambda: asyncio.run(_supervised(work, meter, watched, stop_asked))
         )
-        try:
-            wait([future])
-        except BaseException:
-            meter.stopped = meter.stopped or INTERRUPTED
-            raise
+        stuck_at = math.inf
+        while not future.done():
+            try:
+                wait([future])
+            except BaseException as error:
+                meter.stopped = meter.stopped or INTERRUPTED
+                stuck_at = min(stuck_at, time.monotonic() + STUCK_SECONDS)
+                if not isinstance(error, SIGNALS) or time.monotonic() > stuck_at:
+                    raise
         return future.result()
 
 
+def is_interrupted(meter: Meter) -> bool:
+    return meter.stop_reason in (INTERRUPTED, CANCELLED, DELETED)
+
+
 def raise_if_interrupted(meter: Meter) -> None:
-    if meter.stop_reason in (INTERRUPTED, CANCELLED):
-        raise Interrupted(meter.stop_reason)
+    if is_interrupted(meter):
+        raise Interrupted(meter.stop_reason or INTERRUPTED)
+
+
+async def heed_prefect_ui() -> None:
+    """Stop the meters whose runs were cancelled or deleted. Prefect itself stops only runs that a worker started."""
+    meters = {run: meter for meter, runs in (_watchlist.get() or {}).copy().items() for run in list(runs)}
+    with suppress(Exception):  # a server that is away for a moment must not end the night
+        for ids in batched(meters, RUNS_PER_REQUEST, strict=False):
+            found = await get_client().read_flow_runs(
+                flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": ids}})
+            )
+            states = {run.id: run.state_type for run in found}
+            for run_id in ids:
+                if run_id not in states:
+                    meters[run_id].stopped = DELETED
+                elif states[run_id] in (StateType.CANCELLING, StateType.CANCELLED):
+                    meters[run_id].stopped = meters[run_id].stopped or CANCELLED
 
 
 async def _supervised[T](
@@ -73,24 +104,23 @@ async def _supervised[T](
     _watchlist.set(watchlist)
     async with AsyncClientContext.get_or_create():
         task = asyncio.create_task(work())
-        while not task.done() and meter.stop_reason not in (INTERRUPTED, CANCELLED):
-            await asyncio.wait([task], timeout=0.25 if outer else WATCH_SECONDS)
+        watcher = asyncio.create_task(_watch_prefect_ui()) if not outer else None
+        while not task.done() and not is_interrupted(meter):
+            await asyncio.wait([task], timeout=POLL_SECONDS)
             if not task.done() and stop_asked():
                 meter.stopped = CANCELLED
-            elif not task.done() and not outer:
-                await _stop_cancelled(watchlist.copy())
-        del watchlist[meter]
+        if watcher:
+            watcher.cancel()
         await asyncio.wait([task], timeout=GRACE_SECONDS)
+        del watchlist[meter]
         if task.cancel():
             await asyncio.wait([task])
+        if task.cancelled():
             raise Interrupted(meter.stop_reason or INTERRUPTED)
         return task.result()
 
 
-async def _stop_cancelled(watchlist: Watchlist) -> None:
-    """Prefect itself stops only the runs that a worker started."""
-    meters = {run: meter for meter, runs in watchlist.items() for run in list(runs)}
-    asked = {"id": {"any_": list(meters)}, "state": {"type": {"any_": ["CANCELLING", "CANCELLED"]}}}
-    with suppress(Exception):  # a server that is away for a moment must not end the night
-        for run in await get_client().read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(asked)):
-            meters[run.id].stopped = CANCELLED
+async def _watch_prefect_ui() -> None:
+    while True:
+        await asyncio.sleep(WATCH_SECONDS)
+        await heed_prefect_ui()

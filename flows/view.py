@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime
 from uuid import UUID
 
 from prefect import get_client, get_run_logger
@@ -15,7 +16,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
 from nightforge.errors import Busy
-from nightforge.flows.running import this_run
+from nightforge.flows.running import is_interrupted, this_run
 from nightforge.night.night import Night
 from nightforge.report import markdown, wording
 from nightforge.report.markdown import Report
@@ -27,12 +28,17 @@ progress = logging.getLogger("nightforge.progress")
 """INFO is a line to keep, and DEBUG the status of the moment."""
 progress.propagate = False
 progress.addHandler(logging.NullHandler())
-FLUSH_SECONDS = 3.0
+FLUSH_SECONDS, REFRESH_SECONDS = 3.0, 0.5
 
 
 def say(agent_id: str, line: str) -> None:
     get_run_logger().info("%s", line)
     progress.info("%s", line, extra={"agent_id": agent_id})
+
+
+def night_name(label: str, start: datetime) -> str:
+    """The name of a night's flow run. `label` is an agent's id, or "fleet"."""
+    return f"{label} night {start.astimezone():%Y-%m-%d}"
 
 
 async def name_run(name: str, *tags: str) -> None:
@@ -66,14 +72,19 @@ class NightView:
 
     def __init__(self, night: Night) -> None:
         self._night, self._lines = night, list[str]()
+        self._doing, self._written = "starting", Live()
+        self._score: float | None = None
         self._live, self._flushed_at = LiveStatus(night.agent.project, night.agent_id), time.monotonic()
 
     async def open(self) -> None:
         self.status("starting")
         for warning in self._night.agent.warnings:
             self.say(warning)
-        if self._night.resumed:
-            self.say(f"Resuming the night after {count(self._night.state.iterations, 'iteration')} and {self._bill}.")
+        if (earlier := self._night.unfinished) and earlier.obstacle:
+            self.say(f"The last night ended after {earlier.progress}. It is not resumed, since {earlier.obstacle}.")
+        elif earlier:
+            budget = dollars(self._night.settings.budget)
+            self.say(f"Resuming the night after {earlier.progress}. That counts against its budget of {budget}.")
 
     def start_iteration(self, number: int) -> str | None:
         """Returns the id of the iteration's flow run, if it has one."""
@@ -85,21 +96,32 @@ class NightView:
         self._lines.append(line)
 
     def status(self, doing: str, running: bool = True) -> None:
+        night = self._night
+        self._doing, self._score = doing, None if night.state.score_before is None else night.search.score()
+        self._refresh(running)
+
+    def _refresh(self, running: bool = True) -> None:
         night, meter = self._night, self._night.meter
-        doing += " (paused: the hourly budget is overspent)" * meter.paused
-        progress.debug("%s", f"{doing} | {self._bill}", extra={"agent_id": night.agent_id})
+        doing = self._doing + " (paused: the hourly budget is overspent)" * (running and meter.paused)
         live = Live(
             running=running,
+            stopping=running and is_interrupted(meter),
             doing=doing,
             lines=self._lines,
             iterations=night.state.iterations,
             max_iterations=night.settings.max_iterations,
-            score=None if night.state.score_before is None else night.search.score(),
+            score=self._score,
             calls=meter.calls,
+            max_calls=night.settings.max_calls,
             cost_usd=meter.cost_usd,
             budget=meter.budget,
         )
-        self._live.write(live)
+        if live != self._written:
+            self._written = live
+            self._live.write(live)
+            progress.debug(
+                "%s | %s", "stopping" if live.stopping else doing, self._bill, extra={"agent_id": night.agent_id}
+            )
 
     def end(self, how: str, lines: Iterable[str] = ()) -> None:
         self._lines += lines
@@ -108,6 +130,7 @@ class NightView:
     async def show(self, step: Iteration) -> None:
         """Say what was decided. Every few seconds, the history's file is brought up to date for its readers."""
         self.say(wording.step_line(step) + (f" | score {step.score:.1f}" if step.decision == "commit" else ""))
+        self.status(self._doing)
         if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
             with suppress(Busy):
                 await asyncio.to_thread(self._night.history.flush)
@@ -129,18 +152,26 @@ class PrefectNightView(NightView):
         super().__init__(night)
         self._log, self._watched, self._shown = get_run_logger(), watched, 0
         self._bar: UUID | None = None
+        self._refreshing: asyncio.Task[None] | None = None
         self._publishing: list[asyncio.Task[None]] = []
         night.record.flow_run_id = str(this_run())
 
     async def open(self) -> None:
         night = self._night
-        await name_run(f"{night.agent_id} night {night.record.started_at.astimezone():%Y-%m-%d}", night.agent_id)
+        await name_run(night_name(night.agent_id, night.record.started_at), night.agent_id)
         await mark_dead(n.flow_run_id for n in night.earlier if n.status == "running" and n.flow_run_id)
         bar = ArtifactCreate(
             type="progress", data=0.0, description="Nearest limit of the night", flow_run_id=this_run()
         )
         self._bar = (await get_client().create_artifact(bar)).id
         await super().open()
+        self._refreshing = asyncio.create_task(self._keep_refreshing())
+
+    async def _keep_refreshing(self) -> None:
+        """The counters move while a round of slow calls is under way too."""
+        while self._written.running:
+            self._refresh()
+            await asyncio.sleep(REFRESH_SECONDS)
 
     def start_iteration(self, number: int) -> str:
         super().start_iteration(number)

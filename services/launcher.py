@@ -4,16 +4,26 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from nightforge.environment import is_secret
-from nightforge.errors import Refused
+from nightforge.errors import BadInput, Refused
+from nightforge.night.failures import safe_to_show
+from nightforge.night.resuming import UnfinishedNight
 from nightforge.services.project_view import AgentView
 from nightforge.settings import NightSettings
+from nightforge.stores.history import History
 from nightforge.stores.live import Live, LiveStatus
+from nightforge.stores.publisher import Publisher
+from nightforge.suite import Suite
+
+Options = dict[str, Any]
+_DEFAULTS: Options = {setting.name: setting.default for setting in fields(NightSettings)}
 
 
 class NightRequest(BaseModel):
@@ -23,17 +33,65 @@ class NightRequest(BaseModel):
 
     budget: float = Field(ge=0)
     max_iterations: int | None = Field(None, ge=1)
-    max_calls: int | None = Field(None, ge=1)
+    max_calls: int | None = Field(None, ge=1, description="null lifts the last night's cap.")
     review: bool | None = None
+    same_options: bool = Field(True, description="Whether the last night's other options hold, or the defaults.")
+
+    def over(self, last: Options) -> Options:
+        """The options of the night that is asked for, given the last night's."""
+        kept = {name: value for name, value in last.items() if self.same_options or name in NightRequest.model_fields}
+        given = self.model_dump(exclude_unset=True, exclude={"same_options"})
+        return kept | {name: value for name, value in given.items() if value is not None or name == "max_calls"}
 
 
-def last_options(view: AgentView) -> dict[str, object]:
-    """Those of the agent's last night, without the ones that belong to that night alone or that the spec sets."""
-    query = "SELECT settings FROM nights WHERE agent_id = ? ORDER BY started_at DESC LIMIT 1"
-    last: dict[str, object] = next((row["settings"] for row in view.reader.select(query, view.agent_id)), {})
-    if view.spec.config.feedback:
-        last.pop("feedback", None)
-    return {f.name: last.get(f.name, f.default) for f in fields(NightSettings) if f.name not in ("seed", "until")}
+class NextNight(BaseModel):
+    """All that would apply to a night started or resumed now."""
+
+    budget: float
+    max_iterations: int
+    max_calls: int | None
+    review: bool
+    other_options: list[str]
+    """Those of the last night that are not defaults, as flags of `run`."""
+    unfinished: str | None
+    """How far the last night got and what it spent, if it was cut short."""
+    not_resumable: str | None
+    """Why that night cannot be resumed, if it cannot."""
+
+
+def next_night(view: AgentView) -> NextNight:
+    options = _last_options(view)
+    found = _unfinished(view, options)
+    return NextNight(
+        **options,
+        other_options=_flags({name: value for name, value in options.items() if name not in NightRequest.model_fields}),
+        unfinished=found.progress if found else None,
+        not_resumable=found.obstacle if found else None,
+    )
+
+
+def _last_options(view: AgentView) -> Options:
+    """Those of the last night that began, without the ones that belong to that night alone or that the spec sets."""
+    query = "SELECT settings FROM nights WHERE agent_id = ? AND suite != '' ORDER BY started_at DESC LIMIT 1"
+    last: Options = next((row["settings"] for row in view.reader.select(query, view.agent_id)), {})
+    dropped = ["seed", "until", "fresh", *["feedback"] * bool(view.spec.config.feedback)]
+    return {name: last.get(name, default) for name, default in _DEFAULTS.items() if name not in dropped}
+
+
+def _flags(options: Options) -> list[str]:
+    return [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for name, value in options.items()
+        if value != _DEFAULTS[name]
+    ]
+
+
+def _unfinished(view: AgentView, options: Options) -> UnfinishedNight | None:
+    with suppress(BadInput):  # no night starts either, and that attempt says why
+        publisher = Publisher(History(view.project), view.spec, options["review"])
+        if publisher.store.load():
+            return UnfinishedNight.find(publisher, Suite.load(view.folder).digest, options)
+    return None
 
 
 class Launcher:
@@ -45,23 +103,35 @@ class Launcher:
         self._lock = threading.Lock()
 
     def start(self, view: AgentView, request: NightRequest, with_keys: bool = True) -> None:
-        """Without `with_keys`, the night has only those of its own project's .env."""
-        options = last_options(view) | request.model_dump(exclude_none=True)
-        flags = [
-            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
-            for name, value in options.items()
-            if value is not None and value is not False
-        ]
+        """Start a new night. Without `with_keys`, it has only those of its own project's .env."""
+        self._launch(view, request.over(_last_options(view)) | {"fresh": True}, with_keys)
+
+    def resume(self, view: AgentView, request: NightRequest, with_keys: bool = True) -> None:
+        """Go on with the night that was cut short. What it has spent counts against the request's caps."""
+        self._refuse_if_running(view)
+        options = request.over(_last_options(view))
+        if not (found := _unfinished(view, _DEFAULTS | options)):
+            raise Refused("conflict", f"{view.agent_id} has no night that can be resumed. Start a new one.")
+        if found.obstacle:
+            raise Refused("conflict", f"The last night cannot be resumed, since {found.obstacle}. Start a new one.")
+        if problem := found.shortfall(options["budget"], options["max_calls"]):
+            raise Refused("invalid", f"{problem} Raise the cap, or start a new night.")
+        self._launch(view, options, with_keys)
+
+    def _refuse_if_running(self, view: AgentView) -> None:
+        if self._is_ours(view) or view.project.is_working_on(view.agent_id):
+            raise Refused("conflict", f"A night is already running on {view.agent_id}.")
+
+    def _launch(self, view: AgentView, options: Options, with_keys: bool) -> None:
         ours = ("PREFECT_API", "NIGHTFORGE_NOTIFY")
         env = {n: v for n, v in os.environ.items() if with_keys or not (is_secret(n) or n.startswith(ours))}
         with self._lock:
-            if self._is_ours(view) or view.project.is_working_on(view.agent_id):
-                raise Refused("conflict", f"A night is already running on {view.agent_id}.")
+            self._refuse_if_running(view)
             self._stopped.discard(view.folder)
             LiveStatus(view.project, view.agent_id).write(Live())
             with self._log(view).open("wb") as log:
                 self._nights[view.folder] = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "nightforge.cli", "run", f"--agent={view.folder}", *flags],
+                    [sys.executable, "-P", "-m", "nightforge.cli", "run", f"--agent={view.folder}", *_flags(options)],
                     cwd=view.project.root,
                     env=env,
                     stdin=subprocess.DEVNULL,
@@ -71,24 +141,28 @@ class Launcher:
                 )
 
     def stop(self, view: AgentView) -> None:
-        """Whoever started it."""
-        if self._is_ours(view):
-            self._stopped.add(view.folder)
-            self._nights[view.folder].terminate()
-        elif view.project.is_working_on(view.agent_id):
-            LiveStatus(view.project, view.agent_id).ask_to_stop()
-        else:
-            raise Refused("conflict", f"No night is running on {view.agent_id}.")
+        """Whoever started it. Asking again changes nothing."""
+        live = LiveStatus(view.project, view.agent_id)
+        with self._lock:
+            if not (self._is_ours(view) or view.project.is_working_on(view.agent_id)):
+                raise Refused("conflict", f"No night is running on {view.agent_id}.")
+            live.ask_to_stop()
+            if self._is_ours(view) and view.folder not in self._stopped:
+                self._stopped.add(view.folder)
+                if not live.read().doing:  # it is still loading, and would not see the request
+                    self._nights[view.folder].terminate()
 
     def status(self, view: AgentView) -> Live:
         """A night that has said nothing yet is starting or, if it has ended, could not start."""
         alive, live = self._is_ours(view), LiveStatus(view.project, view.agent_id).read()
         if alive and not live.running:
-            return live.model_copy(update={"running": True, "doing": "closing" if live.doing else "starting"})
+            doing, stopping = "closing" if live.doing else "starting", view.folder in self._stopped
+            return live.model_copy(update={"running": True, "stopping": stopping, "doing": doing})
         if not live.doing and view.folder in self._stopped:
-            return Live(doing="stopped")
+            return Live(doing="stopped", lines=["It had not yet begun, and spent nothing."])
         if not live.doing and view.folder in self._nights:
-            return Live(doing="could not start", lines=self._log(view).read_text(errors="replace").splitlines()[-20:])
+            said = safe_to_show(self._log(view).read_text(errors="replace"), view.folder)
+            return Live(doing="could not start", lines=said.splitlines()[-20:])
         return live
 
     def _is_ours(self, view: AgentView) -> bool:

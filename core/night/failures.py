@@ -13,6 +13,7 @@ from nightforge.results import now
 from nightforge.settings import NightSettings
 from nightforge.spec.document import Spec
 from nightforge.stores.history import KILLED, History, NightRecord
+from nightforge.stores.live import Live, LiveStatus
 from nightforge.stores.project import Project
 from nightforge.suite import UNREADABLE_EVALS, Suite
 
@@ -43,7 +44,7 @@ def recording_refusal(folder: Path, settings: NightSettings) -> Iterator[None]:
                 id=uuid.uuid4().hex[:12],
                 agent_id=spec.agent_id,
                 status="abandoned",
-                error=scrub(str(error)) if _has_readable_evals(folder) else UNREADABLE_EVALS,
+                error=safe_to_show(str(error), folder),
                 started_at=now(),
                 ended_at=now(),
                 settings=scrub_all(asdict(settings)),
@@ -52,14 +53,16 @@ def recording_refusal(folder: Path, settings: NightSettings) -> Iterator[None]:
                 last_spec=spec.digest,
                 spec_size=spec.size,
             )
-            History(Project.around(folder)).save(record)
+            project = Project.around(folder)
+            History(project).save(record)
+            LiveStatus(project, spec.agent_id).write(Live(doing="could not start", lines=[record.error or ""]))
         raise
 
 
-def _has_readable_evals(folder: Path) -> bool:
-    """If not, the error may quote a held-out case, which no page shows."""
+def safe_to_show(refusal: str, folder: Path) -> str:
+    """Why a night could not start. If the suite cannot be read, that may quote a held-out case, which no page shows."""
     try:
         Suite.load(folder)
     except BadInput:
-        return False
-    return True
+        return UNREADABLE_EVALS
+    return scrub(refusal)

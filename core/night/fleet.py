@@ -8,7 +8,7 @@ from pathlib import Path
 from nightforge.adapters.registry import takes_edits
 from nightforge.errors import BadInput
 from nightforge.files import digest, read_text, shown
-from nightforge.night.night import RESUME_WITHIN
+from nightforge.night.resuming import RESUME_WITHIN
 from nightforge.results import NightResult, now
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History, Spend
@@ -49,11 +49,13 @@ class Fleet:
     def running(self) -> AbstractContextManager[None]:
         return self.project.exclusively(self._name, f"The fleet in {shown(self.root)} is already running.")
 
-    def begin(self, flow_run_id: str) -> tuple[datetime, list[str]]:
+    def begin(self, flow_run_id: str, fresh: bool) -> tuple[datetime, list[str]]:
         """When this fleet's night started, which is earlier if this resumes it, and the run that was cut short."""
         import_loose_files(self.history, self._name)
         written, *dead = self.history.working.get(f"fleet/{self._name}") or [now().isoformat()]
-        start = now() if now() - (start := datetime.fromisoformat(written)) > RESUME_WITHIN else start
+        start = datetime.fromisoformat(written)
+        if fresh or now() - start > RESUME_WITHIN:
+            start = now()
         self.history.working.put(f"fleet/{self._name}", [start, flow_run_id])
         return start, dead
 

@@ -5,13 +5,14 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from datetime import date, timedelta
+from datetime import date
 from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from nightforge.environment import scrub, scrub_all
+from nightforge.errors import BadInput
 from nightforge.files import digest
 from nightforge.gate.proof import MOST_PAIRS, risk_tonight, runs_to_keep
 from nightforge.money.meter import Meter
@@ -20,6 +21,7 @@ from nightforge.night.case_changes import CaseChanges
 from nightforge.night.decision import Attempt, Candidate, Decision, Revision
 from nightforge.night.edit_source import EditSource
 from nightforge.night.records import attempt_fields, evidence_fields
+from nightforge.night.resuming import UnfinishedNight, same_judge
 from nightforge.night.specs import SpecBuilder
 from nightforge.results import Iteration, Point, now
 from nightforge.scoring.agent import LoadedAgent
@@ -39,8 +41,6 @@ from nightforge.stores.project import locate
 from nightforge.stores.publisher import Publisher
 from nightforge.stores.recovery import recover
 
-RESUME_WITHIN = timedelta(hours=12)
-"""After this long the provider may have changed, and the next scheduled night deserves a budget of its own."""
 LEAST_RUNS = 3
 """A proposal is not worth asking for with fewer runs left than this."""
 BASELINE, ENDING = 0, None
@@ -59,8 +59,17 @@ def load_agent(folder: Path, settings: NightSettings) -> tuple[LoadedAgent, Publ
     agent = LoadedAgent(folder, settings)
     publisher = Publisher(history, agent.spec, settings.review)
     agent.check_night(settings)
+    unfinished_night(agent, publisher, settings)
     signing_key(project)
     return agent, publisher
+
+
+def unfinished_night(agent: LoadedAgent, publisher: Publisher, settings: NightSettings) -> UnfinishedNight | None:
+    """The night that was cut short, if any. Refuses caps that would resume it only to close it unaudited."""
+    found = UnfinishedNight.find(publisher, agent.suite.digest, scrub_all(asdict(settings)))
+    if found and not found.obstacle and (problem := found.shortfall(settings.budget, settings.max_calls)):
+        raise BadInput(f"{problem} Raise the cap to resume it, or add --fresh to start a new night.")
+    return found
 
 
 class Night:
@@ -74,8 +83,9 @@ class Night:
         self.agent_id, self.history = self.agent.spec.agent_id, self.publisher.store.history
         self.earlier = self.history.nights(self.agent_id)
         saved = self.publisher.store.load()
+        self.unfinished = unfinished_night(self.agent, self.publisher, settings)
         self.state, self.record = self._open(saved)
-        self.resumed = self.state is saved
+        self.resumed = bool(self.unfinished and not self.unfinished.obstacle)
         self.reuses_work = self.resumed
         """Whether the step that was cut short is still to be finished, with its runs and proposal from the history."""
         self.abandoned = None if self.resumed else saved
@@ -116,15 +126,12 @@ class Night:
         return self.specs[self.search.kept]
 
     def _open(self, saved: NightState | None) -> tuple[NightState, NightRecord]:
-        """Evidence holds only under the spec, suite and judge that made it, so a change in those starts a new night."""
+        """The state and record of the unfinished night, if that is resumed, or else new ones."""
         (spec, base), options = self.publisher.starting_point(), scrub_all(asdict(self.settings))
         texts, suite = spec.texts, self.agent.suite.digest
-        record = next((night for night in self.earlier if saved and night.id == saved.night_id), None)
-        if saved and record and record.status != "finished" and now() - saved.saved_at < RESUME_WITHIN:
-            same_judge = _same_judge(record, options)
-            if self.publisher.store.has_landed(saved) or (same_judge and (saved.suite, saved.start) == (suite, texts)):
-                resumed = {"status": "running", "settings": options, "error": None, "ended_at": None}
-                return saved, record.model_copy(update=resumed)
+        if (found := self.unfinished) and not found.obstacle:
+            resumed = {"status": "running", "settings": options, "error": None, "ended_at": None}
+            return found.state, found.record.model_copy(update=resumed)
         numbers = self.history.last_iteration(self.agent_id), spec.config.loop_iterations
         state = NightState(
             agent_id=self.agent_id,
@@ -157,7 +164,7 @@ class Night:
         record = next((night for night in self.earlier if night.id == last.night_id), None)
         harmless = not last.audit or last.audit.passed
         same = (last.suite, last.start) == (new.suite, new.start) and last.current != last.start
-        return bool(record and record.status == "finished" and same and harmless and _same_judge(record, options))
+        return bool(record and record.status == "finished" and same and harmless and same_judge(record, options))
 
     async def collect_batches(self) -> None:
         """Read the batches that were open when a night was cut short. Their calls stood at their worst case."""
@@ -358,7 +365,3 @@ class Night:
         found = self.search.evidence(number)
         verdict = {"decision": "commit", "fate": "unaudited"} if found.kept else {"decision": "reject", "fate": None}
         return self._evidence_fields(number) | verdict | {"reason": found.reason}
-
-
-def _same_judge(record: NightRecord, options: dict[str, Any]) -> bool:
-    return all(record.settings.get(name) == value for name, value in options.items() if "judge" in name)

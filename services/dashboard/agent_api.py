@@ -21,7 +21,7 @@ from nightforge.grading.labels import Label
 from nightforge.services.dashboard.access import Admin, Editor, State, TheAgent, TheProject, Viewer
 from nightforge.services.dashboard.team import HOME
 from nightforge.services.dashboard.views import cost, decisions, fleet, health, timeline
-from nightforge.services.launcher import NightRequest
+from nightforge.services.launcher import NextNight, NightRequest, next_night
 from nightforge.services.memory.suggest import decide_cases
 from nightforge.services.retention import prune_project
 from nightforge.stores import archive, changes
@@ -186,10 +186,22 @@ async def follow_live(view: TheAgent, state: State, request: Request) -> AsyncIt
             await asyncio.sleep(LIVE_SECONDS)
 
 
+@router.get(f"{AGENT}/next-night")
+def read_next_night(view: TheAgent, _: Editor) -> NextNight:
+    return next_night(view)
+
+
 @router.post(f"{AGENT}/start", status_code=202)
 def start_night(view: TheAgent, member: Editor, state: State, night: NightRequest) -> Live:
-    """With the last night's options, but for those given."""
+    """A new night, with the last night's options but for those given."""
     state.launcher.start(view, night, with_keys=member.organisation == HOME)
+    return state.launcher.status(view)
+
+
+@router.post(f"{AGENT}/resume", status_code=202)
+def resume_night(view: TheAgent, member: Editor, state: State, night: NightRequest) -> Live:
+    """The night that was cut short. What it has spent counts against these caps."""
+    state.launcher.resume(view, night, with_keys=member.organisation == HOME)
     return state.launcher.status(view)
 
 

@@ -22,6 +22,7 @@ ACTIONS = {
     "remove_mark": "remove a mark from a verdict of {agent}",
     "remove_member": "remove the member {name}",
     "revert": "revert iteration {iteration} of {agent}",
+    "resume_night": "resume the night of {agent}",
     "revoke": "revoke the link or token {pass_id}",
     "share": "make a share link for {agent}",
     "sign_member_out": "end the sessions of {name}",

@@ -9,7 +9,7 @@ from nightforge.services.dashboard.access import Admin, Editor, State, TheAgent,
 from nightforge.services.dashboard.agent_api import Before
 from nightforge.services.dashboard.rendering import render
 from nightforge.services.dashboard.views import cost, decisions, fleet, health, timeline
-from nightforge.services.launcher import last_options
+from nightforge.services.launcher import next_night
 from nightforge.stores.prefect_server import project_server
 
 AGENT = "/projects/{project}/agents/{agent}"
@@ -60,8 +60,10 @@ def drafts_page(request: Request, view: TheAgent, editor: Editor) -> HTMLRespons
 
 
 @router.get(f"{AGENT}/live")
-def live_page(request: Request, view: TheAgent) -> HTMLResponse:
-    return render(request, "live", options=last_options(view))
+def live_page(request: Request, view: TheAgent, state: State, member: Viewer) -> HTMLResponse:
+    running = state.launcher.status(view).running
+    upcoming = next_night(view) if member.may("editor") and not running else None
+    return render(request, "live", running=running, upcoming=upcoming)
 
 
 @router.get(f"{AGENT}/cost")

@@ -1,9 +1,11 @@
 import json
+import shutil
 from dataclasses import dataclass
 
 import httpx
 import pytest
 from loopback import obedient, rule
+from playwright.sync_api import expect, sync_playwright
 from workspace import cases, says
 
 from nightforge.services.dashboard.access import DashboardState
@@ -13,6 +15,11 @@ from nightforge.services.web import Listener
 from nightforge.stores.project import Project
 
 MARKUP = "</script><img src=x onerror=window.hacked=1>"
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
+NEVER_MS = 300_000
+"""Waits end on a condition. This only ends one that would never end."""
+expect.set_options(timeout=NEVER_MS)
 
 
 @dataclass
@@ -55,3 +62,21 @@ def night(project, models, prefect):
     models.agent = lambda system, prompt: obedient(system, prompt) + MARKUP
     models.judge = lambda request: json.dumps({"1": {"reason": f"Kind enough. {MARKUP}", "passed": True}})
     assert project.night(rule(f"Say alpha {MARKUP}", diagnosis=MARKUP), rule(MARKUP)).json["commits"] == 1
+
+
+@pytest.fixture
+def browse(board):
+    """Opens a signed-in page. Playwright keeps a loop running in this thread, so nights come first."""
+    if not CHROMIUM:
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET.split()).new_page(base_url=board.url)
+        page.faults = faults = []
+        page.set_default_timeout(NEVER_MS)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith(board.url) or faults.append(request.url))
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.goto(board.link)
+        yield page
+    assert faults == []

@@ -1,31 +1,10 @@
 """Every page in Chromium, on a night whose texts all hold markup."""
 
 import json
-import shutil
 
 import pytest
 from loopback import rule
-from playwright.sync_api import expect, sync_playwright
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-def browse(board):
-    """Opens a signed-in page. Playwright keeps a loop running in this thread, so nights come first."""
-    faults = []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET.split()).new_page(base_url=board.url)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(board.url) or faults.append(request.url))
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(board.link)
-        yield page
-    assert faults == []
+from playwright.sync_api import expect
 
 
 @pytest.fixture
@@ -99,23 +78,6 @@ def test_a_morning_from_the_fleet_to_a_shared_link(project, board, waiting, brow
     page.goto(page.locator("#notice code").inner_text())
     page.get_by_role("button", name="Sign in").click()
     expect(page.locator(".menu summary")).to_have_text("grace@example.com")
-
-
-def test_a_night_is_started_watched_stopped_and_rejected(project, models, board, prefect, browse):
-    page, models.latency, models.edits = browse, 0.05, [rule(f"Say alpha {board.markup}")]
-    page.goto(f"{board.agent}/live")
-    page.get_by_label("Budget in dollars").fill("7")
-    page.get_by_label("Hold commits").check()
-    page.get_by_role("button", name="Start a night").click()
-    expect(page.locator(".log")).to_contain_text(board.markup)
-    expect(page.locator("[data-show=cost]")).to_contain_text("of $7")
-    page.get_by_role("button", name="Stop").click()
-    expect(page.get_by_role("heading", name="Last night: stopped")).to_be_visible()
-    assert project.night(options=["--review"]).json["commits"] == 1  # the stopped night, resumed to its end
-    tab(page, "Decisions")
-    page.get_by_role("button", name="Reject").click()
-    expect(page.locator("#iteration-1 .badge")).to_have_text("discarded")
-    assert "alpha" not in project.spec.read_text()
 
 
 @pytest.fixture

@@ -42,6 +42,11 @@ def test_up_fires_a_cron_schedule_and_its_commit_and_artifacts_are_there(project
             def finished():
                 return [run for run in client.read_flow_runs() if run.auto_scheduled and run.state.is_final()]
 
+            def upcoming():
+                return [run for run in client.read_flow_runs() if run.state.is_scheduled()]
+
+            planned = eventually(lambda: [run for run in upcoming() if run.name.startswith("bot night 2")], 240, 1)
+            assert {"bot", "nightforge"} <= {*planned[0].tags}
             run = eventually(finished, 240, pause=1)[0]
             assert project.cli("schedule", "pause", "bot").code == 0
             assert run.state.is_completed() and run.name.startswith("bot night") and "bot" in run.tags
@@ -70,8 +75,35 @@ def test_schedules_are_added_listed_paused_triggered_and_removed(project, prefec
     assert listed == [("improve-fleet/fleet", False, True), ("improve-agent/one", True, False)]
     project.cli("schedule", "resume", "one")
     run_id = project.cli("schedule", "trigger", "one", "--json").json["flow_run_id"]
-    assert prefect.read_flow_run(run_id).parameters["budget"] == 3
+    run = prefect.read_flow_run(run_id)
+    assert run.parameters["budget"] == 3 and run.name.startswith("bot night") and "bot" in run.tags
     assert [project.cli("schedule", "remove", name).code for name in ("one", "fleet", "one")] == [0, 0, 2]
+
+
+def test_a_pause_and_a_resume_on_either_side_show_on_the_other(project, prefect):
+    def in_the_ui():
+        deployment = prefect.read_deployment_by_name("improve-agent/bot")
+        return deployment, [entry.active and not deployment.paused for entry in deployment.schedules]
+
+    def paused():
+        return project.cli("schedule", "list", "--json").json[0]["paused"]
+
+    project.cli("schedule", "add")
+    project.cli("schedule", "pause", "bot")
+    deployment, _ = in_the_ui()
+    (entry,) = deployment.schedules
+    assert not entry.active and paused()
+    prefect.update_deployment_schedule(deployment.id, entry.id, active=True)
+    assert not paused()
+
+    prefect.update_deployment_schedule(deployment.id, entry.id, active=False)
+    prefect.pause_deployment(deployment.id)
+    assert paused() and project.cli("schedule", "resume", "bot").code == 0
+    assert in_the_ui()[1] == [True] and not paused()
+
+    prefect.delete_deployment_schedule(deployment.id, entry.id)
+    assert "schedule add" in project.cli("schedule", "resume", "bot").err
+    project.cli("schedule", "remove", "bot")
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_an_outage_in_the_audit_leaves_the_branch_alone_and_loses_no_work(projec
     assert project.subjects() == [] and "not audited" in project.cli("history").out
     models.agent = obedient
     if not resumed:
-        monkeypatch.setattr("nightforge.night.night.RESUME_WITHIN", timedelta(0))
+        monkeypatch.setattr("nightforge.night.resuming.RESUME_WITHIN", timedelta(0))
     night = project.night(BETA).json
     spec = project.spec.read_text()
     assert (night["commits"], "alpha" in spec, "beta" in spec) == (1, resumed, not resumed)

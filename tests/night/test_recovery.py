@@ -80,7 +80,7 @@ def test_a_stopped_night_resumes_and_counts_what_it_spent(project, models, prefe
 
 def test_an_old_unfinished_night_blocks_no_later_one(project, monkeypatch):
     assert project.night(options=["--proposer-command", "false"]).code == 3
-    monkeypatch.setattr("nightforge.night.night.RESUME_WITHIN", timedelta(0))
+    monkeypatch.setattr("nightforge.night.resuming.RESUME_WITHIN", timedelta(0))
     assert project.night(ALPHA).json["iterations"] == 1
     assert project.sql("SELECT status FROM nights ORDER BY started_at") == [("abandoned",), ("finished",)]
     assert (project.suite.parent / "eval-log.md").read_text().count("\n| ") == 3

@@ -72,34 +72,3 @@ if (charts.length) {
   document.head.append(Object.assign(document.createElement("script"), { src: "/static/plotly.js", onload: draw }));
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 }
-
-for (const page of all("[data-events]")) {
-  const money = (dollars) => (dollars === null ? "unknown" : `$${dollars.toFixed(2)}`);
-  const state = page.querySelector("[data-show=state]");
-  const show = (live) => {
-    const texts = {
-      state: live.running ? "running" : "idle",
-      doing: live.running ? live.doing : live.doing ? `Last night: ${live.doing}` : "No night has run yet",
-      iterations: live.max_iterations ? `${live.iterations} of ${live.max_iterations}` : "–",
-      score: live.score?.toFixed(1) ?? "–",
-      calls: live.calls,
-      cost: money(live.cost_usd) + (live.budget === null ? "" : ` of $${+live.budget.toFixed(2)}`),
-      lines: live.lines.toReversed().join("\n"),
-    };
-    for (const place of all("[data-show]", page)) place.textContent = texts[place.dataset.show];
-    for (const part of all("[data-while]", page)) part.hidden = part.dataset.while !== texts.state;
-    state.className = `badge ${texts.state}`;
-    page.querySelector("progress").value = Math.max(live.iterations / live.max_iterations || 0, live.cost_usd / live.budget || 0);
-  };
-  // A browser opens six connections to a server at most, so a hidden tab gives its one back.
-  let source;
-  const follow = () => {
-    source?.close();
-    if (document.hidden) return;
-    source = new EventSource(page.dataset.events);
-    source.onmessage = (event) => show(JSON.parse(event.data));
-    source.onerror = () => Object.assign(state, { textContent: "disconnected", className: "badge error" });
-  };
-  document.addEventListener("visibilitychange", follow);
-  follow();
-}

@@ -103,6 +103,7 @@ class McpTools:
         budget: Annotated[float, Field(ge=0, description="Its cap in US dollars.")],
         agent: AgentId = None,
         max_iterations: Annotated[int | None, Field(ge=1)] = None,
+        resume: Annotated[bool, Field(description="Go on with the unfinished night. Its spend counts too.")] = False,
     ) -> Json:
         """Start improving the agent, with the options of its last night. It goes on when the editor closes."""
         view = self._view(agent)
@@ -110,7 +111,7 @@ class McpTools:
             if not budget <= self._meter.money_left:
                 raise BadInput(f"Only {dollars(self._meter.money_left)} of this server's --budget is left.")
             request = NightRequest(budget=budget, max_iterations=max_iterations)
-            await asyncio.to_thread(self._launcher.start, view, request)
+            await asyncio.to_thread(self._launcher.resume if resume else self._launcher.start, view, request)
             self._meter.carry(budget, 0, False)
         return await self.night_status(agent)
 
