@@ -22,6 +22,8 @@ def up(
     org_rate: dashboard.OrgRate = dashboard.ORGANISATION_RATE,
 ) -> None:
     """Start the local Prefect server and the dashboard, and run this project's schedules."""
+    project = project_here()
+    project.state()  # a container keeps Prefect's home in there, and Prefect makes no parent folders
     flows()
     from nightforge.deployments.up import up as serve
     from nightforge.services.web import Listener
@@ -32,4 +34,4 @@ def up(
         if dashboard_port is not None:
             raise
         listener = Listener(host, 0)
-    serve(project_here(), port, host, show, dashboard.serving(listener, user_rate, org_rate))
+    serve(project, port, host, show, dashboard.serving(listener, user_rate, org_rate))

@@ -55,7 +55,7 @@ async def publish(text: str, description: str, key: str | None = None) -> None:
 
 
 async def mark_dead(runs: Iterable[str]) -> None:
-    """A killed process leaves its runs Running for ever."""
+    """A process that was killed, or that outlived its server, leaves its runs Running for ever."""
     client = get_client()
     for run_id in map(UUID, runs):
         with suppress(ObjectNotFound):
@@ -159,7 +159,8 @@ class PrefectNightView(NightView):
     async def open(self) -> None:
         night = self._night
         await name_run(night_name(night.agent_id, night.record.started_at), night.agent_id)
-        await mark_dead(n.flow_run_id for n in night.earlier if n.status == "running" and n.flow_run_id)
+        unfinished = (n.flow_run_id for n in night.earlier if n.status in ("running", "interrupted"))
+        await mark_dead(filter(None, unfinished))
         bar = ArtifactCreate(
             type="progress", data=0.0, description="Nearest limit of the night", flow_run_id=this_run()
         )

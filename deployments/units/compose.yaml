@@ -9,6 +9,8 @@ services:
     user: "${USER_ID:?set USER_ID to the owner of the project}"
     working_dir: "${PROJECT:?set PROJECT to the absolute path of your repository}"
     environment:
+      # The image has no account for that user, who would otherwise have nowhere to cache models and tools.
+      HOME: "${PROJECT}/.nightforge"
       PREFECT_HOME: "${PROJECT}/.nightforge/prefect"
     volumes:
       - "${PROJECT}:${PROJECT}"

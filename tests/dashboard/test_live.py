@@ -62,6 +62,8 @@ def test_a_night_is_started_watched_stopped_resumed_and_rejected(project, models
         page.get_by_role("button", name="Stop").click()
     assert answer.value.json()["stopping"]
     editor.post(f"{api}/stop")
+    live = LiveStatus(Project(project.root), "bot")
+    eventually(lambda: (written := live._stored()).stopping or not written.running, 300)  # the night has seen it
     models.held = False
     reaches(page, "stopped")
     ((calls, spent),) = project.sql("SELECT count(*), sum(cost_usd) FROM calls")
