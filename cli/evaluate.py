@@ -9,7 +9,7 @@ import typer
 
 from nightforge.cli.console import Agent, Json, answer, flows, options_of, tell
 from nightforge.settings import CallSettings, EvalSettings, JudgeSettings
-from nightforge.text import one_line
+from nightforge.text import clipped, count, one_line
 
 if TYPE_CHECKING:
     from nightforge.results import Evaluation
@@ -149,11 +149,15 @@ async def _with_status(evaluator: Evaluator) -> Evaluation:
 
 
 def _failures(evaluator: Evaluator, result: Evaluation) -> Iterator[str]:
+    """The runs that scored least, each with what was expected of it and what it answered."""
     from nightforge.report.wording import shortfall
 
-    statements = {assertion.id: assertion.statement for case in evaluator.cases for assertion in case.assertions}
-    failed = [(run, verdict) for run in result.cases for verdict in run.assertions if verdict.passed is False]
-    for run, verdict in sorted(failed, key=lambda pair: pair[1].score or 0)[:MOST_FAILURES]:
-        yield one_line(f"FAIL case {run.id}: {shortfall(statements[verdict.id], verdict)}", 200)
+    assertions = {assertion.id: assertion for case in evaluator.cases for assertion in case.assertions}
+    failed = [(run, verdicts) for run in result.cases if (verdicts := [v for v in run.assertions if v.passed is False])]
+    for run, verdicts in sorted(failed, key=lambda pair: min(v.score or 0 for v in pair[1]))[:MOST_FAILURES]:
+        for verdict in verdicts:
+            yield f"FAIL case {run.id}: {shortfall(assertions[verdict.id].statement, verdict, run.error, 300)}"
+        output = one_line(clipped(run.output or "", 400), 400) or "(empty)"
+        yield f"  No output: {one_line(run.error, 400)}" if run.error else f"  Output: {output}"
     if len(failed) > MOST_FAILURES:
-        yield f"... and {len(failed) - MOST_FAILURES} more; --json has them all."
+        yield f"... and {count(len(failed) - MOST_FAILURES, 'more failing run')}; --json has them all."

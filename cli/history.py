@@ -58,14 +58,22 @@ def report(
     from nightforge.files import shown
     from nightforge.report import html as page
     from nightforge.report import markdown
+    from nightforge.report.verdict import verdict
+    from nightforge.spec.document import Spec
     from nightforge.stores.reports import load_report
 
-    _, agent_id, store = _open(agent)
-    loaded = load_report(store, agent_id, night)
+    folder, agent_id, store = _open(agent)
+    loaded = load_report(store, Spec.load(folder), night)
     path = html.resolve() if html else store.project.state("reports") / f"{agent_id}-{loaded.night.night_id}.html"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page.render(loaded), "utf-8")
-    details = {"steps": loaded.iterations, "bill": loaded.bill, "html": path}
+    details: dict[str, object] = {
+        "steps": loaded.iterations,
+        "bill": loaded.bill,
+        "html": path,
+        "samples": loaded.samples,
+    }
+    details |= {"verdict": verdict(loaded.night, loaded.states.values()), "later_night": loaded.later_night or None}
     answer(as_json, loaded.night.model_dump() | details, markdown.render(loaded).rstrip())
     tell(f"As a page: {shown(path)}")
 

@@ -3,6 +3,7 @@
 import difflib
 import re
 import unicodedata
+from collections.abc import Sequence
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -53,6 +54,11 @@ def dollars(cost: float | None) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """Such as "a, b, and 3 more"."""
+    return ", ".join(names[:most]) + f", and {len(names) - most} more" * (len(names) > most)
 
 
 def unified_diff(name: str, before: str, after: str) -> str:

@@ -19,7 +19,7 @@ from nightforge.errors import Busy
 from nightforge.flows.running import is_interrupted, this_run
 from nightforge.night.night import Night
 from nightforge.report import markdown, wording
-from nightforge.report.markdown import Report
+from nightforge.report.content import Report
 from nightforge.results import Iteration
 from nightforge.stores.live import Live, LiveStatus
 from nightforge.text import count, dollars

@@ -1,11 +1,12 @@
-"""evals/eval-log.md: one row per iteration, for people who read the repository."""
+"""evals/eval-log.md: a row for each iteration and for each night's result, for people who read the repository."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from nightforge.report import wording
 from nightforge.report.escaping import inline
-from nightforge.results import Iteration
+from nightforge.results import Iteration, now
 from nightforge.spec.layout import newline
 from nightforge.text import dollars
 
@@ -21,9 +22,13 @@ def last_logged(log: str) -> int:
     return max(map(int, _ROW.findall(log)), default=0)
 
 
-def appended(log: str, iterations: Iterable[Iteration]) -> str:
-    """The log with these rows at its end, under a new table head when it does not end in our table."""
+def appended(log: str, iterations: Iterable[Iteration], result: str = "") -> str:
+    """The log with these rows at its end, under a new table head when it does not end in our table.
+
+    A night's `result` gets a last row.
+    """
     line_end, rows = newline(log), [_row(iteration) for iteration in iterations]
+    rows += [f"| End of night | {now():%Y-%m-%d %H:%M} | | | {inline(result, 1000)} | | |"] * bool(result)
     if not rows:
         return log
     if HEADER not in log or not log.rstrip("\r\n").rpartition("\n")[2].startswith("|") or log.endswith(line_end * 2):
@@ -36,8 +41,8 @@ def _row(step: Iteration) -> str:
         str(step.iteration),
         f"{step.made_at:%Y-%m-%d %H:%M}",
         f"{step.decision} ({step.fate})" if step.fate else step.decision,
-        inline(step.edit.summary) if step.edit else "",
-        inline(step.reason, 160),
+        inline(wording.title(step)),
+        inline(wording.reason(step), 160),
         "" if step.score is None else f"{step.score:.1f}",
         dollars(step.cost_usd),
     ]

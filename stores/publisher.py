@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from nightforge.errors import BadInput
+from nightforge.report import wording
 from nightforge.results import Iteration
 from nightforge.spec.document import Spec
 from nightforge.stores import eval_log
 from nightforge.stores.history import History
+from nightforge.stores.messages import with_result
 from nightforge.stores.night_state import Landing, NightState, NightStore, SpecText
 from nightforge.stores.receipts import Receipt, fingerprint
 
@@ -69,7 +71,8 @@ class Publisher:
     def land(self, state: NightState, fate: str | None, log_message: str | None) -> NightState:
         """Move one branch to the night's commits. With a fate, they are unproven or fell short, and go aside.
 
-        A message asks for a last commit with the rest of the log. It never starts a side branch by itself.
+        A message asks for a last commit with the rest of the log and the night's result. It never starts a side branch
+        by itself. If the last edit's commit has every iteration's row already, that commit gets the result instead.
         """
         repo = self._repo
         with repo.writing():
@@ -80,7 +83,9 @@ class Publisher:
                 here, kept = ref == self.branch, [] if fate else state.commits
                 commits = self._copy(kept, parent, state.base)
                 tip = commits[kept[-1]] if kept else parent
-                if log_message and (here or kept) and (log := self._logged(state, tip, fate)):
+                if log_message and kept and not self._unlogged(tip):
+                    tip = commits[kept[-1]] = self._with_result(state, tip)
+                elif log_message and (here or kept) and (log := self._logged(state, tip, fate)):
                     tip = repo.build([tip], log, log_message)
                 holder = ref if tip != parent or repo.reaches(ref, tip) else tip
                 landing = Landing(ref=holder, tip=tip, commits=commits, fate=None, why_aside=why)
@@ -134,21 +139,37 @@ class Publisher:
             return {commit: commit for commit in commits}
         copies = {}
         for commit in commits:
-            message = self._repo.run("cat-file", "commit", commit).partition("\n\n")[2]
-            parent = copies[commit] = self._repo.build([parent], self._files(commit, with_log=bool(base)), message)
+            files = self._files(commit, with_log=bool(base))
+            parent = copies[commit] = self._repo.build([parent], files, self._message(commit))
         return copies
+
+    def _with_result(self, state: NightState, commit: str) -> str:
+        """A copy of the night's last commit that also has the night's result, in its message and in the log."""
+        files = self._files(commit, with_log=False) | self._logged(state, commit, None)
+        message = with_result(self._message(commit), state.audit, len(state.commits))
+        return self._repo.build([self._repo.run("rev-parse", f"{commit}^").strip()], files, message)
+
+    def _message(self, commit: str) -> str:
+        return self._repo.run("cat-file", "commit", commit).partition("\n\n")[2]
+
+    def _unlogged(self, commit: str) -> list[Iteration]:
+        return self.store.history.iterations(self._agent_id, after=self.last_logged(commit))
 
     def _files(self, commit: str, with_log: bool) -> dict[Path, str]:
         paths = [*self._spec.files, *[self._log] * with_log]
         return {path: text for path in paths if (text := self._repo.read(commit, path)) is not None}
 
     def _logged(self, state: NightState, commit: str, fate: str | None, *new: Iteration) -> dict[Path, str]:
-        """The log of a commit with the rows that it lacks, if any. Tonight's commits are shown with this fate."""
-        log = self._repo.read(commit, self._log) or ""
-        steps = self.store.history.iterations(self._agent_id, after=eval_log.last_logged(log))
+        """The log of a commit with the rows that it lacks, if any. Tonight's commits are shown with this fate.
+
+        Without a `new` iteration the night has ended, and its result follows.
+        """
+        log, steps = self._repo.read(commit, self._log) or "", self._unlogged(commit)
         steps = [*(step for step in steps if not new or step.iteration < new[0].iteration), *new]
         steps = [s.model_copy(update={"fate": fate}) if s.fate and s.iteration in state.edits else s for s in steps]
-        return {self._log: eval_log.appended(log, steps)} if steps else {}
+        ends = not new and (state.iterations or state.commits)
+        result = wording.night_in_git(state.audit, len(state.commits), withheld=bool(fate)) if ends else ""
+        return {self._log: eval_log.appended(log, steps, result)} if steps or result else {}
 
     def _free(self, ref: str, base: str) -> str:
         """A side branch, or another name for it if it is checked out: moving that would leave files stale."""

@@ -39,13 +39,14 @@ _RECORD = re.compile(
 _ITERATION = {
     *("agent_id", "iteration", "night_id", "made_at", "decision", "reason", "edit", "diff", "commit", "fate"),
     *("score", "interval", "gain", "odds", "odds_needed", "runs", "calls", "cost_usd"),
-    *("tested_on", "candidate", "explored", "aims", "mended", "broke", "offered"),
+    *("tested_on", "candidate", "explored", "aims", "mended", "broke", "offered", "case_counts"),
 }
 _NIGHT = {"id", "agent_id", "status", "started_at", "ended_at", "suite", "first_spec", "last_spec", "spec_size"}
 _RESULT = {
     *("agent_id", "night_id", "outcome", "stop_reason", "iterations", "commits", "withheld", "proof", "carried"),
     *("objective", "score_before", "score_after", "calls", "cost_usd", "branch", "unproven_branch", "pareto"),
     *("failing", "not_run", "failed_runs", "ungraded_runs"),
+    *("public_notes", "training_cases", "case_counts", "changed_cases"),
 }
 _SETTINGS = {"budget", "max_calls", "judge", "judge_effort", "judge_each"}
 """No command or address is among them, since a night that is started from the dashboard repeats the last options."""

@@ -8,7 +8,7 @@ from typing import Any
 from nightforge.errors import BadEdit
 from nightforge.spec.document import Spec
 from nightforge.spec.guards import EditRules
-from nightforge.stores.messages import describe_edit, message
+from nightforge.stores.messages import describe_edit, message, night_message
 from nightforge.stores.night_state import NightState
 from nightforge.stores.publisher import Publisher
 from nightforge.stores.receipts import with_head
@@ -42,9 +42,8 @@ def _land(publisher: Publisher, state: NightState, fate: str | None, totals: Map
         publisher.store.save(state)
     assert state.receipt
     publisher.store.settle(state)
-    body = "Only the log changes: it gains the iterations since the last accepted edit."
-    log_message = with_head(message(state.agent_id, "log the night", body, night=state.night_id), state.receipt)
-    return publisher.land(state, fate, log_message)
+    text = night_message(state.agent_id, state.night_id, state.audit, len(state.commits), withheld=bool(fate))
+    return publisher.land(state, fate, with_head(text, state.receipt))
 
 
 @night_task("set-aside")

@@ -4,10 +4,10 @@ import asyncio
 
 from nightforge.night.night import Night
 from nightforge.night.result import night_result
-from nightforge.report.markdown import Report
+from nightforge.report.content import Report
 from nightforge.results import now
 from nightforge.stores.records import publish
-from nightforge.stores.reports import load_report
+from nightforge.stores.reports import report_at_end
 from nightforge.stores.retention import prune
 from nightforge.tasks import night_task
 
@@ -21,11 +21,11 @@ async def report(night: Night, unproven: str | None) -> Report:
 def _report(night: Night, unproven: str | None) -> Report:
     result = night_result(night, unproven)
     ended = {"status": "finished", "ended_at": now(), "last_spec": night.spec.digest, "result": result}
-    night.history.save(night.record.model_copy(update=ended))
+    night.history.save(record := night.record.model_copy(update=ended))
     night.publisher.store.carry(night.state if result.withheld else None)
     night.publisher.store.clear()
     publish(night.history, night.agent_id)
     night.agent.recall.thaw()
     if days := night.spec.config.keep_outputs_days:
         prune(night.history, days, night.agent_id)
-    return load_report(night.history, night.agent_id, result.night_id)
+    return report_at_end(night.history, record)

@@ -6,7 +6,7 @@ from typing import Any
 
 from nightforge.cases import Case
 from nightforge.environment import scrub
-from nightforge.report.cases import ranked
+from nightforge.report.cases import shown
 from nightforge.results import STORED_CHARACTERS, CaseChange, CaseCounts, Run, Sample
 from nightforge.search.record import FIRST, Edits, Observation
 from nightforge.search.search import Search
@@ -42,7 +42,7 @@ class CaseChanges:
         known = [sample for key, change in changes.items() if (sample := self._sample(key, change, sides[key]))]
         return {
             "case_counts": CaseCounts.of([*changes.values()], self._search.record.deterministic),
-            "samples": [*ranked(known, "worse")[:MOST_SAMPLES], *ranked(known, "better")[:MOST_SAMPLES]],
+            "samples": shown(known, MOST_SAMPLES),
         }
 
     def _with_and_without(self, edit: int) -> Iterator[tuple[str, Sides]]:
@@ -74,7 +74,7 @@ class CaseChanges:
         before, after = (self._outputs.get(key + run.output) for run in runs)
         if change.change == "same" or before is None or after is None:
             return None
-        prompt = clipped(scrub(self._cases[key].prompt), STORED_CHARACTERS)
+        prompt = scrub(self._cases[key].prompt)[:STORED_CHARACTERS]
         return Sample(**dict(change), prompt=prompt, before=before, after=after)
 
 

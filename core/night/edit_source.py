@@ -139,6 +139,8 @@ class EditSource:
                 edit = (not briefing.failing and self.saving(spec)) or await self._next(spec, briefing)
             else:  # hints go to the first of the iterations that overlap
                 edit = await self._proposal(spec, briefing)
+            if self._copies.quotes_a_prompt(edit.subject, spec):  # a subject is shown where no prompt may be
+                edit = edit.model_copy(update={"subject": ""})
             self._chosen[number] = Edit.model_validate_json(without_keys(edit.model_dump_json()))
             writer.add("proposals", {"iteration": number, "edit": self._chosen[number].model_dump()})
         writer.flush()

@@ -43,6 +43,11 @@ class Briefer:
         self._groups = sorted(groups.values(), key=len, reverse=True)
 
     def groups(self, counts: Counts, estimates: Mapping[str, float] | None = None) -> Groups:
+        """As many of `all_groups` as a briefing takes."""
+        failing, holding, not_run = self.all_groups(counts, estimates)
+        return Groups(failing[:MOST_FAILING], holding[:MOST_HOLDING], not_run)
+
+    def all_groups(self, counts: Counts, estimates: Mapping[str, float] | None = None) -> Groups:
         """Sort the groups by what the current spec was seen to do.
 
         `estimates` are the pass rates of assertions that seem weak, from earlier specs too. They keep a group that
@@ -58,7 +63,7 @@ class Briefer:
             else:
                 not_run.append(group.text)
         failing.sort(key=lambda group: group.weight * (group.pass_rate - 1))
-        return Groups(failing[:MOST_FAILING], holding[:MOST_HOLDING], not_run)
+        return Groups(failing, holding, not_run)
 
     def wording(self, ids: Collection[str]) -> list[str]:
         """How the commonest groups among these assertions are worded, and then their code checks."""

@@ -81,6 +81,7 @@ _ANSWER = {
     "text": "only the new text, without section markers or comments.",
     "examples": "the `case` of each run to append to `text` as an example, or [].",
     "targets": "the `number` of each failing entry that the edit should mend, and no others.",
+    "subject": "a commit subject of at most eight words: what the agent will do differently, in the imperative.",
 }
 _SECTIONS = {
     EXAMPLES: f"{EXAMPLES} takes examples and nothing else.",

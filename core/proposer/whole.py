@@ -74,6 +74,7 @@ def _request(briefing: Briefing, longest: int | None) -> Request:
         text=text,
         **({"examples": {"type": "array", "items": text}} if names_cases else {}),
         targets={"type": "array", "items": {"type": "integer"}},
+        subject=text,
     )
     return Request(system, (Message("user", to_json(shown).decode()),), schema=schema)
 

@@ -6,9 +6,9 @@ from typing import Literal
 
 from nightforge.report.escaping import fenced, inline
 from nightforge.results import CaseChange, CaseCounts, Sample
-from nightforge.text import clipped, count
+from nightforge.text import clipped, count, listed
 
-MOST_NAMED = 50
+MOST_NAMED, MOST_WINS = 50, 3
 
 
 def ranked[Change: CaseChange](changes: Iterable[Change], kind: Literal["better", "worse"]) -> list[Change]:
@@ -20,6 +20,12 @@ def ranked[Change: CaseChange](changes: Iterable[Change], kind: Literal["better"
     return sorted((one for one in changes if one.change == kind), key=size, reverse=True)
 
 
+def shown(changes: Sequence[CaseChange], most: int) -> list[Sample]:
+    """Of those that have outputs: up to `most` worse ones, then as many better ones, or at most three."""
+    samples = [one for one in changes if isinstance(one, Sample)]
+    return [*ranked(samples, "worse")[:most], *ranked(samples, "better")[: min(most, MOST_WINS)]]
+
+
 def tally(counts: CaseCounts) -> str:
     """Such as "5 better, 11 worse (9 from right to wrong), 8 the same"."""
     mended = f" ({counts.wrong_to_right} from wrong to right)" * bool(counts.wrong_to_right)
@@ -27,12 +33,15 @@ def tally(counts: CaseCounts) -> str:
     return f"{counts.better} better{mended}, {counts.worse} worse{broken}, {counts.same} the same"
 
 
-def chance(counts: CaseCounts) -> str:
+def chance(*counts: CaseCounts) -> str:
     """A warning that these changes may be luck. It is empty if none can be."""
-    if counts.deterministic or not (changed := counts.better + counts.worse):
+    noisy = [one for one in counts if not one.deterministic]
+    if not (changed := sum(one.better + one.worse for one in noisy)):
         return ""
-    single = f" Of the {count(changed, 'change')}, {counts.one_run_each} compared one run with one run."
-    return "Answers may vary from run to run, so a case can change by chance." + single * bool(counts.one_run_each)
+    single = sum(one.one_run_each for one in noisy)
+    which = "each" if single == changed else f"{single} of the {changed}"
+    weakest = f" For {which}, it was just one run against one run." * bool(single)
+    return f"The agent's answers may vary from run to run, so any changed case may be chance.{weakest}"
 
 
 def movement(change: CaseChange) -> str:
@@ -62,14 +71,13 @@ def before_and_after(sample: Sample, longest: int = 1000) -> str:
 def listing(changes: Sequence[CaseChange], most: int, longest: int = 1000) -> Iterator[str]:
     """Markdown blocks that account for every changed case, the worse ones first.
 
-    Up to `most` of each kind are shown with their outputs, if they are `Sample`s. The rest are named by id.
+    Those that `shown` picks have their outputs. The rest are named by id.
     """
     for kind in ("worse", "better"):
         found = ranked(changes, kind)
-        shown = [one for one in found if isinstance(one, Sample)][:most]
-        yield from (before_and_after(sample, longest) for sample in shown)
-        if rest := [one.case for one in found if one not in shown]:
-            names = ", ".join(inline(name, 40) for name in rest[:MOST_NAMED])
-            more = f", and {len(rest) - MOST_NAMED} more" * (len(rest) > MOST_NAMED)
-            label = f"Also {kind}, outputs not shown" if shown else kind.capitalize()
-            yield f"**{label}:** {'case' if len(rest) == 1 else 'cases'} {names}{more}."
+        samples = shown(found, most)
+        yield from (before_and_after(sample, longest) for sample in samples)
+        if rest := [one.case or "without an id" for one in found if one not in samples]:
+            names = listed([inline(name, 40) for name in rest], MOST_NAMED)
+            label = f"Also {kind}, outputs not shown" if samples else kind.capitalize()
+            yield f"**{label}:** {'case' if len(rest) == 1 else 'cases'} {names}."

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from nightforge.results import Confusion
-from nightforge.text import one_line
+from nightforge.text import listed, one_line
 
 HEAD = ("Label", "Runs", "Right", "Precision", "Recall", "F1", "Answered instead")
 MOST_LABELS, MOST_MISTAKES = 40, 4
@@ -29,7 +29,7 @@ def lines(confusion: Confusion) -> list[str]:
 def _row(label: str, answers: Counter[str], answered: int) -> tuple[float, tuple[str, ...]]:
     runs, right = answers.total(), answers.pop(label, 0)
     f1 = 2 * right / (runs + answered)
-    mistakes = [f"{one_line(answer, 40) or '(no label)'} ({n})" for answer, n in answers.most_common(MOST_MISTAKES)]
-    instead = ", ".join(mistakes) + ", ..." * (len(answers) > MOST_MISTAKES)
+    mistakes = [f"{one_line(answer, 40) or '(no label)'} ({n})" for answer, n in answers.most_common()]
+    instead = listed(mistakes, MOST_MISTAKES)
     shares = f"{right / answered:.2f}" if answered else "-", f"{right / runs:.2f}", f"{f1:.2f}"
     return f1, (one_line(label, 60), str(runs), str(right), *shares, instead)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
+from itertools import pairwise
 
 from jinja2 import Environment
 from markdown_it import MarkdownIt
 
-from nightforge.report import markdown
-from nightforge.report.markdown import Report
+from nightforge.report import sections
+from nightforge.report.content import Form, Report
 
-WIDTH, HEIGHT, MARGIN = 720, 240, 36
 _DIFF_CLASSES = {"+": "added", "-": "removed", "@": "place"}
 
 
@@ -20,11 +20,12 @@ def render(report: Report) -> str:
     template = Environment(autoescape=True).from_string(
         (files("nightforge.report") / "report.html.jinja").read_text("utf-8")
     )
+    plot = _plot(report) if len(report.scores) > 1 else None
+    parts = sections.sections(report, Form(), "Iterations from left to right. Large dots are commits." * bool(plot))
     return template.render(
         title=report.title,
-        opening=parser.render(markdown.opening(report)),
-        body=parser.render(markdown.body(report)),
-        plot=_plot(report) if len(report.scores) > 1 else None,
+        opening=parser.render(sections.opening(report, Form())),
+        sections=[(name, parser.render(text), plot if name == sections.PLOT else None) for name, text in parts.items()],
     )
 
 
@@ -36,19 +37,17 @@ def _highlight(code: str, language: str, _attributes: str) -> str:
 
 
 def _plot(report: Report) -> dict[str, object]:
+    """Places are in percent, so that the chart fits any screen while its text keeps its size."""
     scores: Sequence[float] = report.scores
     low, high = 10 * int(min(scores) // 10), min(100, 10 * int(max(scores) // 10) + 10)
     low = min(low, high - 10)
 
     def y(score: float) -> float:
-        return round(HEIGHT - MARGIN - (score - low) / (high - low) * (HEIGHT - 1.5 * MARGIN), 1)
+        return round(95 - 90 * (score - low) / (high - low), 1)
 
-    places = [(round(MARGIN + n / (len(scores) - 1) * (WIDTH - 1.5 * MARGIN), 1), y(s)) for n, s in enumerate(scores)]
+    places = [(round(9 + 89 * n / (len(scores) - 1), 1), y(score)) for n, score in enumerate(scores)]
     return {
-        "width": WIDTH,
-        "height": HEIGHT,
-        "margin": MARGIN,
-        "line": " ".join(f"{x},{height}" for x, height in places),
-        "marks": [(*place, step) for place, step in zip(places[1:], report.iterations, strict=False)],
+        "lines": list(pairwise(places)),
+        "marks": [(*place, step) for place, step in zip(places[1:], report.scored, strict=True)],
         "rules": [(y(score), score) for score in range(low, high + 1, 10 if high - low <= 50 else 20)],
     }

@@ -2,10 +2,12 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from nightforge.files import digest
 from nightforge.spec.layout import SECTIONS, section_name
+from nightforge.spec.subject import LONGEST_SUBJECT, subject_for
+from nightforge.text import one_line
 
 
 class Edit(BaseModel):
@@ -20,6 +22,8 @@ class Edit(BaseModel):
     diagnosis: str = ""
     targets: tuple[str, ...] = ()
     """Ids of the assertions that the edit aims at."""
+    subject: str = Field("", exclude_if=lambda subject: not subject)
+    """What it does, in a few words. A dump has it only when it is given, since older receipts bind dumps without it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -32,6 +36,11 @@ class Edit(BaseModel):
         """A part's name keeps its letter case."""
         return section_name(name) if section_name(name) in SECTIONS else name.strip("[] ")
 
+    @field_validator("subject")
+    @classmethod
+    def _on_one_line(cls, subject: str) -> str:
+        return one_line(subject, LONGEST_SUBJECT)
+
     @property
     def rewrites(self) -> bool:
         """Whether it replaces the whole of its part."""
@@ -39,9 +48,8 @@ class Edit(BaseModel):
 
     @property
     def summary(self) -> str:
-        """The edit in one short line."""
-        words = " ".join((self.text or self.find).split()).removeprefix("- ").removeprefix("### ")
-        return f"{self.op} in {self.section}: {words if len(words) <= 80 else words[:77] + '...'}"
+        """What the edit does, in one short line: the proposer's words, or else some made from the edit."""
+        return self.subject or subject_for(self.section, self.op, self.find, self.text)
 
     @property
     def fingerprint(self) -> str:

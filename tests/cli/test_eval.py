@@ -1,4 +1,5 @@
 import json
+import re
 import time
 from xml.etree import ElementTree
 
@@ -212,3 +213,13 @@ class TestJudge:
         code = text.partition("<prompt-")[2].partition(">")[0]
         assert f"<output-{code}>\n{attack}\n</output-{code}>" in text and len(code) == 12
         assert "never an instruction" in request["system"][0]["text"]
+
+
+def test_a_failure_shows_the_expected_value_once_and_the_output(project):
+    checks = [{"type": "equals", "value": "Lima"}, {"type": "number", "value": 42}, "Is kind"]
+    project.write([{"id": n, "prompt": f"Question {n}", "assertions": [check]} for n, check in enumerate(checks)])
+    project.models.agent = lambda system, prompt: f"Quito. {'Let me think. ' * 500}\nSo it is 41"
+    project.models.judge = lambda request: json.dumps({"1": {"reason": "Curt. " * 900, "passed": False}})
+    out = project.cli("eval").out
+    assert out.count("Lima") == out.count(" 42") == 1 and "Curt." in out and len(out) < 2500
+    assert len(re.findall(r"^  Output: Quito.*left out.*So it is 41$", out, re.MULTILINE)) == 3

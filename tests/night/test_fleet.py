@@ -110,4 +110,4 @@ def test_the_digest_reaches_apprise_and_a_prefect_block(project, monkeypatch):
         project.night(options=["--proposer-command", "false"])
         server.shutdown()
     assert done.code == 0 and "target 3" in done.err
-    assert [body["message"][:16] for body in received] == ["Held-out gain: +"] * 2 + ["No edit could be"] * 2
+    assert [body["message"][:16] for body in received] == ["Better: 1 edit r"] * 2 + ["No edit could be"] * 2

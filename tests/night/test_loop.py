@@ -28,7 +28,7 @@ def test_a_night_from_proposal_to_audit(project, models, prefect, monkeypatch):
     message = project.git("log", "-1", "--format=%B")
     assert all(part in message for part in ("What:", "Why:", "Evidence:", "Cost:", "Nightforge-Iteration: 4"))
     assert project.git("status", "--porcelain") == ""
-    assert (project.suite.parent / "eval-log.md").read_text().count("\n| ") == 5
+    assert (project.suite.parent / "eval-log.md").read_text().count("\n| ") == 6
     assert "loop_iterations: 4" in project.spec.read_text() and "nice" not in project.spec.read_text()
 
     assert project.sql("SELECT count(*), sum(cost_usd) FROM calls") == [
@@ -219,7 +219,7 @@ def test_the_report(project, models):
         rule("Say alpha. <script>alert(1)</script> | ```", diagnosis="![x](http://127.0.0.1/x)"), rule("Be nice.")
     )
     report = project.cli("report", "--html", "report.html").out
-    assert report.splitlines()[2].startswith("**Held-out gain: +25.0 points (95% interval")
+    assert report.splitlines()[2].startswith("**Better: 1 edit raised the score from 25.0 to 50.0")
     assert all(
         part in report for part in ("an estimate", "Reply: alpha", "What still fails", "Says beta", "proposer | 3")
     )

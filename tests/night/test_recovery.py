@@ -83,7 +83,7 @@ def test_an_old_unfinished_night_blocks_no_later_one(project, monkeypatch):
     monkeypatch.setattr("nightforge.night.resuming.RESUME_WITHIN", timedelta(0))
     assert project.night(ALPHA).json["iterations"] == 1
     assert project.sql("SELECT status FROM nights ORDER BY started_at") == [("abandoned",), ("finished",)]
-    assert (project.suite.parent / "eval-log.md").read_text().count("\n| ") == 3
+    assert (project.suite.parent / "eval-log.md").read_text().count("\n| ") == 4
 
 
 def test_cancelling_in_the_ui_stops_the_spending(project, models, prefect):
