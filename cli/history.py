@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nightforge.stores.history import History
 
 app = typer.Typer()
+MERGED = "Nothing waited: the branch had been merged, and is now deleted."
 Number = Annotated[int | None, typer.Option("--iteration", help="An iteration's number, as in the history.")]
 Unproven = Annotated[bool, typer.Option("--unproven", help="Act on the branch of unproven edits.")]
 
@@ -28,11 +29,16 @@ def _open(agent: str | None) -> tuple[Path, str, History]:
 def history(agent: Agent = None, as_json: Json = False) -> None:
     """List every iteration, oldest first."""
     from nightforge.report.wording import FATES, step_line
+    from nightforge.spec.document import Spec
+    from nightforge.stores.standing import standing
 
-    _, agent_id, store = _open(agent)
-    steps = store.iterations(agent_id)
+    folder, agent_id, store = _open(agent)
+    found = standing(store, Spec.load(folder))
+    steps = list(map(found.up_to_date, store.iterations(agent_id)))
+    fates = FATES | {"review": "waits for review", "elsewhere": "on another branch"}
+    notes = {s.iteration: fates.get(s.fate or found.edits.get(s.iteration)) for s in steps}
     lines = [
-        " | ".join(filter(None, [step_line(step), dollars(step.cost_usd), FATES.get(step.fate)])) for step in steps
+        " | ".join(filter(None, [step_line(step), dollars(step.cost_usd), notes[step.iteration]])) for step in steps
     ]
     answer(as_json, steps, *lines or [f"{agent_id} has no iterations yet. Start a night: nightforge run"])
 
@@ -96,7 +102,8 @@ def approve(agent: Agent = None, unproven: Unproven = False, as_json: Json = Fal
 
     folder, agent_id, _ = _open(agent)
     commits = changes.approve(folder, unproven)
-    answer(as_json, {"agent_id": agent_id, "commits": commits}, f"Approved {count(len(commits), 'commit')}.")
+    said = f"Approved {count(len(commits), 'commit')}." if commits else MERGED
+    answer(as_json, {"agent_id": agent_id, "commits": commits}, said)
 
 
 @app.command()
@@ -106,4 +113,5 @@ def reject(agent: Agent = None, unproven: Unproven = False, as_json: Json = Fals
 
     folder, agent_id, _ = _open(agent)
     commits = changes.reject(folder, unproven)
-    answer(as_json, {"agent_id": agent_id, "commits": commits}, f"Rejected {count(len(commits), 'commit')}.")
+    said = f"Rejected {count(len(commits), 'commit')}." if commits else f"{MERGED} To undo an edit: nightforge revert"
+    answer(as_json, {"agent_id": agent_id, "commits": commits}, said)

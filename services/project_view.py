@@ -5,22 +5,24 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from nightforge.errors import BadInput
+from nightforge.errors import BadInput, NightforgeError
 from nightforge.files import shown
 from nightforge.spec.document import Spec
 from nightforge.stores.database import Connection, Row, rows_of
 from nightforge.stores.history import History
 from nightforge.stores.project import Project, agent_folders
+from nightforge.stores.records import take_in
+from nightforge.stores.standing import Standing, standing
 
 RESCAN_SECONDS, PAUSE_SECONDS = 2.0, 0.015
 
 
 class CachedHistory(History):
-    """The history, with results cached until its file changes. Reads pause so that a waiting night gets in."""
+    """The history, with results cached until it gains a row. Reads pause so that a waiting night gets in."""
 
     def __init__(self, project: Project) -> None:
         super().__init__(project)
@@ -42,7 +44,8 @@ class CachedHistory(History):
                 yield
                 return
             files = (path.stat() for path in sorted(self.path.parent.glob(self.path.name)))
-            if (version := [(file.st_mtime_ns, file.st_size) for file in files]) != self._version:
+            waiting = self.working.pending(0, 1) if self.path.parent.exists() else []
+            if (version := [*((file.st_mtime_ns, file.st_size) for file in files), *waiting]) != self._version:
                 self._version = version
                 self._answers.cache_clear()
             try:
@@ -67,13 +70,14 @@ class ProjectView:
     def __init__(self, project: Project) -> None:
         self.project, self.reader = project, CachedHistory(project)
         self._folders: list[Path] = []
+        self._problems: list[str] = []
         self._scanned = -RESCAN_SECONDS
 
     def agents(self) -> tuple[dict[str, AgentView], list[str]]:
         """By id, and what is wrong with those that cannot be read."""
         if time.monotonic() - self._scanned > RESCAN_SECONDS:
-            self._folders, self._scanned = agent_folders(self.project.root), time.monotonic()
-        views, problems = dict[str, AgentView](), []
+            self._rescan()
+        views, problems = dict[str, AgentView](), [*self._problems]
         for folder in self._folders:
             try:
                 spec = Spec.load(folder)
@@ -83,6 +87,14 @@ class ProjectView:
                 if views.setdefault(spec.agent_id, AgentView(self, folder, spec)).folder != folder:
                     problems.append(f"{shown(folder)} has the agent_id {spec.agent_id} too. Change one of them.")
         return views, problems
+
+    def _rescan(self) -> None:
+        """Look for new agents, and for the records of nights that ran in other clones."""
+        self._folders, self._scanned, self._problems = agent_folders(self.project.root), time.monotonic(), []
+        try:
+            take_in(History(self.project))
+        except NightforgeError as error:
+            self._problems = [str(error)]
 
 
 @dataclass(frozen=True)
@@ -104,3 +116,8 @@ class AgentView:
     @property
     def reader(self) -> CachedHistory:
         return self.project_view.reader
+
+    @cached_property
+    def standing(self) -> Standing:
+        """As of its first use. A view lasts for one request."""
+        return standing(self.reader, self.spec)

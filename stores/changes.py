@@ -19,6 +19,7 @@ from nightforge.stores.receipts import Chain, fingerprint, with_head
 from nightforge.stores.records import publish
 from nightforge.stores.recovery import recover
 from nightforge.stores.repo import Repo, text_on_disk
+from nightforge.stores.standing import Standing, standing
 
 OWNER = "command line"
 
@@ -31,8 +32,10 @@ def last_change(folder: Path, history: History, iteration: int | None = None) ->
         if not step:
             raise BadInput(f"{spec.agent_id} has no iteration {iteration}. See: nightforge history")
         return [step.commit] if step.commit else [], step.diff
-    waiting = unreverted_edits(repo, spec.agent_id, review_ref(spec.agent_id), "HEAD")
-    edits = waiting or unreverted_edits(repo, spec.agent_id)
+    found = standing(history, spec)
+    review = next((side for side in found.waiting if not side.unproven), None)
+    waiting = unreverted_edits(repo, spec.agent_id, review.tip, "HEAD") if review else []
+    edits = waiting or _landed_edits(repo, history, spec, found)
     commits = [edit.commit for edit in reversed(edits) if waiting or edit.night_id == edits[0].night_id]
     if not commits:
         return [], ""
@@ -45,11 +48,7 @@ def last_change(folder: Path, history: History, iteration: int | None = None) ->
 def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[LoopCommit, str]:
     """Undo one accepted edit, by default the last, in a new commit. Later edits stay."""
     with _changing(folder) as (spec, repo, history):
-        edits = [edit for edit in unreverted_edits(repo, spec.agent_id) if iteration in (None, edit.iteration)]
-        if not edits:
-            which = "no accepted edit" if iteration is None else f"no accepted edit from iteration {iteration}"
-            raise BadInput(f"{spec.agent_id} has {which} on this branch to revert. See: nightforge history")
-        edit, (branch, head) = edits[0], _here(repo)
+        edit, (branch, head) = _to_revert(repo, history, spec, iteration), _here(repo)
         repo.require_committed(spec.files)
         files = {}
         for path, text in spec.files.items():
@@ -71,20 +70,27 @@ def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[LoopCo
         reverting = message(spec.agent_id, f"revert iteration {edit.iteration}", body, reverts=edit.iteration)
         commit = repo.build([head], files, with_head(reverting, receipt))
         repo.land(branch, commit, head, files)
-        history.set_fate([edit.commit], "reverted")
+        history.execute(
+            "UPDATE iterations SET fate = 'reverted' WHERE agent_id = ? AND iteration = ?",
+            spec.agent_id,
+            edit.iteration,
+        )
         return edit, commit
 
 
 def approve(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
     """Bring a side branch's commits, as they are, into the current branch. Returns them."""
     with _changing(folder) as (spec, repo, history):
-        ref, tip, commits = _waiting(repo, spec.agent_id, unproven)
+        ref, tip, commits = _waiting(repo, history, spec, unproven)
         branch, head = _here(repo)
         fork = repo.ask("merge-base", head, tip)
         foreign = repo.run("rev-list", "--invert-grep", "--grep=^Nightforge-Agent: ", f"{head}..{tip}")
         by_hand = f"Merge it yourself: git merge {short(ref)}"
         if foreign or not fork:
             raise BadInput(f"{short(ref)} also holds commits that are not Nightforge's. {by_hand}")
+        states = standing(history, spec).edits
+        if any(states.get(edit.iteration) == "stands" for edit in unreverted_edits(repo, spec.agent_id, tip, head)):
+            raise BadInput(f"Some edits of {short(ref)} are on your branch already. {by_hand}")
         names = repo.run("diff", "--name-only", "-z", fork, tip).split("\0")
         files = {}
         for path in (repo.project.root / name for name in names if name):
@@ -106,7 +112,7 @@ def approve(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
 def reject(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
     """Drop a side branch. Its commits stay reachable under refs/nightforge/rejected/. Returns them."""
     with _changing(folder) as (spec, repo, history):
-        ref, tip, commits = _waiting(repo, spec.agent_id, unproven)
+        ref, tip, commits = _waiting(repo, history, spec, unproven)
         Chain(repo.project, spec.agent_id).add("reject", by=by, commits=commits)
         repo.run("update-ref", f"refs/nightforge/rejected/{tip}", tip)
         repo.run("branch", "-D", short(ref))
@@ -169,10 +175,47 @@ def _here(repo: Repo) -> tuple[str, str]:
     return repo.require_branch(), repo.run("rev-parse", "HEAD").strip()
 
 
-def _waiting(repo: Repo, agent_id: str, unproven: bool) -> tuple[str, str, list[str]]:
-    ref = unproven_ref(agent_id) if unproven else review_ref(agent_id)
+def _to_revert(repo: Repo, history: History, spec: Spec, iteration: int | None) -> LoopCommit:
+    """The commit of this iteration's edit or, without one, of the last edit that is still in the spec."""
+    found = standing(history, spec)
+    commits = {edit.iteration: edit for edit in _landed_edits(repo, history, spec, found)}
+    states = dict.fromkeys(commits, "stands") | found.edits
+    standing_numbers = [number for number, state in states.items() if state == "stands"]
+    number = max(standing_numbers or commits, default=0) if iteration is None else iteration
+    if number in commits:
+        return commits[number]
+    if number in standing_numbers:
+        raise BadInput(
+            f"Iteration {number} came in squashed, and this clone lacks its own commit. "
+            f"Edit the spec by hand. To see what to take out: nightforge diff --iteration {number}"
+        )
+    which = "no accepted edit" if iteration is None else f"no accepted edit from iteration {iteration}"
+    raise BadInput(f"{spec.agent_id} has {which} on this branch to revert. See: nightforge history")
+
+
+def _landed_edits(repo: Repo, history: History, spec: Spec, found: Standing) -> list[LoopCommit]:
+    """The commits of the edits on this branch, newest first. A squashed edit has the one that its night made."""
+    edits = {edit.iteration: edit for edit in reversed(unreverted_edits(repo, spec.agent_id))}
+    for step in history.iterations(spec.agent_id):
+        if step.commit and step.iteration not in edits and found.edits.get(step.iteration) == "stands":
+            edits |= {e.iteration: e for e in unreverted_edits(repo, spec.agent_id, step.commit, f"{step.commit}^")}
+    return [edits[number] for number in sorted(edits, reverse=True)]
+
+
+def _waiting(repo: Repo, history: History, spec: Spec, unproven: bool) -> tuple[str, str, list[str]]:
+    """A side branch, its tip, and its commits that the current branch lacks."""
+    ref = unproven_ref(spec.agent_id) if unproven else review_ref(spec.agent_id)
+    waiting = [side.branch for side in standing(history, spec).waiting if side.unproven == unproven]
     if not (tip := repo.tip(ref)):
-        raise BadInput(f"Nothing waits on {short(ref)}. A night puts its commits there with: nightforge run --review")
+        remedy = f"Edits wait on {waiting[0]}: merge that with git, or as a pull request." if waiting else ""
+        remedy = remedy or "A night puts its commits there with: nightforge run --review"
+        raise BadInput(f"Nothing waits on {short(ref)}. {remedy}")
     if repo.branch() == ref:
         raise BadInput(f"{short(ref)} is checked out. Switch to your own branch first.")
-    return ref, tip, repo.run("rev-list", f"HEAD..{tip}").split()
+    commits = repo.run("rev-list", f"HEAD..{tip}").split()
+    if commits and short(ref) not in waiting:
+        raise BadInput(
+            f"Nothing waits on {short(ref)}: it holds no edit that has not been merged. "
+            f"To delete it: git branch -D {short(ref)}"
+        )
+    return ref, tip, commits

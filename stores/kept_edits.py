@@ -78,7 +78,7 @@ class Branches:
         `kept` is oldest first. `named` are further side branches to look at.
         """
         landed = self._commits(spec, self._head, None)
-        merged, stamp = {one.iteration for one in landed}, spec.config.loop_iterations
+        merged, stamp = {n for one in landed for n in (one.iteration, *one.reverts)}, spec.config.loop_iterations
         arrived = [one for one in kept if one.iteration in merged or one.iteration <= stamp or not one.commit]
         held = held_edits(spec, [(one.iteration, one.edit, one.diff or "") for one in reversed(arrived) if one.edit])
         sides = [(ref, self._commits(spec, self._tips[ref], self._head)) for ref in self._sides(spec, named)]

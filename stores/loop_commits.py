@@ -17,7 +17,7 @@ class LoopCommit:
     subject: str
     agent_id: str
     iteration: int
-    """That of its kept edit, or 0 if it holds none."""
+    """That of its kept edit, or 0 if it holds none or several."""
     night_id: str
     reverts: tuple[int, ...]
     offered: bool
@@ -27,13 +27,14 @@ class LoopCommit:
 @lru_cache(1024)
 def loop_commits(project: Project, tip: str, base: str | None = None) -> tuple[LoopCommit, ...]:
     """Those that `tip` reaches and `base` does not, newest first. Give full commit ids: the answer is cached."""
-    fields = ["%H", *(f"%(trailers:key=Nightforge-{key},valueonly,separator=%x20)" for key in _TRAILERS), "%s"]
-    options = "--topo-order", "--grep=^Nightforge-Agent: ", f"--format={'%x00'.join(fields)}"
+    fields = ["%H", *(f"%(trailers:key=Nightforge-{key},valueonly,separator=%x20)" for key in _TRAILERS), "%s", "%b"]
+    options = "-z", "--topo-order", "--grep=^Nightforge-Agent: ", f"--format={'%x01'.join(fields)}"
     found = []
-    for line in filter(None, Repo(project).run("log", *options, f"{base}..{tip}" if base else tip, "--").split("\n")):
-        commit, agent_id, number, night_id, reverted, offered, subject = line.split("\0")
+    for line in filter(None, Repo(project).run("log", *options, f"{base}..{tip}" if base else tip, "--").split("\0")):
+        commit, agent_id, number, night_id, reverted, offered, subject, body = line.split("\x01", 7)
         reverts = tuple(map(int, filter(str.isdecimal, reverted.split())))
-        iteration = int(number) if number.isdecimal() else 0
+        is_squash = body.count("\nNightforge-Agent: ") > 1  # its trailers are those of the last commit in it
+        iteration = int(number) if number.isdecimal() and not is_squash else 0
         found.append(LoopCommit(commit, subject, agent_id, iteration, night_id, reverts, bool(offered)))
     return tuple(found)
 

@@ -136,6 +136,8 @@ def _files(history: History, agent_id: str) -> Iterator[tuple[str, str]]:
 
 def _night_fields(night: NightRecord) -> Row:
     fields = night.model_dump(include=_NIGHT)
+    if night.error:  # its own words may quote a case
+        fields["error"] = "It failed in another clone, which has the reason."
     fields["settings"] = {name: value for name, value in night.settings.items() if name in _SETTINGS}
     if result := night.result:
         held_out = result.held_out and result.held_out.without_text()

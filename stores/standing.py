@@ -29,10 +29,13 @@ _NIGHTS = f"""
     SELECT id, agent_id, status AS recorded, error, started_at, ended_at, settings->'budget' AS budget,
            result->>'outcome' AS outcome, result->'score_before' AS score_before, result->'score_after' AS score_after,
            result->'held_out' AS held_out, result->'carried' AS carried, result->>'branch' AS branch,
-           result->>'unproven_branch' AS unproven_branch
+           result->>'unproven_branch' AS unproven_branch, first_spec, last_spec,
+           coalesce(result->>'calls', '0')::INT AS calls, coalesce(result->>'cost_usd', '0')::DOUBLE AS cost_usd,
+           result IS NOT NULL AND (result->>'cost_usd') IS NULL AS unpriced
     FROM nights WHERE agent_id {AMONG} ORDER BY started_at"""
 _BILLS = f"""
-    SELECT night_id, count(*) AS calls, coalesce(sum(cost_usd), 0) AS cost_usd, bool_or(cost_usd IS NULL) AS unpriced
+    SELECT night_id, count(*) AS calls, coalesce(sum(cost_usd), 0) AS cost_usd, bool_or(cost_usd IS NULL) AS unpriced,
+           true AS in_ledger
     FROM calls WHERE agent_id {AMONG} GROUP BY 1"""
 _TRIED = f"SELECT night_id, count(*) AS tried FROM iterations WHERE agent_id {AMONG} GROUP BY 1"
 _KEPT = f"""
@@ -40,13 +43,11 @@ _KEPT = f"""
     WHERE decision = 'commit' AND agent_id {AMONG} ORDER BY iteration"""
 
 
-class NightStanding(BaseModel):
-    """One night, as things stand today."""
+class NightSummary(BaseModel):
+    """One night as things stand today, without its cost or anybody's text."""
 
     id: str
     status: NightStatus
-    error: str | None
-    """Why it failed."""
     started_at: datetime
     ended_at: datetime | None
     score_before: float | None
@@ -58,11 +59,26 @@ class NightStanding(BaseModel):
     edits: dict[int, EditState]
     """The edits that it kept, by iteration. A carried edit belongs to the last night that decided on it."""
     tried: int = 0
-    calls: int = 0
-    cost_usd: float = 0.0
-    unpriced: bool = False
+
+
+class NightStanding(NightSummary):
+    """One night as things stand today."""
+
+    error: str | None
+    """Why it failed."""
+    first_spec: str
+    last_spec: str
+    calls: int
+    cost_usd: float
+    unpriced: bool
     """Whether some calls have no known price, and are missing from the cost."""
+    in_ledger: bool = False
+    """Whether this history has its calls. Of a night that ran in another clone, it has only the totals."""
     budget: float | None
+
+    @property
+    def summary(self) -> NightSummary:
+        return NightSummary(**dict(self) | {"held_out": self.held_out and self.held_out.without_text()})
 
 
 class Standing(BaseModel):
@@ -78,6 +94,9 @@ class Standing(BaseModel):
     @property
     def last_night(self) -> NightStanding | None:
         return self.nights[-1] if self.nights else None
+
+    def edits_waiting(self, unproven: bool) -> int:
+        return sum(branch.edits for branch in self.waiting if branch.unproven == unproven)
 
     def up_to_date(self, step: Iteration) -> Iteration:
         """An iteration with the fate that it has today. The history knows only what Nightforge itself did."""
@@ -152,4 +171,6 @@ def _night(row: Row, edits: dict[int, EditState], is_working: bool) -> NightStan
         )
     measured = audit["after"] - audit["before"] if audit and states == {"stands"} else None
     gain = measured if "stands" in states else 0.0
-    return NightStanding.model_validate(row | {"status": status, "error": error, "gain": gain, "edits": edits})
+    unbilled = "tried" in row and not row["outcome"] and "in_ledger" not in row  # it was cut short in another clone
+    today = {"status": status, "error": error, "gain": gain, "edits": edits, "unpriced": row["unpriced"] or unbilled}
+    return NightStanding.model_validate(row | today)

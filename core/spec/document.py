@@ -29,6 +29,8 @@ from nightforge.validation import explain, load_mapping
 Reader = Callable[[Path], str]
 _SECRET_KEY = re.compile(r"(key|token|secret|password|credentials?|auth|authorization|headers?|env)$", re.IGNORECASE)
 _GUARDS = ("side_effects", "approval_above_usd", "request_budget_usd")
+COUNTERS = ("version", "current_score", "loop_iterations", "last_improved")
+"""The keys of the front matter that each kept edit brings up to date."""
 CODE_FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
 
 
@@ -215,12 +217,8 @@ class Spec:
 
     def stamped(self, score: float, iteration: int, day: date) -> Spec:
         """This spec with the counters that the loop maintains brought up to date."""
-        values = {
-            "version": _next_version(self._front.of(self.text)),
-            "current_score": f"{score:.1f}",
-            "loop_iterations": str(iteration),
-            "last_improved": day.isoformat(),
-        }
+        texts = _next_version(self._front.of(self.text)), f"{score:.1f}", str(iteration), day.isoformat()
+        values = dict(zip(COUNTERS, texts, strict=True))
         return Spec(self.path, self.with_front_matter(values), *self.texts[1:])
 
     def with_front_matter(self, values: Mapping[str, str]) -> str:

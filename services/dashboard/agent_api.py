@@ -212,6 +212,6 @@ def stop_night(view: TheAgent, _: Editor, state: State) -> Live:
 
 
 def _seen(view: TheAgent, review: ReviewRequest) -> decisions.PendingReview:
-    if not (found := next((w for w in decisions.waiting(view) if w.commits[0] == review.tip), None)):
+    if not (found := next((w for w in decisions.waiting(view) if w.local and w.tip == review.tip), None)):
         raise Refused("conflict", "What waits for review has changed. Look at it again.")
     return found

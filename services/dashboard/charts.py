@@ -11,21 +11,27 @@ from typing import Any
 from nightforge.results import Point
 from nightforge.services.dashboard.views.cost import StepBill
 from nightforge.services.dashboard.views.timeline import Step, Timeline
+from nightforge.stores.standing import NightSummary
 
 Figure = dict[str, Any]
 NODE_WIDTH, NODE_HEIGHT, COLUMN, ROW = 150, 34, 210, 48
 _ROLES = {"agent": "--accent", "judge": "--gold", "proposer": "--violet"}
+_KEPT = {
+    "In the spec": ("--accent", ["stands"]),
+    "Waiting": ("--gold", ["review", "unproven"]),
+    "Not landed": ("--soft", ["pending", "elsewhere"]),
+    "Reverted or discarded": ("--bad", ["reverted", "discarded"]),
+}
 
 
 def score_chart(timeline: Timeline) -> Figure:
     steps = [step for step in timeline.steps if step.score is not None]
     first, last = ({step.night_id: step.iteration for step in order} for order in (reversed(steps), steps))
-    starts = [
-        (first[n.id] - 0.6, n.score_before) for n in timeline.nights if n.id in first and n.score_before is not None
-    ]
-    line = sorted([*starts, *((step.iteration, step.score) for step in steps)])
+    nights = [night for night in timeline.nights if night.id in first]
+    lines = {night.id: [(first[night.id] - 0.6, night.score_before)] for night in nights}
+    for step in steps:
+        lines.setdefault(step.night_id, []).append((step.iteration, step.score))
     banded = [(step.iteration, *step.interval) for step in steps if step.interval]
-    audits = [(last[n.id] + 0.3, n.held_out) for n in timeline.nights if n.held_out and n.id in last]
 
     def marks(name: str, chosen: Sequence[Step], **marker: object) -> Figure:
         """A rejected edit stands at the score that it seemed to have."""
@@ -33,37 +39,45 @@ def score_chart(timeline: Timeline) -> Figure:
         hover = f"#%{{x}} {name.lower()}: about %{{y:.1f}}<extra></extra>"
         return _trace(name, [s.iteration for s in chosen], ys, mode="markers", marker=marker, hovertemplate=hover)
 
+    def estimates(name: str, chosen: Sequence[NightSummary], **line: object) -> Figure:
+        """Each night has a line of its own, since it may start from another spec than the one before it ended on."""
+        points = [point for night in chosen for point in (*lines[night.id], (None, None))]
+        xs, ys = ([point[axis] for point in points] for axis in (0, 1))
+        return _trace(name, xs, ys, mode="lines", line=line | {"shape": "hv"}, hoverinfo="skip")
+
+    def audits(name: str, chosen: Sequence[NightSummary], colour: str, symbol: str) -> Figure:
+        found = {last[night.id] + 0.3: night.held_out for night in chosen if night.held_out}
+        ends = [[abs(end - one.after) for end in one.after_interval or [one.after] * 2] for one in found.values()]
+        spread = {"arrayminus": [below for below, _ in ends], "array": [above for _, above in ends]}
+        return _trace(
+            name,
+            list(found),
+            [audit.after for audit in found.values()],
+            mode="markers",
+            marker={"color": colour, "symbol": symbol, "size": 11},
+            error_y=spread | {"color": colour, "thickness": 1.5},
+            hovertemplate="held out: %{y:.1f}<extra></extra>",
+        )
+
     band = {"mode": "lines", "line": {"width": 0, "shape": "hv"}, "hoverinfo": "skip"}
-    ends = [[abs(end - audit.after) for end in audit.after_interval or [audit.after] * 2] for _, audit in audits]
-    spread = {"arrayminus": [below for below, _ in ends], "array": [above for _, above in ends]}
+    standing = [night for night in nights if set(night.edits.values()) <= {"stands"}]
+    others = [night for night in nights if not set(night.edits.values()) <= {"stands"}]
     traces = [
         _trace("", [b[0] for b in banded], [b[1] for b in banded], showlegend=False, **band),
         _trace(
             "95% interval", [b[0] for b in banded], [b[2] for b in banded], fill="tonexty", fillcolor="--band", **band
         ),
-        _trace(
-            "Training estimate",
-            *([point[axis] for point in line] for axis in (0, 1)),
-            mode="lines",
-            line={"color": "--accent", "shape": "hv"},
-            hoverinfo="skip",
-        ),
+        estimates("Training estimate", standing, color="--accent"),
+        estimates("With edits not in the spec", others, color="--soft", dash="dot"),
         marks("Rejected", [s for s in steps if s.decision == "reject"], color="--soft", size=6),
         marks("Error", [s for s in steps if s.decision == "error"], color="--bad", symbol="x", size=7),
-        marks("Committed", [s for s in steps if s.decision == "commit" and not s.fate], color="--accent", size=11),
-        marks("Not audited", [s for s in steps if s.fate == "unaudited"], color="--soft", size=11),
-        marks("Withheld", [s for s in steps if s.fate == "withheld"], color="--gold", size=11),
-        marks("Later undone", [s for s in steps if s.fate in ("reverted", "discarded")], color="--bad", size=11),
-        marks("Exploring", [s for s in steps if s.explored], color="--violet", symbol="circle-open", size=15),
-        _trace(
-            "Held-out audit",
-            [x for x, _ in audits],
-            [audit.after for _, audit in audits],
-            mode="markers",
-            marker={"color": "--gold", "symbol": "diamond", "size": 11},
-            error_y=spread | {"color": "--gold", "thickness": 1.5},
-            hovertemplate="held out: %{y:.1f}<extra></extra>",
+        *(
+            marks(name, [step for step in steps if step.state in states], color=colour, size=11)
+            for name, (colour, states) in _KEPT.items()
         ),
+        marks("Exploring", [s for s in steps if s.explored], color="--violet", symbol="circle-open", size=15),
+        audits("Held-out audit", standing, "--ink", "diamond"),
+        audits("Audit of edits not in the spec", others, "--soft", "diamond-open"),
     ]
     return _figure(traces, _iteration_axis(len(steps)), {"title": {"text": "Score"}})
 

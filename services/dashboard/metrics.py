@@ -5,8 +5,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Count
 
 from nightforge.errors import Refused
 from nightforge.services.dashboard.access import State, limit_by_address
-from nightforge.services.dashboard.views.fleet import fleet
+from nightforge.services.dashboard.views.cost import role_bills
 from nightforge.services.web import bearer
+from nightforge.stores.standing import Standing, standings
 
 router = APIRouter()
 GAUGES = {
@@ -14,7 +15,12 @@ GAUGES = {
     "held_out_score": "Its last held-out score.",
     "night_running": "1 while a night runs.",
     "last_night_start_seconds": "When the last night started, as a Unix time.",
-    "review_waiting": "1 while commits wait for review.",
+    "last_night_failed": "1 if it failed.",
+    "last_night_stopped": "1 if somebody stopped it.",
+    "last_night_gain": "Its held-out points that stand.",
+    "last_night_cost_usd": "Its known cost.",
+    "review_waiting": "1 while edits wait for review.",
+    "unproven_waiting": "1 while unproven edits wait.",
 }
 
 
@@ -30,25 +36,38 @@ def metrics(state: State, request: Request) -> Response:
     cost = Counter("nightforge_cost_usd", "Their known cost.", [*who, "role"], registry=registry)
     for name in (name for name, project in state.team.projects(token.organisation).items() if project.root.is_dir()):
         project_view = state.project_view(token.organisation, name)
-        for agent in fleet(project_view).agents:
-            night = agent.last_night
-            running = bool(night and night.outcome == "running")
-            started = night.started_at.timestamp() if night else None
-            values = agent.score, agent.held_out_score, running, started, agent.in_review
-            for gauge, value in zip(gauges.values(), values, strict=True):
-                if value is not None:
-                    gauge.labels(name, agent.agent_id).set(value)
-        with project_view.reader.batch():
-            for row in project_view.reader.select(
-                "SELECT agent_id, decision, count(*) AS n FROM iterations GROUP BY ALL"
-            ):
+        reader, specs = project_view.reader, [view.spec for view in project_view.agents()[0].values()]
+        with reader.batch():
+            for agent_id, standing in standings(reader, specs).items():
+                for gauge, value in _gauge_values(standing).items():
+                    if value is not None:
+                        gauges[gauge].labels(name, agent_id).set(value)
+                for bill in role_bills(reader, agent_id, standing):
+                    calls.labels(name, agent_id, bill.role).inc(bill.calls)
+                    cost.labels(name, agent_id, bill.role).inc(bill.cost_usd)
+            for row in reader.select("SELECT agent_id, decision, count(*) AS n FROM iterations GROUP BY ALL"):
                 steps.labels(name, row["agent_id"], row["decision"]).inc(row["n"])
-            for row in project_view.reader.select(
-                "SELECT agent_id, role, count(*) n, sum(cost_usd) usd FROM calls GROUP BY ALL"
-            ):
-                calls.labels(name, row["agent_id"], row["role"]).inc(row["n"])
-                cost.labels(name, row["agent_id"], row["role"]).inc(row["usd"] or 0)
     lines = generate_latest(registry).splitlines(keepends=True)
     return Response(
         b"".join(line for line in lines if b"_created" not in line[:45]), media_type=CONTENT_TYPE_PLAIN_0_0_4
     )
+
+
+def _gauge_values(standing: Standing) -> dict[str, float | None]:
+    scores, night = standing.scores, standing.last_night
+    values: dict[str, float | None] = {
+        "score": scores.score,
+        "held_out_score": scores.audited.score if scores.audited else None,
+        "night_running": bool(night and night.status == "running"),
+        "review_waiting": standing.edits_waiting(unproven=False) > 0,
+        "unproven_waiting": standing.edits_waiting(unproven=True) > 0,
+    }
+    if night:
+        values |= {
+            "last_night_start_seconds": night.started_at.timestamp(),
+            "last_night_failed": night.status == "failed",
+            "last_night_stopped": night.status == "stopped",
+            "last_night_gain": night.gain,
+            "last_night_cost_usd": night.cost_usd,
+        }
+    return values

@@ -30,7 +30,8 @@ def fleet_page(request: Request, project_view: TheProject) -> HTMLResponse:
 
 @router.get(AGENT)
 def timeline_page(request: Request, view: TheAgent) -> HTMLResponse:
-    return render(request, "timeline", timeline=timeline.timeline(view))
+    found, errors = timeline.timeline(view), {night.id: night.error for night in view.standing.nights}
+    return render(request, "timeline", timeline=found, standing=view.standing, errors=errors)
 
 
 @router.get(f"{AGENT}/health")

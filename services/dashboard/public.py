@@ -1,18 +1,22 @@
 """The pages that need no session, only the secret in their address: signing in, and a shared agent."""
 
+import re
+
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import BaseModel
 
 from nightforge.errors import Refused
-from nightforge.results import Sample
+from nightforge.results import CaseCounts, Sample
 from nightforge.services.dashboard.access import State, find_view, limit_by_address
 from nightforge.services.dashboard.address import public_url
 from nightforge.services.dashboard.credentials import LIFETIMES
 from nightforge.services.dashboard.rendering import render
-from nightforge.services.dashboard.views.decisions import decisions
+from nightforge.services.dashboard.views.decisions import PAGE, numbered_steps
 from nightforge.services.dashboard.views.timeline import Timeline, timeline
+from nightforge.services.project_view import AgentView
 from nightforge.services.tokens import new_secret
+from nightforge.stores.kept_edits import EditState
 
 router = APIRouter(dependencies=[Depends(limit_by_address)])
 
@@ -21,10 +25,12 @@ class SharedEdit(BaseModel):
     """A kept edit, as a share link shows it."""
 
     iteration: int
+    state: EditState | None
     gain: float | None
     diagnosis: str
     removed: str
     added: str
+    case_counts: CaseCounts | None
     samples: list[Sample]
 
 
@@ -33,7 +39,7 @@ class SharedAgent(BaseModel):
 
     timeline: Timeline
     edits: list[SharedEdit]
-    """The latest that were kept, if the owner shares details."""
+    """The latest twenty that stand or wait for review, if the owner shares details."""
 
 
 @router.get("/sign-in/{secret}", include_in_schema=False)
@@ -67,18 +73,27 @@ def read_shared(state: State, secret: str) -> SharedAgent:
         raise Refused("not_found", "This link was revoked, or is mistyped.")
     project, _, agent = share.subject.partition("/")
     view = find_view(state.project_view(share.organisation, project), agent)
-    steps = decisions(view, "commit", None).steps if share.kind == "share_details" else []
-    edits = [
-        SharedEdit(
-            iteration=s.iteration, gain=s.gain, diagnosis=e.diagnosis, removed=e.find, added=e.text, samples=s.samples
-        )
-        for s in steps
-        if (e := s.edit) and not s.fate
-    ]
-    return SharedAgent(timeline=timeline(view), edits=edits)
+    return SharedAgent(timeline=timeline(view), edits=_shared_edits(view) if share.kind == "share_details" else [])
 
 
 @router.get("/shared/{secret}", include_in_schema=False)
 def shared_page(request: Request, state: State, secret: str) -> HTMLResponse:
     shared = read_shared(state, secret)
     return render(request, "shared", timeline=shared.timeline, edits=shared.edits)
+
+
+def _shared_edits(view: AgentView) -> list[SharedEdit]:
+    """A diagnosis may name the agent that gave a hint, and the link is for this agent alone."""
+    known = {row["agent_id"] for row in view.reader.select("SELECT DISTINCT agent_id FROM nights")}
+    names = sorted({*known, *view.project_view.agents()[0], view.agent_id}, key=len, reverse=True)
+    any_agent = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, names))})(?![\w-])", re.IGNORECASE)
+    numbers = sorted(number for number, state in view.standing.edits.items() if state in ("stands", "review"))
+
+    def masked(found: re.Match[str]) -> str:
+        return found[0] if found[0].lower() == view.agent_id.lower() else "[another agent]"
+
+    return [
+        SharedEdit(**dict(step), diagnosis=any_agent.sub(masked, edit.diagnosis), removed=edit.find, added=edit.text)
+        for step in numbered_steps(view, numbers[-PAGE:])
+        if (edit := step.edit)
+    ]

@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from nightforge.report import wording
+from nightforge.results import STORED_CHARACTERS
 from nightforge.services.dashboard import charts
 from nightforge.text import count, dollars, one_line, printable
 
@@ -34,7 +35,7 @@ _templates = Environment(
 )
 _templates.filters |= {"when": _when, "points": _points, "dollars": dollars, "counted": count}
 _templates.filters |= {"one_line": one_line, "printable": printable}
-_templates.globals |= {"charts": charts, "wording": wording}
+_templates.globals |= {"charts": charts, "wording": wording, "STORED_CHARACTERS": STORED_CHARACTERS}
 
 
 def render(request: Request, template: str, status: int = 200, **values: object) -> HTMLResponse:

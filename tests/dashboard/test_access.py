@@ -171,7 +171,7 @@ def test_pages_follow_a_revert_and_hide_cases_that_have_since_been_held_out(proj
 
     assert scores() == (70, 67) and "Open question" in shown()
     assert project.cli("revert").code == 0
-    assert scores() == (30, 33) and "Partly undone" in project.cli("report").out
+    assert scores() == (30, 33) and "No gain stands" in project.cli("report").out
     project.write([case | {"held_out": True} for case in json.loads(project.suite.read_text())["evals"]])
     assert "Open question" not in shown()
 

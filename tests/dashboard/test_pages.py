@@ -29,8 +29,8 @@ def test_a_morning_from_the_fleet_to_a_shared_link(project, board, waiting, brow
     expect(card.locator(".badge.review")).to_be_visible()
     expect(page.locator(".graph rect")).to_have_count(2)
     card.click()
-    expect(page.locator(".legendtext")).to_contain_text(["95% interval", "Rejected", "Committed", "Held-out audit"])
-    expect(page.locator(".stat").first).to_contain_text("+33.3")
+    expect(page.locator(".legendtext")).to_contain_text(["95% interval", "Rejected", "In the spec", "Waiting"])
+    expect(page.locator(".stat").first).to_contain_text("+33.3 waits for review")
 
     tab(page, "Assertions")
     expect(page.locator("tr", has_text="Says beta").locator("td")).to_have_text(["0", "100", "0", "0"])
@@ -48,7 +48,9 @@ def test_a_morning_from_the_fleet_to_a_shared_link(project, board, waiting, brow
     expect(page.locator(".waiting")).to_have_count(0)
     first = page.locator("#iteration-1")
     first.locator("summary").click()
-    expect(first.locator(".pair pre")).to_contain_text([f"Reply:{board.markup}", f"Reply: alpha{board.markup}"])
+    expect(first.locator(".pair").first.locator("pre")).to_contain_text(
+        [f"Reply:{board.markup}", f"Reply: alpha{board.markup}"]
+    )
     assert first.get_by_role("link").get_attribute("href").startswith("http://prefect.test/runs/flow-run/")
     first.get_by_role("button", name="Revert").click()
     expect(first.locator(".badge")).to_have_text("reverted")

@@ -1,4 +1,4 @@
-"""An edit that has not passed the audit is shown neither as standing nor as undone."""
+"""An edit that has not passed the audit is shown neither as standing nor as reverted."""
 
 from loopback import rule
 from workspace import cases, says
@@ -9,7 +9,7 @@ from nightforge.services.dashboard.views.timeline import Timeline
 
 def marks(timeline):
     names = {trace["name"] for trace in score_chart(Timeline.model_validate(timeline))["data"]}
-    return names & {"Committed", "Not audited", "Withheld", "Later undone"}
+    return names & {"In the spec", "Waiting", "Not landed", "Reverted or discarded"}
 
 
 def test_a_withheld_edit_is_shown_so_until_it_is_approved(project, prefect, board):
@@ -18,13 +18,13 @@ def test_a_withheld_edit_is_shown_so_until_it_is_approved(project, prefect, boar
     with board.client("editor") as client:
         api = f"/api{board.agent}"
         timeline = client.get(f"{api}/timeline").json()
-        assert marks(timeline) == {"Withheld"} and timeline["standing"]["score"] == night["score_before"]
-        assert marks(timeline | {"steps": [timeline["steps"][0] | {"fate": "unaudited"}]}) == {"Not audited"}
+        assert marks(timeline) == {"Waiting"} and timeline["standing"]["score"] == night["score_before"]
+        assert marks(timeline | {"steps": [timeline["steps"][0] | {"state": "pending"}]}) == {"Not landed"}
         for page in (f"/projects/{board.project}", board.agent, f"{board.agent}/decisions"):
             text = client.get(page).text
-            assert "badge withheld" in text and "undone" not in text and "/revert" not in text
+            assert "1 unproven edit to review" in text and "badge reverted" not in text and "/revert" not in text
 
         (waiting,) = client.get(f"{api}/decisions").json()["waiting"]
         assert client.post(f"{api}/approve", json={"tip": waiting["commits"][0]}).is_success
         timeline = client.get(f"{api}/timeline").json()
-        assert marks(timeline) == {"Committed"} and timeline["standing"]["score"] == timeline["steps"][0]["score"]
+        assert marks(timeline) == {"In the spec"} and timeline["standing"]["score"] == timeline["steps"][0]["score"]

@@ -8,6 +8,9 @@ from workspace import cases, says
 
 from nightforge.errors import BadInput
 from nightforge.flows import improve_agent
+from nightforge.services.dashboard.views.cost import costs
+from nightforge.services.dashboard.views.fleet import fleet
+from nightforge.services.project_view import ProjectView
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History
 from nightforge.stores.project import Project
@@ -54,6 +57,9 @@ def test_a_review_branch_is_followed_through_every_way_to_merge_or_drop_it(proje
         git("checkout", "--", ".")
         git("branch", "-D", SIDE)
         assert brief(project) == stands
+        git("branch", SIDE, tip)
+        head, approval = git("rev-parse", "HEAD"), project.cli("approve")
+        assert "Nothing wait" in approval.out + approval.err and git("rev-parse", "HEAD") == head
 
     again()
     git("merge", SIDE)
@@ -67,9 +73,16 @@ def test_a_review_branch_is_followed_through_every_way_to_merge_or_drop_it(proje
     assert brief(project) == (*waits[:3], [f"origin/{SIDE}"])
     git("update-ref", "-d", f"refs/remotes/origin/{SIDE}")
     assert brief(project) == ("discarded", 0, ["discarded"] * 2, [])
+    assert [step["fate"] for step in project.history()] == ["discarded"] * 2
+
+    again()
+    git("merge", "--squash", SIDE)
+    git("commit", "-qm", f"As GitHub squashes\n\n{git('log', '--reverse', '--format=* %B', f'HEAD..{SIDE}')}")
+    assert project.cli("revert").code == 0 and brief(project) == ("partial", None, ["stands", "reverted"], [])
 
     again()
     shutil.rmtree(project.root / ".nightforge")
+    git("branch", "-D", "nightforge-records")
     assert [side.iterations for side in read(project).waiting] == [[1, 2]]
     squash()
     assert read(project).waiting == []
@@ -101,3 +114,28 @@ def test_a_failed_night_keeps_its_reason_until_it_is_resumed(project, models):
     assert brief(project) == ("improved", 25, ["stands"], []) and read(project).last_night.error is None
     project.git("checkout", "-q", "-b", "older", project.git("rev-list", "--max-parents=0", "HEAD"))
     assert brief(project) == ("elsewhere", 0, ["elsewhere"], [])
+
+
+def test_another_clone_sees_the_pull_request_and_its_cost(project, models, tmp_path_factory):
+    project.night(rule("Say alpha."), options=["--review"])
+    clone = tmp_path_factory.mktemp("clone")
+    project.git("clone", "-q", ".", clone)
+    view = ProjectView(Project(clone))
+    (line,) = fleet(view).agents
+    assert (line.last_night.status, [side.branch for side in line.waiting]) == ("review", [f"origin/{SIDE}"])
+    assert [line.last_night.cost_usd, line.spend_usd] == pytest.approx([models.sonnet_bill] * 2)
+
+    project.git("merge", "--squash", SIDE)
+    project.git("commit", "-qm", "Improve the bot (#7)")
+    project.git("-C", clone, "pull", "-q")
+    (line,) = fleet(view).agents
+    assert (line.last_night.status, line.last_night.gain, line.needs_owner) == ("improved", 25, False)
+    assert costs(view.agents()[0]["bot"]).cost_per_point == pytest.approx(models.sonnet_bill / 25)
+
+
+def test_a_branch_that_holds_only_the_log_calls_for_no_review(project):
+    project.git("checkout", "-qb", SIDE)
+    project.night(rule("Keep calm."))
+    project.git("checkout", "-q", "main")
+    assert project.subjects(f"main..{SIDE}") and read(project).waiting == []
+    assert project.cli("approve").code == 2

@@ -1,14 +1,15 @@
 """What an agent's nights cost, and what that bought."""
 
-from datetime import datetime
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
 from nightforge.results import Point, pareto_front
 from nightforge.services.project_view import AgentView
-from nightforge.stores.database import in_utc
+from nightforge.stores.history import History
+from nightforge.stores.standing import NightStanding, Standing
 
-MOST_NIGHTS, MOST_ITERATIONS = 60, 100
+MOST_ITERATIONS = 100
 _BILL = "count(*) AS calls, coalesce(sum(cost_usd), 0) AS cost_usd, bool_or(cost_usd IS NULL) AS unpriced"
 
 
@@ -33,15 +34,10 @@ class StepBill(RoleBill):
     iteration: int
 
 
-class NightBill(CallTotals):
-    """A night's calls, against its budget and its gain."""
+class NightBill(NightStanding):
+    """A night's cost, against its budget and its gain."""
 
-    id: str
-    started_at: datetime
-    budget: float
-    budget_left: float
-    gain: float | None
-    """Held-out points that it kept."""
+    budget_left: float | None
     cost_per_point: float | None
 
 
@@ -51,47 +47,67 @@ class Costs(BaseModel):
     roles: list[RoleBill]
     """Over all time, evaluations included."""
     iterations: list[StepBill]
+    """The latest hundred."""
     nights: list[NightBill]
     """Newest first."""
     cost_per_point: float | None
-    """Over those of these nights that were audited, the fruitless ones included."""
+    """The cost of all nights over the held-out points that stand. A night whose gain is unknown is left out of both."""
     front: list[Point]
-    """Among the specs of nights on the latest suite, those that no other beats on score, cost and latency."""
+    """Among the spec and those that it came from, the ones that no other beats on score, cost and latency."""
 
 
 def costs(view: AgentView) -> Costs:
     reader, agent_id = view.reader, view.agent_id
     with reader.batch():
-        roles = reader.select(f"SELECT role, {_BILL} FROM calls WHERE agent_id = ? GROUP BY ALL ORDER BY 1", agent_id)
-        paid = reader.select(f"SELECT night_id, {_BILL} FROM calls WHERE agent_id = ? GROUP BY ALL", agent_id)
+        roles, nights = role_bills(reader, agent_id, view.standing), view.standing.nights[::-1]
         steps = reader.select(
-            f"""SELECT iteration, role, {_BILL} FROM calls WHERE agent_id = ? AND iteration > greatest(0, ?)
-                GROUP BY ALL ORDER BY 1, 2""",
+            f"""SELECT iteration, role, {_BILL} FROM calls SEMI JOIN iterations USING (night_id, iteration)
+                WHERE agent_id = ? AND iteration > ? GROUP BY ALL ORDER BY 1, 2""",
             *(agent_id, reader.last_iteration(agent_id) - MOST_ITERATIONS),
         )
-        rows = reader.select(
-            f"""SELECT id, started_at, suite, settings->'budget' AS budget, result->'held_out' AS audit,
-                       result->>'outcome' AS outcome, result->'pareto' AS points
-                FROM nights WHERE agent_id = ? ORDER BY started_at DESC LIMIT {MOST_NIGHTS}""",
-            agent_id,
-        )
-    bills, nights = {row["night_id"]: CallTotals(**row) for row in paid}, []
-    for row in rows:
-        bill, audit = bills.get(row["id"], CallTotals()), row["audit"]
-        gain = (audit["after"] - audit["before"]) * (row["outcome"] in ("improved", "unconfirmed")) if audit else None
-        more = {"budget_left": max(0.0, row["budget"] - bill.cost_usd), "cost_per_point": _per_point([bill], gain)}
-        nights.append(NightBill(**in_utc(row), **bill.model_dump(), **more, gain=gain))
-    audited = [night for night in nights if night.gain is not None]
-    points = [Point(**point) for row in rows if row["suite"] == rows[0]["suite"] for point in row["points"] or ()]
+        points = list(_standing_points(view))
     return Costs(
-        roles=list(map(RoleBill.model_validate, roles)),
+        roles=roles,
         iterations=list(map(StepBill.model_validate, steps)),
-        nights=nights,
-        cost_per_point=_per_point([*audited], sum(night.gain or 0 for night in audited)),
+        nights=[NightBill(**dict(n), budget_left=_left(n), cost_per_point=_per_point([n])) for n in nights],
+        cost_per_point=_per_point([night for night in nights if night.gain is not None]),
         front=sorted(pareto_front(points), key=lambda point: -point.score),
     )
 
 
-def _per_point(bills: list[CallTotals], gain: float | None) -> float | None:
-    known = not any(bill.unpriced for bill in bills)
-    return sum(bill.cost_usd for bill in bills) / gain if gain and gain > 0 and known else None
+def role_bills(history: History, agent_id: str, standing: Standing) -> list[RoleBill]:
+    """All that an agent has cost. The nights of other clones are known only by their totals, and count as one role."""
+    rows = history.select(f"SELECT role, {_BILL} FROM calls WHERE agent_id = ? GROUP BY ALL ORDER BY 1", agent_id)
+    nights = [night for night in standing.nights if not night.in_ledger]
+    elsewhere = RoleBill(
+        role="other clones",
+        calls=sum(night.calls for night in nights),
+        cost_usd=sum(night.cost_usd for night in nights),
+        unpriced=any(night.unpriced for night in nights),
+    )
+    return [bill for bill in (*map(RoleBill.model_validate, rows), elsewhere) if bill.calls]
+
+
+def _standing_points(view: AgentView) -> Iterator[Point]:
+    """Each spec's latest measurement on the latest suite, going back from today's through the nights that made it."""
+    query = """SELECT id, result->'pareto' AS points FROM nights WHERE agent_id = ? AND result IS NOT NULL
+               QUALIFY suite = arg_max(suite, started_at) OVER ()"""
+    fronts, digest = {row["id"]: row["points"] for row in view.reader.select(query, view.agent_id)}, view.spec.digest
+    is_measured = False
+    for night in reversed(view.standing.nights):
+        points = [Point(**point) for point in fronts.get(night.id) or ()]
+        if night.last_spec == digest and set(night.edits.values()) == {"stands"}:
+            yield from (point for point in points if not is_measured or point.iteration != max(night.edits))
+            digest, is_measured = night.first_spec, any(not point.iteration for point in points)
+        elif night.first_spec == digest and not is_measured:
+            yield from (first := [point for point in points if not point.iteration])
+            is_measured = bool(first)
+
+
+def _left(night: NightStanding) -> float | None:
+    return None if night.budget is None else max(0.0, night.budget - night.cost_usd)
+
+
+def _per_point(nights: Sequence[NightStanding]) -> float | None:
+    gain, is_known = sum(night.gain or 0 for night in nights), not any(night.unpriced for night in nights)
+    return sum(night.cost_usd for night in nights) / gain if gain > 0 and is_known else None

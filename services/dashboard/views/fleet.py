@@ -1,16 +1,14 @@
-"""Every agent of a project at a glance."""
+"""Every agent of a project at a glance: what last night did and cost, and what needs its owner."""
 
 from datetime import datetime, timedelta
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from nightforge.errors import BadInput
 from nightforge.results import now
-from nightforge.services.dashboard.views.timeline import NightLine, night_lines
 from nightforge.services.project_view import ProjectView
-from nightforge.stores.publisher import review_ref
-from nightforge.stores.repo import Repo
-from nightforge.stores.spec_scores import spec_scores
+from nightforge.stores.kept_edits import WaitingBranch
+from nightforge.stores.standing import NightStanding, Standing, standings
 from nightforge.stores.timetable import next_run, read_timetable
 from nightforge.verse import Verse
 
@@ -18,7 +16,7 @@ TREND_NIGHTS, SPEND_DAYS = 30, 30
 
 
 class AgentLine(BaseModel):
-    """One agent's scores, spend and next run."""
+    """One agent's last night, scores, spend and next run."""
 
     agent_id: str
     model: str
@@ -26,7 +24,8 @@ class AgentLine(BaseModel):
     """The training estimate of the spec as it stands. None when no night has measured it."""
     held_out_score: float | None
     trend: list[float]
-    last_night: NightLine | None
+    last_night: NightStanding | None
+    waiting: list[WaitingBranch]
     spend_usd: float
     """Over the last 30 days, evaluations included."""
     unpriced: bool
@@ -34,13 +33,20 @@ class AgentLine(BaseModel):
     next_run: datetime | None
     waits_for_up: bool
     """Whether that run needs `nightforge up`, which is not running."""
-    in_review: bool
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def needs_owner(self) -> bool:
+        """Whether edits wait for review, or the last night did not finish. The next night takes up unproven edits."""
+        unfinished = self.last_night and self.last_night.status in ("failed", "stopped")
+        return bool(unfinished) or any(not branch.unproven or branch.offers for branch in self.waiting)
 
 
 class FleetOverview(BaseModel):
     """The data of a project's page: its agents, and which calls which."""
 
     agents: list[AgentLine]
+    """First those that need their owner."""
     calls: list[tuple[str, str]]
     """Caller and callee, from AGENT_VERSE.md."""
     problems: list[str]
@@ -48,20 +54,16 @@ class FleetOverview(BaseModel):
 
 def fleet(project_view: ProjectView) -> FleetOverview:
     project, (views, problems) = project_view.project, project_view.agents()
+    since = (now() - timedelta(SPEND_DAYS)).date()
     with project_view.reader.batch():
-        nights = night_lines(project_view.reader, None, TREND_NIGHTS)
-        standings = {agent_id: spec_scores(project_view.reader, view.spec) for agent_id, view in views.items()}
+        found = standings(project_view.reader, [view.spec for view in views.values()])
         bills = project_view.reader.select(
             """SELECT agent_id, coalesce(sum(cost_usd), 0) AS cost, bool_or(cost_usd IS NULL) AS unpriced
                FROM calls WHERE made_at >= ?::DATE GROUP BY 1""",
-            (now() - timedelta(SPEND_DAYS)).date().isoformat(),
+            since.isoformat(),
         )
     spend, calls = {row["agent_id"]: row for row in bills}, []
     timetable, is_up = read_timetable(project), project.is_locked("up")
-    try:
-        branches = Repo(project).run("for-each-ref", "--format=%(refname)", "refs/heads/nightforge/").split()
-    except BadInput:
-        branches = []
     try:
         for folder in dict.fromkeys(view.folder for view in views.values()):
             calls += Verse.find(folder, project.root).edges
@@ -69,26 +71,31 @@ def fleet(project_view: ProjectView) -> FleetOverview:
         problems.append(str(error))
     lines = []
     for agent_id, view in views.items():
-        own = [night for night in nights if night.agent_id == agent_id]
-        scored = [night for night in own if night.score_after is not None]
-        audit = standings[agent_id].audited
+        standing, bill = found[agent_id], spend.get(agent_id, {"cost": 0.0, "unpriced": False})
+        elsewhere = [night for night in standing.nights if not night.in_ledger and night.started_at.date() >= since]
         due = [
             (next_run(s.cron, s.timezone), s.needs_up) for s in timetable if s.covers(project, view.folder, agent_id)
         ]
         line = AgentLine(
             agent_id=agent_id,
             model=view.spec.model or view.spec.config.framework,
-            score=standings[agent_id].score,
-            held_out_score=audit.score if audit else None,
-            trend=[
-                s for s in (*(n.score_before for n in scored[:1]), *(n.score_after for n in scored)) if s is not None
-            ],
-            last_night=own[-1] if own else None,
-            spend_usd=spend.get(agent_id, {}).get("cost", 0.0),
-            unpriced=spend.get(agent_id, {}).get("unpriced", False),
+            score=standing.scores.score,
+            held_out_score=standing.scores.audited.score if standing.scores.audited else None,
+            trend=_trend(standing),
+            last_night=standing.last_night,
+            waiting=standing.waiting,
+            spend_usd=bill["cost"] + sum(night.cost_usd for night in elsewhere),
+            unpriced=bill["unpriced"] or any(night.unpriced for night in elsewhere),
             next_run=min(due)[0] if due else None,
             waits_for_up=bool(due) and min(due)[1] and not is_up,
-            in_review=review_ref(agent_id) in branches,
         )
         lines.append(line)
+    lines.sort(key=lambda line: not line.needs_owner)
     return FleetOverview(agents=lines, calls=list(dict.fromkeys(calls)), problems=problems)
+
+
+def _trend(standing: Standing) -> list[float]:
+    """The training estimate before each night whose edits stand or that kept none, and then today's."""
+    nights = [night for night in standing.nights if not night.edits or "stands" in night.edits.values()]
+    scores = [*(night.score_before for night in nights[-TREND_NIGHTS:]), standing.scores.score]
+    return [score for score in scores if score is not None]

@@ -1,32 +1,17 @@
-"""An agent's nights and iterations as numbers. No user's or model's text is in them, so they can be shared."""
+"""An agent's nights and iterations as numbers. No cost or text is in them, so they can be shared."""
 
 from datetime import datetime
 
 from pydantic import BaseModel
 
-from nightforge.results import Audit, Interval
-from nightforge.services.project_view import AgentView, CachedHistory
+from nightforge.results import Interval
+from nightforge.services.project_view import AgentView
 from nightforge.stores.database import in_utc
-from nightforge.stores.spec_scores import SpecScores, spec_scores
+from nightforge.stores.kept_edits import EditState
+from nightforge.stores.spec_scores import SpecScores
+from nightforge.stores.standing import NightSummary
 
 MOST_STEPS = 1000
-
-
-class NightLine(BaseModel):
-    """One night's outcome and scores."""
-
-    id: str
-    agent_id: str
-    started_at: datetime
-    outcome: str
-    """How it ended or, until it has, `running`, `interrupted` or `abandoned`."""
-    score_before: float | None
-    score_after: float | None
-    held_out: Audit | None
-    commits: int | None
-    withheld: int
-    """Edits that the audit or the proof kept off the owner's branch."""
-    iterations: int | None
 
 
 class Step(BaseModel):
@@ -36,7 +21,8 @@ class Step(BaseModel):
     night_id: str
     made_at: datetime
     decision: str
-    fate: str | None
+    state: EditState | None
+    """What has become of its edit, if that was kept."""
     explored: bool
     score: float | None
     interval: Interval | None
@@ -48,36 +34,27 @@ class Timeline(BaseModel):
 
     agent_id: str
     standing: SpecScores
-    nights: list[NightLine]
+    nights: list[NightSummary]
     steps: list[Step]
     """The latest thousand."""
-
-
-def night_lines(reader: CachedHistory, agent_id: str | None, most: int) -> list[NightLine]:
-    """Each agent's latest nights, oldest first."""
-    rows = reader.select(
-        """SELECT id, agent_id, started_at, coalesce(result->>'outcome', status) AS outcome,
-                  result->'score_before' AS score_before, result->'score_after' AS score_after,
-                  result->'held_out' AS held_out, result->'commits' AS commits, result->'iterations' AS iterations,
-                  coalesce(result->'withheld', '0') AS withheld
-           FROM (FROM nights WHERE agent_id = coalesce(?, agent_id)
-                 QUALIFY row_number() OVER (PARTITION BY agent_id ORDER BY started_at DESC) <= ?)
-           ORDER BY started_at""",
-        *(agent_id, most),
-    )
-    lines = [NightLine.model_validate(in_utc(row)) for row in rows]
-    for line in lines:
-        if line.outcome == "running" and not reader.project.is_working_on(line.agent_id):
-            line.outcome = "interrupted"
-    return lines
+    edits_tried: int
+    edits_standing: int
+    edits_in_review: int
+    edits_unproven: int
 
 
 def timeline(view: AgentView) -> Timeline:
-    query = f"""SELECT {", ".join(f'"{name}"' for name in Step.model_fields)} FROM iterations WHERE agent_id = ?
-                ORDER BY iteration DESC LIMIT {MOST_STEPS}"""
+    query = f"""SELECT iteration, night_id, made_at, decision, explored, score, "interval", gain FROM iterations
+                WHERE agent_id = ? ORDER BY iteration DESC LIMIT {MOST_STEPS}"""
     with view.reader.batch():
-        steps, nights = view.reader.select(query, view.agent_id), night_lines(view.reader, view.agent_id, 365)
-        now = spec_scores(view.reader, view.spec)
+        rows, standing = view.reader.select(query, view.agent_id), view.standing
     return Timeline(
-        agent_id=view.agent_id, standing=now, nights=nights, steps=[Step(**in_utc(row)) for row in reversed(steps)]
+        agent_id=view.agent_id,
+        standing=standing.scores,
+        nights=[night.summary for night in standing.nights],
+        steps=[Step(**in_utc(row), state=standing.edits.get(row["iteration"])) for row in reversed(rows)],
+        edits_tried=sum(night.tried for night in standing.nights),
+        edits_standing=sum(state == "stands" for state in standing.edits.values()),
+        edits_in_review=standing.edits_waiting(unproven=False),
+        edits_unproven=standing.edits_waiting(unproven=True),
     )

@@ -53,13 +53,17 @@ class McpTools:
         return {"agents": await asyncio.to_thread(listed)}
 
     async def history(self, agent: AgentId = None, last: Annotated[int, Field(ge=1, le=500)] = 20) -> Json:
-        """The latest edits that were tried, with each decision and its reason, and the last night's result."""
+        """The latest edits tried, each with its decision and reason, the last result, and what of it stands."""
 
         def read(view: AgentView) -> Json:
             steps = view.reader.iterations(view.agent_id, view.reader.last_iteration(view.agent_id) - last)
+            steps = list(map(view.standing.up_to_date, steps))
             results = [night.result for night in view.reader.nights(view.agent_id) if night.result]
             night = results[-1].model_dump(mode="json", exclude={"pareto"}) if results else None
-            return {"iterations": [step.model_dump(mode="json", include=_STEP) for step in steps], "last_night": night}
+            latest = view.standing.last_night
+            today = latest and latest.summary.model_dump(mode="json", include={"id", "status", "gain", "edits"})
+            iterations = [step.model_dump(mode="json", include=_STEP) for step in steps]
+            return {"iterations": iterations, "last_night": night, "standing": today}
 
         return await asyncio.to_thread(read, self._view(agent))
 
