@@ -48,7 +48,7 @@ class _Nights:
 
     def __init__(self, fleet: Fleet, settings: FleetSettings, meter: Meter, threads: ThreadPoolExecutor) -> None:
         self._fleet, self._settings, self._meter, self._threads = fleet, settings, meter, threads
-        self._start, self._dead = fleet.begin(str(this_run()), settings.fresh)
+        self._start, self._dead = fleet.begin(str(this_run()), settings.budget, settings.fresh)
         self._failed = dict(fleet.unreadable)
         self._rescored: dict[str, float] = {}
         self._work: dict[str, asyncio.Task[NightResult | None]] = {}

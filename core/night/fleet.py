@@ -8,13 +8,14 @@ from pathlib import Path
 from nightforge.adapters.registry import takes_edits
 from nightforge.errors import BadInput
 from nightforge.files import digest, read_text, shown
-from nightforge.night.resuming import RESUME_WITHIN
+from nightforge.night.resuming import RESUME_WITHIN, lowered_too_far
 from nightforge.results import NightResult, now
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History, Spend
 from nightforge.stores.loose_files import import_loose_files
 from nightforge.stores.project import Project, agent_folders
 from nightforge.stores.repo import Repo
+from nightforge.text import dollars
 from nightforge.verse import Verse
 
 
@@ -49,14 +50,22 @@ class Fleet:
     def running(self) -> AbstractContextManager[None]:
         return self.project.exclusively(self._name, f"The fleet in {shown(self.root)} is already running.")
 
-    def begin(self, flow_run_id: str, fresh: bool) -> tuple[datetime, list[str]]:
+    def begin(self, flow_run_id: str, budget: float, fresh: bool) -> tuple[datetime, list[str]]:
         """When this fleet's night started, which is earlier if this resumes it, and the run that was cut short."""
         import_loose_files(self.history, self._name)
-        written, *dead = self.history.working.get(f"fleet/{self._name}") or [now().isoformat()]
+        working = self.history.working
+        written, *dead = working.get(f"fleet/{self._name}") or [now().isoformat()]
         start = datetime.fromisoformat(written)
         if fresh or now() - start > RESUME_WITHIN:
             start = now()
-        self.history.working.put(f"fleet/{self._name}", [start, flow_run_id])
+        spent = self.spent_since(start).known_cost
+        if lowered_too_far(budget, working.get(f"fleet-budget/{self._name}") or 0, spent):
+            raise BadInput(
+                f"The unfinished fleet has spent {dollars(spent)}, so a budget of {dollars(budget)} leaves too little "
+                "to finish it. Raise the cap to resume it, or add --fresh to start new nights."
+            )
+        working.put(f"fleet-budget/{self._name}", budget)
+        working.put(f"fleet/{self._name}", [start, flow_run_id])
         return start, dead
 
     def spent_since(self, start: datetime) -> Spend:

@@ -59,18 +59,19 @@ class UnfinishedNight:
         """Why it could not be audited under these caps, if so. The caps that it ran under are always enough."""
         if self.state.audit or self.state.proof or self.state.landing:
             return None
-        usable, before = 1 if self.audit_begun else 1 - SHARE, self.record.settings
-
-        def too_low(cap: float | None, old: float | None, used: float) -> bool:
-            return cap is not None and (old is None or cap < old) and used > usable * cap
-
-        if too_low(budget, before.get("budget"), self.spent.known_cost):
+        before, reserve = self.record.settings, 0.0 if self.audit_begun else SHARE
+        if lowered_too_far(budget, before.get("budget"), self.spent.known_cost, reserve):
             used, cap = f"spent {dollars(self.spent.known_cost)}", f"a budget of {dollars(budget)}"
-        elif too_low(max_calls, before.get("max_calls"), self.spent.calls):
+        elif lowered_too_far(max_calls, before.get("max_calls"), self.spent.calls, reserve):
             used, cap = f"made {count(self.spent.calls, 'call')}", f"a cap of {count(max_calls or 0, 'call')}"
         else:
             return None
         return f"The unfinished night of {self.state.agent_id} has {used}, so {cap} leaves too little to finish it."
+
+
+def lowered_too_far(cap: float | None, before: float | None, used: float, reserve: float = SHARE) -> bool:
+    """Whether a cap is below what it was, and has less left of it than the share that the audit needs."""
+    return cap is not None and (before is None or cap < before) and used > (1 - reserve) * cap
 
 
 def same_judge(record: NightRecord, options: Mapping[str, Any]) -> bool:

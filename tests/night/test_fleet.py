@@ -65,6 +65,8 @@ def test_the_same_command_after_one_agents_outage_stays_under_the_cap(project, m
     first = orchestrate(project, *options).json
     assert list(first["failed"]) == ["unlucky"] and "resumes" in first["notes"][0]
     assert orchestrate(project, *options).json["agents"] == first["agents"]
+    calls, lowered = models.calls, orchestrate(project, *options, "--budget", first["cost_usd"])
+    assert (lowered.code, models.calls) == (2, calls) and "--fresh" in lowered.err
 
     models.agent = obedient
     fleet = orchestrate(project, *options).json

@@ -163,3 +163,13 @@ def test_a_failed_night_is_told_as_failed_and_a_dead_receiver_spoils_nothing(
     models.agent = obedient
     done = project.night(ALPHA)
     assert done.json["commits"] == 1 and "could not be sent to target 1" in done.err
+
+
+def test_a_fresh_fleet_counts_nothing_of_the_unfinished_one(project, models, prefect):
+    project.write(name="other")
+    models.agent = lambda system, prompt: Raw(401) if "alpha" in system else obedient(system, prompt)
+    models.edits, command = [ALPHA], ["orchestrate", "--json", "--max-iterations", 1, "--parallel", 1]
+    assert len(project.cli(*command).json["failed"]) == 1
+    models.agent, spent = obedient, models.sonnet_bill
+    fleet = project.cli(*command, "--fresh").json
+    assert len(fleet["agents"]) == 2 and fleet["cost_usd"] == pytest.approx(models.sonnet_bill - spent)
