@@ -25,8 +25,9 @@ _NIGHTS = """
            started_at = max(started_at) OVER (PARTITION BY agent_id) AS latest,
            greatest(started_at, last_call) > $3::TIMESTAMP AS recent,
            started_at < $2::TIMESTAMP AS old,
-           EXISTS (FROM iterations i WHERE i.agent_id = nights.agent_id AND i.made_at < $2::TIMESTAMP
-                   AND list_contains((result->'carried')::INT[], i.iteration)) AS shows_old_edits
+           EXISTS (FROM iterations i JOIN nights earlier ON earlier.id = i.night_id
+                   WHERE i.agent_id = nights.agent_id AND earlier.started_at < $2::TIMESTAMP
+                   AND list_contains((nights.result->'carried')::INT[], i.iteration)) AS shows_old_edits
     FROM nights LEFT JOIN active USING (id) WHERE agent_id = coalesce($1, agent_id)"""
 
 

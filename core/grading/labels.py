@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from nightforge.errors import BadInput
-from nightforge.files import MEGABYTE, read_json, shown, write_atomically
+from nightforge.files import MEGABYTE, digest, read_json, shown, write_atomically
 from nightforge.spec.config import Strict
 from nightforge.validation import explain
 
@@ -30,6 +30,10 @@ class Label(BaseModel):
     def item(self) -> tuple[str, str, str]:
         return self.case, self.output, self.assertion
 
+    @property
+    def id(self) -> str:
+        return digest(*self.item)[:16]
+
 
 def labels_path(agent_folder: Path) -> Path:
     return agent_folder / "evals" / "labels.json"
@@ -45,5 +49,8 @@ def read_labels(path: Path) -> list[Label]:
 def add_labels(path: Path, new: Sequence[Label]) -> None:
     """Each replaces any earlier label of the same output and assertion."""
     items = {label.item for label in new}
-    labels = [*(label for label in read_labels(path) if label.item not in items), *new]
+    write_labels(path, [*(label for label in read_labels(path) if label.item not in items), *new])
+
+
+def write_labels(path: Path, labels: Sequence[Label]) -> None:
     write_atomically(path, json.dumps([label.model_dump() for label in labels], indent=1, ensure_ascii=False).encode())

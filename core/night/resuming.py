@@ -2,18 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 from nightforge.gate.audit import SHARE
 from nightforge.results import now
 from nightforge.stores.history import NightRecord, Spend
-from nightforge.stores.night_state import NightState
+from nightforge.stores.night_state import RESUME_WITHIN, NightState
 from nightforge.stores.publisher import Publisher
 from nightforge.text import count, dollars
-
-RESUME_WITHIN = timedelta(hours=12)
-"""After this long the provider may have changed, and the next scheduled night deserves a budget of its own."""
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ from nightforge.text import clipped, count, listed
 MOST_NAMED, MOST_WINS = 50, 3
 
 
+def size(change: CaseChange) -> float:
+    """How far a case's mean score moved, either way."""
+    return abs(fmean(change.scores_after or [0]) - fmean(change.scores_before or [0]))
+
+
 def ranked[Change: CaseChange](changes: Iterable[Change], kind: Literal["better", "worse"]) -> list[Change]:
     """Those of one kind, the largest change first."""
-
-    def size(one: CaseChange) -> float:
-        return abs(fmean(one.scores_after or [0]) - fmean(one.scores_before or [0]))
-
     return sorted((one for one in changes if one.change == kind), key=size, reverse=True)
 
 

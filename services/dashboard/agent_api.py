@@ -17,10 +17,9 @@ from starlette.concurrency import run_in_threadpool
 from nightforge.drafting.review import Decided
 from nightforge.drafting.suggestions import Suggestion, Suggestions
 from nightforge.errors import Refused
-from nightforge.grading.labels import Label
 from nightforge.services.dashboard.access import Admin, Editor, State, TheAgent, TheProject, Viewer
 from nightforge.services.dashboard.team import HOME
-from nightforge.services.dashboard.views import cost, decisions, fleet, health, timeline
+from nightforge.services.dashboard.views import cost, decisions, fleet, timeline
 from nightforge.services.launcher import NextNight, NightRequest, next_night
 from nightforge.services.memory.suggest import decide_cases
 from nightforge.services.retention import prune_project
@@ -34,15 +33,6 @@ LIVE_SECONDS = 0.4
 AGENT = "/{project}/agents/{agent}"
 router = APIRouter(prefix="/api/projects")
 Before = Annotated[int | None, Query(ge=0, lt=2**31)]
-
-
-class VerdictLabel(BaseModel):
-    """A person's correction of one of the judge's verdicts."""
-
-    run: str
-    assertion_id: str
-    passed: bool
-    """What the verdict should have been."""
 
 
 class ReviewRequest(BaseModel):
@@ -105,21 +95,6 @@ def prune(project_view: TheProject, _: Admin, retention: PruneRequest) -> Pruned
 @router.get(f"{AGENT}/timeline")
 def read_timeline(view: TheAgent) -> timeline.Timeline:
     return timeline.timeline(view)
-
-
-@router.get(f"{AGENT}/health")
-def read_health(view: TheAgent) -> health.Health:
-    return health.health(view)
-
-
-@router.get(f"{AGENT}/health/{{row}}/{{column}}")
-def read_outputs(view: TheAgent, row: str, column: str) -> list[health.GradedOutput]:
-    return health.outputs(view, row, column)
-
-
-@router.post(f"{AGENT}/labels")
-def mark_verdict(view: TheAgent, _: Editor, marking: VerdictLabel) -> Label:
-    return health.label(view, marking.run, marking.assertion_id, marking.passed)
 
 
 @router.get(f"{AGENT}/drafts")

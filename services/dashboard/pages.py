@@ -8,7 +8,7 @@ from nightforge.services.dashboard import agent_api, team_api
 from nightforge.services.dashboard.access import Admin, Editor, State, TheAgent, TheProject, Viewer
 from nightforge.services.dashboard.agent_api import Before
 from nightforge.services.dashboard.rendering import render
-from nightforge.services.dashboard.views import cost, decisions, fleet, health, timeline
+from nightforge.services.dashboard.views import cost, decisions, fleet, timeline
 from nightforge.services.launcher import next_night
 from nightforge.stores.prefect_server import project_server
 
@@ -32,16 +32,6 @@ def fleet_page(request: Request, project_view: TheProject) -> HTMLResponse:
 def timeline_page(request: Request, view: TheAgent) -> HTMLResponse:
     found, errors = timeline.timeline(view), {night.id: night.error for night in view.standing.nights}
     return render(request, "timeline", timeline=found, standing=view.standing, errors=errors)
-
-
-@router.get(f"{AGENT}/health")
-def health_page(request: Request, view: TheAgent) -> HTMLResponse:
-    return render(request, "health", health=health.health(view))
-
-
-@router.get(f"{AGENT}/health/{{row}}/{{column}}")
-def outputs_page(request: Request, view: TheAgent, row: str, column: str) -> HTMLResponse:
-    return render(request, "outputs", outputs=health.outputs(view, row, column), column=column)
 
 
 @router.get(f"{AGENT}/decisions")

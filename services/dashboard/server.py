@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, NightforgeError, Refused
-from nightforge.services.dashboard import agent_api, metrics, pages, public, team_api
+from nightforge.services.dashboard import agent_api, metrics, output_routes, pages, public, team_api
 from nightforge.services.dashboard.access import DashboardState, Viewer
 from nightforge.services.dashboard.address import announced
 from nightforge.services.dashboard.rendering import HERE, render
@@ -26,7 +26,7 @@ from nightforge.services.dashboard.team import HOME, OWNER
 from nightforge.services.web import Listener, refusal_headers
 
 MAX_BODY = 64_000
-ROUTERS = (agent_api.router, team_api.router, metrics.router, pages.router, public.router)
+ROUTERS = (agent_api.router, team_api.router, metrics.router, output_routes.router, pages.router, public.router)
 HEADERS = {
     # Plotly writes its styles into the page.
     "content-security-policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "

@@ -65,18 +65,24 @@ def night(project, models, prefect):
 
 
 @pytest.fixture
-def browse(board):
-    """Opens a signed-in page. Playwright keeps a loop running in this thread, so nights come first."""
+def chromium():
+    """Playwright keeps a loop running in this thread, so nights come first."""
     if not CHROMIUM:
         pytest.skip("needs Chromium on PATH")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET.split()).new_page(base_url=board.url)
-        page.faults = faults = []
-        page.set_default_timeout(NEVER_MS)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(board.url) or faults.append(request.url))
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(board.link)
-        yield page
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET.split())
+
+
+@pytest.fixture
+def browse(board, chromium):
+    """Opens a signed-in page."""
+    page = chromium.new_page(base_url=board.url)
+    page.faults = faults = []
+    page.set_default_timeout(NEVER_MS)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("request", lambda request: request.url.startswith(board.url) or faults.append(request.url))
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(board.link)
+    yield page
     assert faults == []

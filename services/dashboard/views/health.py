@@ -1,15 +1,18 @@
 """How each assertion has fared on the training cases, and the outputs behind each figure."""
 
 from collections import defaultdict
+from typing import Literal
 
 from pydantic import BaseModel
 
 from nightforge.errors import Refused
 from nightforge.grading.labels import Label, add_labels, labels_path, read_labels
 from nightforge.services.dashboard.views.held_out import NOT_HELD_OUT, held_out_prompts
+from nightforge.services.dashboard.views.paging import Paging
 from nightforge.services.project_view import AgentView
 
-ITERATIONS, MOST_ROWS, LATEST_RUNS, MOST_OUTPUTS, LONGEST_OUTPUT = 24, 100, 2000, 50, 5000
+ITERATIONS, PAGE_ROWS, RUNS_PER_CASE, PAGE_OUTPUTS = 24, 100, 20, 50
+RowFilter = Literal["all", "failing"]
 NOW = "now"
 # A run that was graded again, or made again under its key, counts once, as it last was.
 _MARKS = f"""
@@ -21,7 +24,7 @@ _MARKS = f"""
             ON runs.iteration = steps.iteration AND spec = candidate WHERE agent_id = $1 AND {NOT_HELD_OUT.format("$3")}
         UNION SELECT key, '{NOW}' FROM (
             SELECT key, prompt FROM runs WHERE agent_id = $1 AND spec = $2 AND NOT held_out
-            ORDER BY rowid DESC LIMIT {LATEST_RUNS}
+            QUALIFY row_number() OVER (PARTITION BY case_id ORDER BY rowid DESC) <= {RUNS_PER_CASE}
         ) WHERE {NOT_HELD_OUT.format("$3")}
     ), marks AS (
         SELECT place, key, assertion_id, max(verdicts.rowid) AS verdict,
@@ -56,14 +59,29 @@ class AssertionRow(BaseModel):
     statement: str
     cells: dict[str, Cell]
 
+    @property
+    def telling(self) -> list[Cell]:
+        """The cell of the spec as it stands or, where that has no verdict, all."""
+        return [self.cells[NOW]] if NOW in self.cells and self.cells[NOW].graded else list(self.cells.values())
+
+    @property
+    def fails(self) -> bool:
+        """Whether any of those runs fell short, or none could be graded."""
+        return any(cell.passed < cell.graded for cell in self.telling) or not any(cell.graded for cell in self.telling)
+
 
 class Health(BaseModel):
     """The table of assertions against recent specs."""
 
     columns: list[Column]
     rows: list[AssertionRow]
-    """The weakest first."""
+    """Those that fail come first, the weakest at the top."""
     more_rows: int
+    """On later pages."""
+    assertions: int
+    failing: int
+    """Like `assertions`, it counts the rows that the search finds."""
+    paging: Paging
 
 
 class GradedOutput(BaseModel):
@@ -83,9 +101,11 @@ class GradedOutput(BaseModel):
     judged: bool
     label: bool | None = None
     """A person's verdict."""
+    mark: str | None = None
+    """Its id."""
 
 
-def health(view: AgentView) -> Health:
+def health(view: AgentView, show: RowFilter, search: str, page: int) -> Health:
     held_out = held_out_prompts(view.folder).as_parameter
     with view.reader.batch():
         cells = view.reader.select(
@@ -106,22 +126,35 @@ def health(view: AgentView) -> Health:
         (AssertionRow(id=id_, statement=text, cells=found) for (id_, text), found in grouped.items()), key=_weakness
     )
     columns = [Column(id=NOW, decision=None), *map(Column.model_validate, steps)]
-    return Health(columns=columns, rows=rows[:MOST_ROWS], more_rows=max(0, len(rows) - MOST_ROWS))
+    words = search.casefold().split()
+    found_rows = [row for row in rows if all(word in row.statement.casefold() for word in words)]
+    failing = [row for row in found_rows if row.fails]
+    wanted = failing if show == "failing" else found_rows
+    paging = Paging.of(len(wanted), page, PAGE_ROWS)
+    return Health(
+        columns=columns,
+        rows=paging.cut(wanted),
+        more_rows=max(0, len(wanted) - page * PAGE_ROWS),
+        assertions=len(found_rows),
+        failing=len(failing),
+        paging=paging,
+    )
 
 
-def outputs(view: AgentView, row: str, column: str) -> list[GradedOutput]:
-    """Those of one cell, failures first."""
+def outputs(view: AgentView, row: str, column: str, page: int) -> tuple[list[GradedOutput], Paging]:
+    """A page of one cell's outputs, failures first."""
     chosen = f"""{_MARKS} SELECT key, assertion_id FROM marks WHERE md5(statement) = $4 AND place = $5
-                 ORDER BY score, verdict DESC LIMIT {MOST_OUTPUTS}"""
+                 ORDER BY coalesce(score = 1, false), score NULLS LAST, verdict DESC"""
     held_out = held_out_prompts(view.folder).as_parameter
     with view.reader.batch():
         wanted = view.reader.select(chosen, view.agent_id, view.spec.digest, held_out, row, column)
-        found = _verdicts(view, [(mark["key"], mark["assertion_id"]) for mark in wanted])
-    labels = {label.item: label.passed for label in read_labels(labels_path(view.folder))}
+        paging = Paging.of(len(wanted), page, PAGE_OUTPUTS)
+        found = _verdicts(view, [(mark["key"], mark["assertion_id"]) for mark in paging.cut(wanted)])
+    labels = {label.item: label for label in read_labels(labels_path(view.folder)) if label.passed is not None}
     for output in found:
-        output.label = labels.get((output.case_id, output.output or "", output.assertion_id))
-        output.output = output.output and output.output[:LONGEST_OUTPUT]
-    return found
+        if given := labels.get((output.case_id, output.output or "", output.assertion_id)):
+            output.label, output.mark = given.passed, given.id
+    return found, paging
 
 
 def label(view: AgentView, run: str, assertion_id: str, passed: bool) -> Label:
@@ -154,8 +187,6 @@ def _verdicts(view: AgentView, wanted: list[tuple[str, str]]) -> list[GradedOutp
     return [GradedOutput(**verdicts[pair] | runs[pair[0]]) for pair in wanted if pair in verdicts and pair[0] in runs]
 
 
-def _weakness(row: AssertionRow) -> tuple[float, str]:
-    """By the spec as it stands or, where that has no verdict, by all."""
-    cells = [row.cells[NOW]] if NOW in row.cells and row.cells[NOW].graded else row.cells.values()
-    graded = sum(cell.graded for cell in cells)
-    return (sum(cell.credit for cell in cells) + 0.5) / (graded + 1) if graded else 2.0, row.statement
+def _weakness(row: AssertionRow) -> tuple[bool, float, str]:
+    graded = sum(cell.graded for cell in row.telling)
+    return not row.fails, sum(cell.credit for cell in row.telling) / graded if graded else 1.0, row.statement
