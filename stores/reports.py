@@ -18,8 +18,8 @@ from nightforge.text import clipped, one_line
 _OUTPUTS = f"""
     SELECT case_id, spec, any_value(prompt) AS prompt, any_value(coalesce(output, runs.error)) AS output,
            avg(coalesce(score, passed::INT)) AS mean
-    FROM runs JOIN verdicts ON run_key = key JOIN nights ON nights.id = runs.night_id
-    WHERE runs.agent_id = ? AND suite = ? AND started_at <= ?::TIMESTAMP AND spec IN (?, ?) AND case_id {AMONG}
+    FROM runs JOIN verdicts ON run_key = key
+    WHERE runs.agent_id = ? AND runs.night_id {AMONG} AND spec IN (?, ?) AND case_id {AMONG}
         AND NOT held_out AND prompt IS NOT NULL
     GROUP BY key, case_id, spec HAVING mean IS NOT NULL ORDER BY mean, key"""
 
@@ -59,7 +59,7 @@ def report_at_end(history: History, record: NightRecord) -> Report:
         started_at=record.started_at,
         iterations=steps,
         bill={role: Bill(calls=line.calls, cost_usd=line.cost_usd) for role, line in spend.items()},
-        samples=[*_samples(history, record, result)],
+        samples=[*_samples(history, record, result, steps)],
         next_steps=[_next_step(branch, unproven, can_approve=True) for branch, unproven in sides if branch],
     )
 
@@ -99,11 +99,14 @@ def _next_step(branch: str, unproven: bool, can_approve: bool) -> str:
     return where + command * can_approve
 
 
-def _samples(history: History, record: NightRecord, result: NightResult) -> Iterator[Sample]:
-    """The largest changes, each with the two runs that differ most. A pruned history has none."""
+def _samples(history: History, record: NightRecord, result: NightResult, steps: list[Iteration]) -> Iterator[Sample]:
+    """The largest changes, each with the two runs that differ most. A pruned history has none.
+
+    The runs are from the nights of these steps alone, which is how `prune` knows the reports that hold old text.
+    """
     changes = [one for kind in ("worse", "better") for one in ranked(result.changed_cases, kind)[: Form.cases]]
     specs, ids = (record.first_spec, record.last_spec), json.dumps([one.case for one in changes])
-    given = record.agent_id, record.suite, record.started_at.isoformat(), *specs, ids
+    given = record.agent_id, json.dumps([*{record.id, *(step.night_id for step in steps)}]), *specs, ids
     rows = history.select(_OUTPUTS, *given) if changes else []
     for change in changes:
         before, after = (

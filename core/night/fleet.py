@@ -8,11 +8,12 @@ from pathlib import Path
 from nightforge.adapters.registry import takes_edits
 from nightforge.errors import BadInput
 from nightforge.files import digest, read_text, shown
-from nightforge.night.resuming import RESUME_WITHIN, lowered_too_far
+from nightforge.night.resuming import lowered_too_far
 from nightforge.results import NightResult, now
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History, Spend
 from nightforge.stores.loose_files import import_loose_files
+from nightforge.stores.night_state import RESUME_WITHIN
 from nightforge.stores.project import Project, agent_folders
 from nightforge.stores.repo import Repo
 from nightforge.text import dollars

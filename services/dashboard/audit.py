@@ -21,7 +21,6 @@ ACTIONS = {
     "reject": "reject the waiting edits of {agent}",
     "remove_mark": "remove a mark from a verdict of {agent}",
     "remove_member": "remove the member {name}",
-    "resume_night": "resume the night of {agent}",
     "revert": "revert iteration {iteration} of {agent}",
     "resume_night": "resume the night of {agent}",
     "revoke": "revoke the link or token {pass_id}",
