@@ -268,4 +268,4 @@ def _credit(assertion: Assertion, score: float) -> float:
 
 def _met(assertion: Assertion, score: float) -> str:
     credit = _credit(assertion, score)
-    return {1.0: "met", 0.0: "not met"}.get(credit, "partly met") + f": {assertion.check[:200]}"
+    return {1.0: "met", 0.0: "not met"}.get(credit, "partly met") + f": {one_line(assertion.check, 200)}"
