@@ -50,7 +50,7 @@ _SCORES = f"""
 _PRUNED = "SELECT count(*) AS n FROM runs WHERE agent_id = ? AND spec IN (?, ?) AND NOT held_out AND prompt IS NULL"
 
 
-class ShownVerdict(BaseModel):
+class ComparedVerdict(BaseModel):
     """What a run scored on one assertion, and why."""
 
     statement: str
@@ -58,13 +58,13 @@ class ShownVerdict(BaseModel):
     reason: str | None
 
 
-class ShownRun(BaseModel):
+class ComparedRun(BaseModel):
     """One run's output, with its verdicts."""
 
     made_at: datetime
     output: str | None
     error: str | None
-    verdicts: list[ShownVerdict]
+    verdicts: list[ComparedVerdict]
 
 
 class ComparedCase(BaseModel):
@@ -75,8 +75,8 @@ class ComparedCase(BaseModel):
     """`not_compared` ran with both, but lacks verdicts on the same assertions."""
     movement: str
     prompt: str
-    before: ShownRun | None
-    after: ShownRun | None
+    before: ComparedRun | None
+    after: ComparedRun | None
 
 
 class SideBySide(BaseModel):
@@ -152,8 +152,8 @@ def _with_texts(view: AgentView, cases: list[_Case]) -> list[ComparedCase]:
                  WHERE statement IS NOT NULL AND run_key {among}"""
     runs = {row["key"]: in_utc(row) for row in view.reader.select(made, *keys, view.agent_id)}
     verdicts = {(row["run_key"], row["assertion_id"]): row for row in view.reader.select(graded, *keys, view.agent_id)}
-    shown: dict[str | None, ShownRun] = {
-        key: ShownRun.model_validate(run | {"verdicts": [row for row in verdicts.values() if row["run_key"] == key]})
+    shown: dict[str | None, ComparedRun] = {
+        key: ComparedRun.model_validate(run | {"verdicts": [row for row in verdicts.values() if row["run_key"] == key]})
         for key, run in runs.items()
     }
     return [
