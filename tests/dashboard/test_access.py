@@ -16,7 +16,7 @@ OPEN = ("/sign-in/", "/shared/", "/api/shared/", "/api/auth/token", "/api/auth/r
 LEAST = [
     (r"^(POST|DELETE) /api/members", "org_admin"),
     (r"/(members|audit|passes|team|shares?|prune|metrics-tokens)$|/passes/|/export/", "admin"),
-    (r"^(POST|DELETE) /api/projects|/drafts$", "editor"),
+    (r"^(POST|DELETE) /api/projects|/(drafts|next-night)$", "editor"),
     (r"^GET ", "viewer"),
 ]
 

@@ -29,8 +29,8 @@ def holding(project, marker):
     return found | {name for (name,) in project.sql("SHOW TABLES") if marker in str(project.sql(f"FROM {name}"))}
 
 
-def marked(project, models, marker):
-    project.write(cases(assertions=[says("alpha"), says("beta"), {"text": "Is kind"}]))
+def marked(project, models, marker, front=""):
+    project.write(cases(assertions=[says("alpha"), says("beta"), {"text": "Is kind"}]), front)
     models.agent = lambda system, prompt: f"{obedient(system, prompt)} {marker}"
     models.judge = lambda request: json.dumps({"1": {"reason": f"Kind, as {marker} shows.", "passed": True}})
 
@@ -83,8 +83,16 @@ def test_no_byte_of_old_text_is_left(project, models, prefect, monkeypatch):
         ("command line", "export the history as parquet"),
         ("command line", "prune text older than 0 days"),
     ]
-    marked(project, models, "airship")
-    assert project.night(rule("Say beta.")).json["commits"] == 1
+
+
+def test_a_night_prunes_those_before_it(project, models, prefect):
+    for marker, word in (("airship", "alpha"), ("balloon", "beta")):
+        marked(project, models, marker, front="keep_outputs_days: 1\n")
+        assert project.night(rule(f"Say {word}.")).json["commits"] == 1
+        recorded()
+        assert {"runs", "prefect.db"} < holding(project, marker)
+        age(project, 2)
+    assert holding(project, "airship") == set()
 
 
 def test_a_newer_night_keeps_its_text_and_a_server_elsewhere_loses_the_old_runs(project, models, prefect, tmp_path):
