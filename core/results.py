@@ -345,6 +345,11 @@ class NightResult(BaseModel):
     """Runs that failed by the agent's own doing, over the whole night."""
     ungraded_runs: int = 0
 
+    @property
+    def not_compared(self) -> int:
+        """The training cases that `case_counts` lacks."""
+        return self.training_cases - self.case_counts.compared if self.training_cases and self.case_counts else 0
+
 
 class FleetResult(BaseModel):
     """The result of a night for each agent of a fleet, with the total bill."""

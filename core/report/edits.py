@@ -36,11 +36,9 @@ def overview(report: Report, form: Form) -> Iterator[str]:
         head = "Edit", "Share of the gain" if report.gain_stands else "State", "Cases worse", "Cases better"
         yield table(head, ((wording.title(step), share(step), *changed(step)) for step in report.kept[: form.rows]))
         yield from left_out(len(report.kept) - form.rows, "edit")
-    if report.gain_stands and len(report.kept) > 1:
-        yield (
-            "Each share is an estimate, from training cases that ran with and without that edit. "
-            "The held-out cases measure only all the edits together."
-        )
+        shares = " Each share is an estimate from those runs: the held-out cases measure only all the edits together."
+        counted = "The counts are of training cases that ran both with and without the edit."
+        yield counted + shares * (report.gain_stands and len(report.kept) > 1)
 
 
 def kept(report: Report, form: Form) -> Iterator[str]:
@@ -82,8 +80,8 @@ def not_kept(report: Report, form: Form) -> Iterator[str]:
     dropped = [step for step in report.iterations if not step.commit]
     listed = [step for step in dropped if form.details or wording.has_estimate(step)]
     if rows := listed[-form.rows :]:
-        head = "Iteration", "Edit", "Why not"
-        yield table(head, [(step.iteration, wording.title(step), wording.evidence(step, 300)) for step in rows], 500)
+        cells = [(f"{step.iteration}: {wording.title(step) or 'none'}", wording.evidence(step, 300)) for step in rows]
+        yield table(("Iteration and edit", "Why not"), cells, 500)
     yield from left_out(len(listed) - len(rows), "earlier edit")
     if untested := len(dropped) - len(listed):
         yield f"{count(untested, 'attempt')} gave no edit that could be tested."

@@ -1,5 +1,6 @@
 """The report as one HTML file that loads nothing and runs no script."""
 
+import re
 from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
@@ -7,6 +8,7 @@ from itertools import pairwise
 
 from jinja2 import Environment
 from markdown_it import MarkdownIt
+from markdown_it.rules_core import StateCore
 
 from nightforge.report import sections
 from nightforge.report.content import Form, Report
@@ -17,6 +19,7 @@ _DIFF_CLASSES = {"+": "added", "-": "removed", "@": "place"}
 def render(report: Report) -> str:
     parser = MarkdownIt("commonmark", {"html": False, "highlight": _highlight}).enable("table")
     parser.disable(["link", "image", "autolink"])
+    parser.core.ruler.push("cases", _mark_cases)
     template = Environment(autoescape=True).from_string(
         (files("nightforge.report") / "report.html.jinja").read_text("utf-8")
     )
@@ -27,6 +30,13 @@ def render(report: Report) -> str:
         opening=parser.render(sections.opening(report, Form())),
         sections=[(name, parser.render(text), plot if name == sections.PLOT else None) for name, text in parts.items()],
     )
+
+
+def _mark_cases(state: StateCore) -> None:
+    """Give the paragraph that opens a changed case the class `worse` or `better`."""
+    for opening, text in pairwise(state.tokens):
+        if opening.type == "paragraph_open" and (kind := re.match(r"\*\*(Worse|Better)(\*\*|: case )", text.content)):
+            opening.attrSet("class", kind[1].lower())
 
 
 def _highlight(code: str, language: str, _attributes: str) -> str:

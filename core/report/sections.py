@@ -11,6 +11,10 @@ from nightforge.text import count, dollars
 
 PLOT = "Training score during the search, an estimate"
 """The heading of the section that each format draws in its own way."""
+_TERMS = (
+    "Nightforge tries edits to an agent's prompt, and scores its answers to eval cases from 0 to 100. It chooses edits "
+    "on the training cases. The held-out cases have no part in that choice, so they are the fairer test."
+)
 
 
 def lead(report: Report) -> str:
@@ -25,8 +29,7 @@ def opening(report: Report, form: Form) -> str:
     night = report.night
     notes = night.public_notes if night.public_notes is not None else night.notes * form.for_owner
     lines = [*wording.figures(night, stands=not report.is_undone), *notes, *report.next_steps * form.for_owner]
-    terms = "The edits were written and chosen on the training cases. The held-out cases were kept from that search."
-    return "\n\n".join([lead(report), bullets(lines), *[terms] * bool(report.kept and night.held_out)])
+    return "\n\n".join([lead(report), bullets(lines), *[_TERMS] * bool(report.kept and night.held_out)])
 
 
 def sections(report: Report, form: Form, plot: str = "") -> dict[str, str]:
@@ -69,17 +72,19 @@ def _changed_cases(report: Report, form: Form) -> Iterator[str]:
 
 def _not_run(report: Report, form: Form) -> Iterator[str]:
     night, lines = report.night, []
-    if report.kept and night.case_counts and (unpaired := (night.training_cases or 0) - night.case_counts.compared):
+    if night.not_compared:
         lines.append(
-            f"{unpaired} of the {count(night.training_cases or 0, 'training case')} did not run both as the agent was "
-            "and with all its edits, so they are missing from the counts above. Some of them may have got worse."
+            f"{night.not_compared} of the {count(night.training_cases or 0, 'training case')} did not run both before "
+            "the edits and with all of them, so they are missing from the counts above. Some may have got worse."
         )
+    if report.kept and not night.case_counts:
+        lines.append("This night did not record which cases got worse, so only wins can be shown.")
     if not night.held_out:
         lines.append("No held-out case was run.")
     if night.ungraded_runs:
         lines.append(f"{count(night.ungraded_runs, 'run')} could not be graded, through an outage or a judge's error.")
     if night.not_run:
-        lines.append(f"The last spec was never graded on {count(len(night.not_run), 'assertion')}.")
+        lines.append(f"The final version was never graded on {count(len(night.not_run), 'assertion')}.")
     if lines:
         yield bullets(lines)
     if night.not_run and form.details:
@@ -90,7 +95,7 @@ def _not_run(report: Report, form: Form) -> Iterator[str]:
 def _failing(report: Report, form: Form) -> Iterator[str]:
     if not (failing := report.night.failing):
         return
-    yield f"{count(len(failing), 'assertion')} failed on training cases, in at least one run of the night's last spec."
+    yield f"{count(len(failing), 'assertion')} failed in at least one run of a training case."
     if form.details:
         rows = [
             (g.text, g.cases, f"{g.passed} of {count(g.runs, 'run')}" if g.runs else f"about {g.pass_rate:.0%}")
@@ -103,15 +108,15 @@ def _failing(report: Report, form: Form) -> Iterator[str]:
 def _confusion(report: Report, form: Form) -> Iterator[str]:
     night = report.night
     if night.confusion and form.details and (form.for_owner or not night.held_out):
-        yield f"The night's last spec, on the {'held-out' if night.held_out else 'training'} cases."
+        yield f"The final version, on the {'held-out' if night.held_out else 'training'} cases."
         yield table(confusion.HEAD, confusion.rows(night.confusion))
 
 
 def _pareto(report: Report, form: Form) -> Iterator[str]:
     if report.gain_stands and (points := report.night.pareto):
-        yield "The night's specs that no other beats on all three."
+        yield "The versions that no other beats on all three."
         yield table(
-            ("Spec", "Training score, an estimate", "Cost per 1,000 runs", "Seconds per run", "Characters"),
+            ("Version", "Training score, an estimate", "Cost per 1,000 runs", "Seconds per run", "Characters"),
             [
                 (
                     point.commit[:7] if point.commit else "first",
@@ -123,7 +128,7 @@ def _pareto(report: Report, form: Form) -> Iterator[str]:
                 for point in points[-form.rows :]
             ],
         )
-        yield from edits.left_out(len(points) - form.rows, "earlier spec")
+        yield from edits.left_out(len(points) - form.rows, "earlier version")
 
 
 def _bill(report: Report) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The one sentence that says what came of a night."""
+"""The verdict, which says what came of a night."""
 
 from collections.abc import Collection
 
@@ -21,7 +21,10 @@ def verdict(night: NightResult, states: Collection[str] = ()) -> str:
         return f"No gain stands: the night's {all_edits} {'was' if gone == 1 else 'were'} since reverted or rejected."
     if gone:
         return f"Partly undone: {gone} of the night's {all_edits} went since, and what is left has not been measured."
-    return _landed(night) if night.commits else _nothing_kept(night)
+    if not night.commits:
+        return _nothing_kept(night)
+    waits = "review" in states if states else bool(night.branch)
+    return _landed(night) + " This waits for review." * waits + " This is on another branch." * ("elsewhere" in states)
 
 
 def _landed(night: NightResult) -> str:
@@ -31,7 +34,7 @@ def _landed(night: NightResult) -> str:
         worse = audit.case_counts and audit.case_counts.worse
         return (
             f"Better: {edits} raised {measure} from {audit.before:.1f} to {audit.after:.1f} "
-            f"on {count(audit.cases, 'held-out case')}{f', though {worse} of them got worse' if worse else ''}."
+            f"on {count(audit.cases, 'held-out case')}{f', though {count(worse, "case")} got worse' if worse else ''}."
         )
     if not night.proof:  # it takes none to keep an edit that costs less and holds the score
         return f"Changed, with no gain confirmed: {edits} passed the night's checks."

@@ -50,7 +50,8 @@ def figures(night: NightResult, stands: bool = True) -> list[str]:
     if not stands and night.held_out:
         lines[0] = f"This was measured with all of the night's edits, and no longer holds. {lines[0]}"
     if night.case_counts and night.case_counts.compared:
-        lines.append(f"Training cases: {tally(night.case_counts)}.")
+        unpaired = f", {night.not_compared} not compared" * bool(night.not_compared)
+        lines.append(f"Training cases: {tally(night.case_counts)}{unpaired}.")
     if night.score_before is not None and stands:
         rise = f" to {night.score_after:.1f}. It runs high, since the edits were chosen on these cases"
         weighted = f" It is not {night.objective}, but a mean that weighs each case by its effect on that."

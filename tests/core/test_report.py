@@ -1,5 +1,7 @@
 """The report's words and limits, on made-up results."""
 
+import shutil
+
 import pytest
 from markdown_it import MarkdownIt
 
@@ -57,7 +59,8 @@ def large_report():
 @pytest.mark.parametrize(
     ("result", "states", "said"),
     [
-        (night(), (), "Better: 2 edits raised the score from 50.0 to 75.0 on 20 held-out cases, though 2 of them got"),
+        (night(), (), "Better: 2 edits raised the score from 50.0 to 75.0 on 20 held-out cases, though 2 cases got"),
+        (night(outcome="unconfirmed", branch="b"), (), "too few to confirm it. This waits for review."),
         (night(), ("stands", "reverted"), "Partly undone: 1 of the night's 2 edits"),
         (night(), ("discarded", "reverted"), "No gain stands"),
         (night(outcome="unconfirmed"), (), "Probably better"),
@@ -71,7 +74,7 @@ def large_report():
     ],
 )
 def test_the_verdict(result, states, said):
-    assert verdict(result, states).startswith(said) and "HIDDEN" not in verdict(result, states)
+    assert said in verdict(result, states) and "HIDDEN" not in verdict(result, states)
 
 
 def test_every_cut_list_says_how_much_is_missing():
@@ -100,6 +103,25 @@ def test_a_pull_request_fits_its_limit_and_shows_only_what_any_reader_may_see(li
 def test_the_page_loads_nothing():
     page = html.render(large_report())
     assert "<svg" in page and not any(tag in page for tag in ("<script", "<img", "<link", "<a "))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
+def test_the_page_is_readable_on_a_phone():
+    from playwright.sync_api import sync_playwright
+
+    report = large_report()
+    report.iterations, report.samples[0].after = report.iterations[10:14], "x" * 900
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+        )
+        page = browser.new_page(viewport={"width": 390, "height": 844})
+        page.set_content(html.render(report))
+        lead = page.get_by_text("Better: 2 edits raised").bounding_box()
+        assert page.evaluate("document.documentElement.scrollWidth") == 390 and lead["y"] + lead["height"] < 844
+        assert page.locator("svg text").first.bounding_box()["height"] >= 12
+        assert page.locator(".worse").count() >= page.locator(".better").count() > 0
 
 
 def test_a_gain_that_went_has_no_shares_and_no_plot():

@@ -45,7 +45,7 @@ def test_a_night_that_lands_shows_its_losses_and_puts_its_held_out_result_in_git
     report = project.cli("report").out
     worse = re.findall(r"Worse: case (\d+)\*\* \(right to wrong", report)
     assert worse and set(worse) <= {"2", "3"} and f"right {worse[0]}\n" in report
-    assert "though 1 of them got worse" in report and "Hidden" not in report and "right 30" not in report
+    assert "though 1 case got worse" in report and "Hidden" not in report and "right 30" not in report
 
     project.suite.write_text(json.dumps({"evals": cases(1, 47, [says("right")])}).replace("Hidden", "Open"))
     project.commit()
