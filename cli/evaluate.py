@@ -88,6 +88,10 @@ def compare(
         list[str] | None, typer.Option(help="Prompts of the agent's promptfoo project, separated by commas.")
     ] = None,
     plot: Annotated[Path | None, typer.Option(dir_okay=False, help="Where to write the plot, an SVG.")] = None,
+    fail_if_worse: Annotated[
+        bool,
+        typer.Option("--fail-if-worse", help="Exit with 1 if one is worse beyond noise, or breaks a guard."),
+    ] = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -103,7 +107,7 @@ def compare(
         return [name.strip() for part in written or () for name in part.split(",") if name.strip()]
 
     result = asyncio.run(
-        comparing.compare(agent, names(models), names(commits), EvalSettings(**options), names(prompts))
+        comparing.compare(agent, names(models), names(commits), EvalSettings(**options), names(prompts), fail_if_worse)
     )
     path = plot.resolve() if plot else locate(agent)[1].state("reports") / f"{result.agent_id}-comparison.svg"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -113,6 +117,9 @@ def compare(
     if errors := sum(contender.errors for contender in result.contenders):
         tell(f"{errors} runs are ungraded or were not made. None of them counts toward a gain.")
         raise typer.Exit(3)
+    if fail_if_worse and (worse := [contender.name for contender in result.contenders if contender.worse]):
+        tell(f"Worse than {result.contenders[0].name}: {', '.join(worse)}")
+        raise typer.Exit(1)
 
 
 @app.command()

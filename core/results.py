@@ -105,34 +105,6 @@ class Evaluation(BaseModel):
     cases: list[Run]
 
 
-class Contender(BaseModel):
-    """One model or commit of a comparison."""
-
-    name: str
-    score: float | None
-    interval: Interval | None
-    gain: float | None
-    """Over the first contender, on the cases that both were graded on."""
-    gain_interval: Interval | None
-    cases: int
-    errors: int
-    failed: int = 0
-    cost_per_run: float | None
-    seconds_per_run: float
-    """The median."""
-
-
-class Comparison(BaseModel):
-    """The result of scoring several models or commits on the same cases."""
-
-    agent_id: str
-    objective: str = "mean"
-    """What the scores and gains are of."""
-    contenders: list[Contender]
-    calls: int
-    cost_usd: float | None
-
-
 class CaseChange(BaseModel):
     """How one case scored before and after a change of the spec."""
 
@@ -193,6 +165,46 @@ class CaseCounts(BaseModel):
     @property
     def compared(self) -> int:
         return self.better + self.worse + self.same
+
+
+class Contender(BaseModel):
+    """One model or commit of a comparison."""
+
+    name: str
+    score: float | None
+    interval: Interval | None
+    gain: float | None
+    """Over the first contender, on the cases that both were graded on."""
+    gain_interval: Interval | None
+    cases: int
+    errors: int
+    failed: int = 0
+    cost_per_run: float | None
+    seconds_per_run: float
+    """The median."""
+    case_counts: CaseCounts | None = None
+    """Against the first contender, like all that follows."""
+    changed_cases: list[Sample | CaseChange] = []
+    """Those that got worse or better. A few training cases of each kind come with their outputs."""
+    broken_guards: list[str] | None = None
+    """None unless the guards were checked."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def worse(self) -> bool:
+        """Whether it breaks a guard, or scores less than the first contender beyond noise."""
+        return bool(self.broken_guards or (self.gain_interval and self.gain_interval[1] < 0))
+
+
+class Comparison(BaseModel):
+    """The result of scoring several models or commits on the same cases."""
+
+    agent_id: str
+    objective: str = "mean"
+    """What the scores and gains are of."""
+    contenders: list[Contender]
+    calls: int
+    cost_usd: float | None
 
 
 class Iteration(BaseModel):

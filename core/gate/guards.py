@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
@@ -51,33 +51,53 @@ def clear_guards(search: Search, runs_left: Callable[[], int]) -> Iterator[list[
         search.overrule(culprit, banned=f"guard {search.layout.cases[broken.case][broken.place].id} got worse")
 
 
-def _confirm(search: Search, suspects: list[Guard], runs_left: Callable[[], int]) -> Rounds[Guard | None]:
+class Suspects[G]:
+    """Guards that did worse once, as fresh pairs of runs clear or confirm them. Like guards share a pool."""
+
+    def __init__(self, pools: Mapping[G, Hashable]) -> None:
+        self._pools = pools
+        self._drops: dict[G, list[float]] = {guard: [] for guard in pools}
+        self.open = list(pools)
+        """Those that need another pair."""
+
+    def observe(self, drops: Mapping[G, float], deterministic: bool = False) -> list[G]:
+        """Take in how far each open guard fell in one more pair. Returns those that are broken beyond luck."""
+        slack, enough = (0.0, 0.0) if deterministic else (SLACK, BROKEN)
+        for guard in self.open:
+            self._drops[guard].append(drops[guard])
+        excess = {guard: sum(drop - slack for drop in self._drops[guard]) for guard in self.open}
+        broken = [guard for guard in self.open if excess[guard] > enough] or self._slipped()
+        most = 1 if deterministic else MOST_PAIRS
+        self.open = [g for g in self.open if g not in broken and excess[g] > CLEARED and len(self._drops[g]) < most]
+        return broken
+
+    def _slipped(self) -> list[G]:
+        """Where like guards each fell a little, and together beyond doubt: the worst of them."""
+        pools = defaultdict[Hashable, list[G]](list)
+        for guard, pool in self._pools.items():
+            pools[pool].append(guard)
+        pooled = ((guards, [drop for guard in guards for drop in self._drops[guard]]) for guards in pools.values())
+        return [
+            max(guards, key=lambda guard: fmean(self._drops[guard]))
+            for guards, drops in pooled
+            if sum(drops) > Z * math.hypot(*drops)
+        ]
+
+
+def _confirm(search: Search, guards: list[Guard], runs_left: Callable[[], int]) -> Rounds[Guard | None]:
     """A guard that is broken, by fresh pairs of runs: those that raised a suspicion would confirm it by themselves."""
-    drops: dict[Guard, list[float]] = {guard: [] for guard in suspects}
-    for pairs in range(1, MOST_PAIRS + 1):
-        first, cases = len(search.record.runs), dict.fromkeys(guard.case for guard in suspects)
+    pools = {guard: int(search.layout.pool[search.layout.rows[guard.case][guard.place]]) for guard in guards}
+    suspects = Suspects(pools)
+    while cases := dict.fromkeys(guard.case for guard in suspects.open):
+        first = len(search.record.runs)
         yield from _ask(search, [Pick(edits, case) for case in cases for edits in (FIRST, search.kept)], runs_left)
         fresh = {Pick(run.edits, run.case): run.scores for run in search.record.runs[first:]}
-        for guard in suspects:
+        drops = {}
+        for guard in suspects.open:
             old, new = (fresh[Pick(edits, guard.case)] for edits in (FIRST, search.kept))
-            drops[guard].append((old[guard.place] if old else 1) - (new[guard.place] if new else 0))
-        slack, enough = (0.0, 0.0) if search.record.deterministic else (SLACK, BROKEN)
-        excess = {guard: sum(drops[guard]) - slack * pairs for guard in suspects}
-        if broken := next((guard for guard in suspects if excess[guard] > enough), _slipped(search, drops)):
-            return broken
-        suspects = [guard for guard in suspects if excess[guard] > CLEARED and not search.record.deterministic]
-    return None
-
-
-def _slipped(search: Search, drops: dict[Guard, list[float]]) -> Guard | None:
-    """If like guards each fell a little, and together beyond doubt: the worst of them."""
-    pools = defaultdict[int, list[Guard]](list)
-    for guard in drops:
-        pools[int(search.layout.pool[search.layout.rows[guard.case][guard.place]])].append(guard)
-    for guards in pools.values():
-        pooled = [drop for guard in guards for drop in drops[guard]]
-        if sum(pooled) > Z * math.hypot(*pooled):
-            return max(guards, key=lambda guard: fmean(drops[guard]))
+            drops[guard] = (old[guard.place] if old else 1) - (new[guard.place] if new else 0)
+        if broken := suspects.observe(drops, search.record.deterministic):
+            return broken[0]
     return None
 
 

@@ -1,17 +1,23 @@
 """Several versions of an agent on the same cases, under one judge and one cap."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, median
 
+from nightforge.cases import Assertion, Case
+from nightforge.environment import scrub
 from nightforge.errors import BadEdit, BadInput, Unfinished
 from nightforge.files import shown
 from nightforge.grading.objective import Objective
-from nightforge.results import Comparison, Contender
-from nightforge.scoring.evaluation import Evaluator
+from nightforge.money.meter import Meter
+from nightforge.report.cases import ranked
+from nightforge.results import STORED_CHARACTERS, CaseChange, CaseCounts, Comparison, Contender, Sample
+from nightforge.scoring.evaluation import Evaluator, in_turns
+from nightforge.scoring.guard_check import check_guards
 from nightforge.scoring.harness import CaseRun
-from nightforge.scoring.scores import case_weights, compared, scored
+from nightforge.scoring.scores import case_changes, case_weights, compared, scored
 from nightforge.settings import EvalSettings
 from nightforge.spec.apply import apply_edit
 from nightforge.spec.document import Spec
@@ -20,6 +26,9 @@ from nightforge.spec.layout import FRAMEWORK_CONFIG, MODEL_CONFIG, front_matter
 from nightforge.spec.parts import Location
 from nightforge.spec.promptfoo_templates import named_file
 from nightforge.stores.repo import Repo
+from nightforge.text import clipped, count
+
+MOST_SAMPLES = 5
 
 
 async def compare(
@@ -28,11 +37,16 @@ async def compare(
     commits: Sequence[str],
     settings: EvalSettings,
     prompts: Sequence[str] = (),
+    guards: bool = False,
+    parent: Meter | None = None,
 ) -> Comparison:
-    """The first is the baseline. One model or commit alone is compared with the spec as it stands."""
+    """The first is the baseline. One model or commit alone is compared with the spec as it stands.
+
+    With `guards`, each of the others is also checked for guards that it breaks. `parent` is a cap that is shared.
+    """
     if sum(map(bool, (models, commits, prompts))) != 1:
         raise BadInput("Give --models or --commits or --prompts, such as --models a,b or --commits HEAD~3,HEAD.")
-    evaluator = Evaluator(path, settings)
+    evaluator = Evaluator(path, settings, parent)
     agent, current = evaluator.agent, evaluator.agent.spec
     specs = {name: _on_model(current, name) for name in models}
     specs |= {name: _at_commit(Repo(agent.project), current, name) for name in commits}
@@ -45,11 +59,16 @@ async def compare(
             agent.agent_target(spec).check(agent.environment)
             if settings.budget is not None:
                 agent.require_prices([agent.agent_target(spec)], "or leave --budget out")
-    plans = await evaluator.run(list(specs.values()))
-    contenders = [
-        _contender(name, case_runs, plans[0], agent.suite.objective)
-        for name, case_runs in zip(specs, plans, strict=True)
-    ]
+    async with evaluator.harness() as harness:
+        plans = await in_turns(harness, list(specs.values()), evaluator.repeated_cases)
+        contenders = [
+            _contender(name, case_runs, plans[0], agent.suite.objective)
+            for name, case_runs in zip(specs, plans, strict=True)
+        ]
+        for contender, case_runs in zip(contenders[1:], plans[1:], strict=True) if guards else ():
+            found = await check_guards(harness, plans[0], case_runs)
+            contender.broken_guards = _named(found.broken, settings.held_out)
+            contender.errors += found.ungraded
     meter = evaluator.meter
     return Comparison(
         agent_id=current.agent_id,
@@ -68,6 +87,7 @@ def _contender(
         raise Unfinished(f"No run of {name} could be made and graded: {case_runs[0].run.problem}")
     score, interval = scored(case_runs, objective)
     change = compared(baseline, case_runs, objective) if case_runs is not baseline else None
+    changes = case_changes(baseline, case_runs) if change else []
     costs = [run.cost_usd for run in runs if run.cost_usd is not None]
     return Contender(
         name=name,
@@ -80,7 +100,41 @@ def _contender(
         failed=sum(run.status == "failed" for run in runs),
         cost_per_run=fmean(costs) if len(costs) == len(runs) else None,
         seconds_per_run=median(run.seconds for run in runs),
+        case_counts=CaseCounts.of(changes) if change else None,
+        changed_cases=_with_samples(changes, baseline, case_runs),
     )
+
+
+def _with_samples(
+    changes: Sequence[CaseChange], before: Sequence[CaseRun], after: Sequence[CaseRun]
+) -> list[CaseChange]:
+    """The worse cases and then the better ones. The largest changes get the pair of runs that shows them best."""
+    found: list[CaseChange] = []
+    for moved, clearest in ((ranked(changes, "worse"), min), (ranked(changes, "better"), max)):
+        for place, change in enumerate(moved):
+            if place < MOST_SAMPLES and not before[0].case.held_out:
+                pairs = (pair for pair in zip(before, after, strict=True) if str(pair[0].case.id) == change.case)
+                old, new = clearest(pairs, key=lambda pair: _total(pair[1]) - _total(pair[0]))
+                texts = old.case.prompt, old.run.output or old.run.error, new.run.output or new.run.error
+                prompt, was, now = (clipped(scrub(text or ""), STORED_CHARACTERS) for text in texts)
+                found.append(Sample(**dict(change), prompt=prompt, before=was, after=now))
+            else:
+                found.append(change)
+    return found
+
+
+def _total(one: CaseRun) -> float:
+    return sum(one.run.scores or ())
+
+
+def _named(broken: Sequence[tuple[Case, Assertion]], shows_held_out: bool) -> list[str]:
+    """Each broken guard once, with its cases. Those of held-out cases are only counted."""
+    ids = defaultdict[str, list[str]](list)
+    for case, guard in (pair for pair in broken if shows_held_out or not pair[0].held_out):
+        ids[guard.statement].append(str(case.id))
+    hidden = len(broken) - sum(map(len, ids.values()))
+    named = [f"{statement} ({count(len(cases), 'case')}: {', '.join(cases)})" for statement, cases in ids.items()]
+    return [*named, *[f"{hidden} in the held-out cases, not named"] * bool(hidden)]
 
 
 def _on_model(spec: Spec, name: str) -> Spec:

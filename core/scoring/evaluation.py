@@ -1,6 +1,7 @@
 """One evaluation of a spec, shared by the command line and the flow."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,19 +35,21 @@ class Evaluator:
         if settings.budget is not None:
             self.agent.require_prices(models, "or leave --budget out")
 
-    async def run(self, specs: Sequence[Spec], work: Work = Harness.run_and_grade) -> list[list[CaseRun]]:
-        """Each spec's jobs. The specs take turns, so that a cap or a slow spell meets them all alike."""
+    @property
+    def repeated_cases(self) -> list[Case]:
+        return [case for case in self.cases for _ in range(self._settings.repeats)]
+
+    @asynccontextmanager
+    async def harness(self) -> AsyncIterator[Harness]:
         harness = Harness(self.agent, self.meter, reuse=not self._settings.no_cache)
-        cases = [case for case in self.cases for _ in range(self._settings.repeats)]
         try:
-            plans = [harness.plan(spec, cases) for spec in specs]
-            done = await work(harness, [case_run for case_runs in zip(*plans, strict=True) for case_run in case_runs])
+            yield harness
         finally:
             await harness.close()
-        return [done[place :: len(specs)] for place in range(len(specs))]
 
     async def evaluate(self, work: Work = Harness.run_and_grade) -> Evaluation:
-        (case_runs,) = await self.run([self.agent.spec], work)
+        async with self.harness() as harness:
+            (case_runs,) = await in_turns(harness, [self.agent.spec], self.repeated_cases, work)
         require_working_agent(case_runs)
         suite = self.agent.suite
         score, interval = scored(case_runs, suite.objective)
@@ -64,6 +67,15 @@ class Evaluator:
             cached=sum(case_run.cached for case_run in case_runs),
             cases=[case_run.run for case_run in case_runs],
         )
+
+
+async def in_turns(
+    harness: Harness, specs: Sequence[Spec], cases: Sequence[Case], work: Work = Harness.run_and_grade
+) -> list[list[CaseRun]]:
+    """Each spec's runs. The specs take turns, so that a cap or a change at the provider meets them all alike."""
+    plans = [harness.plan(spec, cases) for spec in specs]
+    done = await work(harness, [case_run for case_runs in zip(*plans, strict=True) for case_run in case_runs])
+    return [done[place :: len(specs)] for place in range(len(specs))]
 
 
 def require_working_agent(case_runs: Sequence[CaseRun]) -> None:

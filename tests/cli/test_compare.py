@@ -1,6 +1,9 @@
+import random
 from xml.etree import ElementTree
 
-from loopback import obedient, rule
+import pytest
+from loopback import Raw, obedient, rule
+from workspace import cases, says
 
 
 def test_commits_are_compared_in_pairs(project, models):
@@ -46,3 +49,42 @@ def test_a_fork_has_its_own_files_and_its_ancestors_lessons(project, prefect):
         ("commit", True),
     ]
     assert (project.root / "prompt.md").read_text() == "You answer questions.\n"
+
+
+def changed(project, old, new):
+    project.spec.write_text(project.spec.read_text().replace(old, new))
+    project.commit()
+    return project.cli("compare", "--commits", "HEAD~1,HEAD", "--fail-if-worse", "--json")
+
+
+def test_a_worse_commit_fails_only_when_asked(project):
+    assert changed(project, "Be polite", "Say alpha").code == 0
+    assert changed(project, "You answer", "Kindly answer").code == 0
+    done = changed(project, "Say alpha", "Be polite")
+    new = done.json["contenders"][1]
+    assert (done.code, new["worse"], new["broken_guards"], new["case_counts"]["worse"]) == (1, True, [], 16)
+    assert (new["changed_cases"][0]["before"], new["changed_cases"][0]["after"]) == ("Reply: alpha", "Reply:")
+    assert project.cli("compare", "--commits", "HEAD~1,HEAD").code == 0
+
+
+@pytest.mark.parametrize(("place", "named"), [(0, "Says Reply"), (-1, "1 in the held-out cases")])
+def test_one_broken_guard_fails_a_better_score(project, models, place, named):
+    suite = cases()
+    suite[place]["assertions"][0]["guard"] = True
+    project.write(suite)
+    broken = suite[place]["prompt"]
+    models.agent = lambda system, prompt: (
+        "alpha" if prompt == broken and "alpha" in system else obedient(system, prompt)
+    )
+    done = changed(project, "Be polite", "Say alpha")
+    new = done.json["contenders"][1]
+    assert done.code == 1 and new["gain"] > 20 and len(new["broken_guards"]) == 1 and named in new["broken_guards"][0]
+
+
+def test_noise_fails_nothing_and_an_outage_is_no_verdict(project, models):
+    project.write(cases(20, 0, [says("Reply", guard=True)]))
+    luck = random.Random(1)
+    models.agent = lambda system, prompt: "Reply" if luck.random() < 0.9 else "No"
+    assert [changed(project, "Be", "Be so").code for _ in range(4)] == [0] * 4
+    models.agent = lambda system, prompt: Raw(400) if "number 1 " in prompt else "Reply"
+    assert changed(project, "Be", "Be so").code == 3
