@@ -30,7 +30,7 @@ LOCK_SECONDS, ROWS_PER_INSERT = 120, 20_000
 AMONG = "IN (SELECT unnest(from_json(?, '[\"VARCHAR\"]')))"
 """Takes a list of texts as one JSON parameter."""
 _DAMAGE = re.compile(r"corrupt|checksum|not a valid DuckDB|read enough bytes|read all bytes|serializ", re.IGNORECASE)
-_KEYED = ("nights", "iterations", "episodes")
+_KEYED = ("nights", "iterations", "episodes", "imported_bills")
 _CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 

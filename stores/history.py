@@ -1,6 +1,7 @@
 """The questions that the product asks of its history."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -103,6 +104,22 @@ class History(Database):
     def spend(self, night_id: str, by: str = "night_id") -> dict[Any, Spend]:
         """A night's calls and their cost, grouped by one column of the ledger."""
         return self._spend(by, "night_id = ?", night_id)
+
+    def bills(self, agent_id: str) -> dict[str, dict[str, Spend]]:
+        """What each night spent, by role. Nights of other clones are among them."""
+        found = defaultdict[str, dict[str, Spend]](dict)
+        for row in self.select("FROM bills WHERE agent_id = ? AND night_id IS NOT NULL ORDER BY role", agent_id):
+            found[row["night_id"]][row["role"]] = Spend(row["calls"], row["known_cost"], row["unpriced"])
+        return found
+
+    def usual_calls(self, agent_id: str) -> list[Row]:
+        """The mean cost and seconds of an agent's latest calls, for each role and model, newest first."""
+        return self.select(
+            """SELECT role, model, avg(cost_usd) AS cost_usd, avg(seconds) AS seconds
+               FROM (FROM calls WHERE agent_id = ? AND status = 'done' ORDER BY made_at DESC LIMIT 5000)
+               GROUP BY role, model ORDER BY max(made_at) DESC""",
+            agent_id,
+        )
 
     def spend_since(self, start: datetime, improved: Collection[str], evaluated: Collection[str]) -> Spend:
         """The calls of some agents' nights, and of other agents' evaluations."""

@@ -62,4 +62,14 @@ MIGRATIONS = (
     "ALTER TABLE verdicts ADD COLUMN score DOUBLE; ALTER TABLE judgements ADD COLUMN score DOUBLE",
     "ALTER TABLE iterations ADD COLUMN case_counts JSON",
     "ALTER TABLE nights ADD COLUMN error VARCHAR",
+    """
+    CREATE TABLE imported_bills (
+        id VARCHAR PRIMARY KEY, agent_id VARCHAR, night_id VARCHAR, role VARCHAR,
+        calls BIGINT, known_cost DOUBLE, unpriced BOOLEAN
+    );
+    CREATE VIEW bills AS
+        SELECT agent_id, night_id, role, count(*) AS calls, coalesce(sum(cost_usd), 0) AS known_cost,
+               bool_or(cost_usd IS NULL) AS unpriced FROM calls GROUP BY ALL
+        UNION ALL SELECT * EXCLUDE id FROM imported_bills
+    """,
 )

@@ -5,6 +5,7 @@ Each kind of record names the fields that travel. No prompt, output, held-out te
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -15,7 +16,7 @@ from nightforge.errors import BadInput
 from nightforge.files import write_atomically
 from nightforge.results import Iteration
 from nightforge.stores.database import Row
-from nightforge.stores.history import History, NightRecord
+from nightforge.stores.history import History, NightRecord, Spend
 from nightforge.stores.keys import as_text, public_key_path, read_public_key
 from nightforge.stores.night_state import NightState, NightStore
 from nightforge.stores.receipts import Chain
@@ -26,15 +27,15 @@ from nightforge.text import one_line
 FORMAT = 1
 TAKEN = "records-taken"
 """The working state's key for the commits whose records the history has."""
+FAILED = "It failed in another clone, whose log has the reason."
 README = """\
 # Nightforge's records
 
 Each night's decisions and signed receipts, for nights and readers in other clones. Nightforge writes this branch.
 Push it, and never merge or rewrite it. To read it, run `nightforge history` or `nightforge verify` on your own branch.
 """
-_RECORD = re.compile(
-    r"agents/(?P<agent_id>\w[^/]*)/(?P<kind>nights|iterations|conditions|carried|receipts)\b.*\.jsonl?"
-)
+_RECORD = re.compile(r"agents/(\w[^/]*)/(nights|iterations|conditions|carried|receipts)\b.*\.jsonl?")
+"""A record's path, which gives its agent and its kind."""
 
 _ITERATION = {
     *("agent_id", "iteration", "night_id", "made_at", "decision", "reason", "edit", "diff", "commit", "fate"),
@@ -54,6 +55,12 @@ _CARRIED = {
     *("agent_id", "night_id", "seed", "suite", "base", "start", "first", "current", "last_number", "saved_at"),
     *("search", "edits", "decided", "margin", "landing"),
 }
+
+
+class BilledNight(NightRecord):
+    """A night, with what it spent by role."""
+
+    bill: dict[str, Spend]
 
 
 class Carried(BaseModel):
@@ -118,9 +125,9 @@ def receipts_folder(agent_id: str) -> str:
 
 def _files(history: History, agent_id: str) -> Iterator[tuple[str, str]]:
     """A row has a file of its own, so that what two clones write can always be joined."""
-    nights = history.nights(agent_id)
+    nights, bills = history.nights(agent_id), history.bills(agent_id)
     for night in nights:
-        yield f"nights/{night.id}.json", _text(_night_fields(night))
+        yield f"nights/{night.id}.json", _text(_night_fields(night) | {"bill": bills.get(night.id, {})})
     for step in history.iterations(agent_id):
         yield f"iterations/{step.night_id}/{step.iteration}.json", _text(step.model_dump(include=_ITERATION))
     for key, (settings, lines) in history.grounds([agent_id]).items():
@@ -135,13 +142,17 @@ def _files(history: History, agent_id: str) -> Iterator[tuple[str, str]]:
 
 
 def _night_fields(night: NightRecord) -> Row:
+    """Only the clone that ran a night can resume it. Its error may quote a held-out case, and stays there."""
     fields = night.model_dump(include=_NIGHT)
-    if night.error:  # its own words may quote a case
-        fields["error"] = "It failed in another clone, which has the reason."
+    if not night.result:
+        fields |= {"status": "abandoned", "error": FAILED if night.error or night.status == "running" else None}
     fields["settings"] = {name: value for name, value in night.settings.items() if name in _SETTINGS}
     if result := night.result:
         held_out = result.held_out and result.held_out.without_text()
-        fields["result"] = result.model_dump(include=_RESULT) | {"held_out": held_out}
+        fields["result"] = result.model_dump(include=_RESULT) | {
+            "held_out": held_out,
+            "notes": result.public_notes or [],
+        }
     return fields
 
 
@@ -174,10 +185,13 @@ def _take_agent(history: History, agent_id: str, files: list[tuple[str, str, str
     conditions, rows, carried = history.grounds([agent_id]), list[tuple[str, Row]](), None
     for kind, path, text in files:
         if kind == "nights":
-            night = _parsed(NightRecord, path, text, agent_id)
+            night = _parsed(BilledNight, path, text, agent_id)
             if night.id not in nights or (night.result and not nights[night.id].result):
                 nights[night.id] = night
                 rows.append(("nights", _night_fields(night)))
+                for role, spend in night.bill.items():
+                    line = {"id": f"{night.id} {role}", "agent_id": agent_id, "night_id": night.id, "role": role}
+                    rows.append(("imported_bills", line | asdict(spend)))
         elif kind == "iterations":
             step = _parsed(Iteration, path, text, agent_id)
             if (own := steps.setdefault(step.iteration, step)).night_id == step.night_id:

@@ -53,7 +53,7 @@ def report_at_end(history: History, record: NightRecord) -> Report:
     if result.carried:
         earlier = history.iterations(record.agent_id, min(result.carried) - 1)
         steps = [*(step for step in earlier if step.iteration in result.carried), *steps]
-    spend, sides = history.spend(record.id, by="role"), ((result.branch, False), (result.unproven_branch, True))
+    spend, sides = history.bills(record.agent_id)[record.id], ((result.branch, False), (result.unproven_branch, True))
     return Report(
         night=result,
         started_at=record.started_at,
