@@ -9,13 +9,27 @@ from nightforge.cli.console import Agent, Json, answer, flows, options_of, progr
 from nightforge.settings import FleetSettings, NightSettings
 
 app = typer.Typer()
+DryRun = Annotated[
+    bool,
+    typer.Option("--dry-run", help="Only give the likely bill, duration and smallest provable gain."),
+]
 
 
 @app.command()
 @options_of(NightSettings)
-def run(agent: Agent = None, as_json: Json = False, **options: Any) -> None:
+def run(agent: Agent = None, dry_run: DryRun = False, as_json: Json = False, **options: Any) -> None:
     """Run a night: search for edits that help, and land them if their gain is proven."""
-    run_night(agent, as_json, options)
+    (_forecast if dry_run else run_night)(agent, as_json, options)
+
+
+def _forecast(agent: str | None, as_json: bool, options: dict[str, Any]) -> None:
+    from nightforge.night.forecast import forecast
+    from nightforge.scoring.agent import LoadedAgent
+    from nightforge.stores.recovery import read_history
+
+    loaded = LoadedAgent(agent, settings := NightSettings(**options))
+    expected = forecast(loaded, settings, read_history(loaded.project, loaded.spec.agent_id))
+    answer(as_json, expected, *expected.lines())
 
 
 def run_night(agent: str | Path | None, as_json: bool, options: dict[str, Any]) -> None:

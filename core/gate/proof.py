@@ -27,6 +27,8 @@ LEAST_PAIRS = 12
 """Kept for the proof even where the held-out cases should do, since the search overrates its gain."""
 MOST_PAIRS, SHARE = 200, 0.12
 """The proof gets at most so many pairs of runs, and the search leaves it at most this share of the caps."""
+STANDARD_ERRORS, SPARE_PAIRS = 3.6, 8
+"""A gain of this many standard errors is usually proven, given this many pairs more."""
 
 
 def risk_tonight(unproven_nights: int) -> float:
@@ -57,11 +59,19 @@ def case_changes(layout: Layout, runs: Sequence[Observation]) -> list[float]:
     return changes
 
 
+def smallest_gain(pairs: int, checks_per_case: float, risk: float) -> float | None:
+    """The points that so many pairs prove more often than not, for an agent whose answers vary."""
+    if odds_of_gain([1.0] * min(pairs, MOST_PAIRS)) < 1 / risk:
+        return None
+    errors = STANDARD_ERRORS + math.sqrt(2 * math.log(1 / risk)) - math.sqrt(2 * math.log(1 / risk_tonight(0)))
+    return min(100.0, 100 * errors * _spread(checks_per_case) / math.sqrt(max(1, pairs - SPARE_PAIRS)))
+
+
 def runs_to_keep(search: Search, held_out: int, runs_in_all: int) -> int:
     """The runs to leave for checking the guards and proving the gain that the search expects, if that is in reach."""
     gain, most = (search.score() - search.score(FIRST)) / 100, SHARE * runs_in_all
-    spread = 0.1 + 0.5 / math.sqrt(len(search.layout.checks) / len(search.order))
-    pairs = max(LEAST_PAIRS, (3.6 * spread / max(gain, 0.01)) ** 2 + 8 - held_out)
+    spread = _spread(len(search.layout.checks) / len(search.order))
+    pairs = max(LEAST_PAIRS, (STANDARD_ERRORS * spread / max(gain, 0.01)) ** 2 + SPARE_PAIRS - held_out)
     proof = min(2 * pairs, 2 * MOST_PAIRS, most) if pairs < 2 * most else 0
     guarded = len(guarded_cases(search))
     return int(proof + (min(2 * guarded + 3 * FIRST_LOOK // 2, runs_in_all / 3) if guarded and search.kept else 0))
@@ -116,6 +126,11 @@ class Proof:
                 self._drift += case_changes(search.layout, [then, run])
         drifted = max(odds_of_gain(self._drift), odds_of_gain([-change for change in self._drift])) >= DRIFT_ODDS
         self._trusted &= not (drifted and self._keeps_its_luck)
+
+
+def _spread(checks_per_case: float) -> float:
+    """The standard deviation of a pair's change, if answers vary a good deal."""
+    return 0.1 + 0.5 / math.sqrt(checks_per_case)
 
 
 def _keeps_its_luck(search: Search) -> bool:

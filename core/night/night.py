@@ -105,8 +105,7 @@ class Night:
         self.first = self.publisher.spec(self.state.first)
         self.specs = SpecBuilder(self.publisher.spec(self.state.start), self.state.edits, self.source.rules.max_size)
         self.cases = {case.key: case for case in self.agent.suite.weighted}
-        local = not self.agent.adapter and self.agent.target().provider == "local"
-        self.deterministic = local and not self.first.model_config.temperature and not self.agent.listed_models()
+        local, self.deterministic = self.agent.is_local, self.agent.is_deterministic
         checks = {
             key: [Check(a.id, a.wording, a.check, a.weight, a.guard) for a in case.assertions]
             for key, case in self.cases.items()
@@ -342,10 +341,7 @@ class Night:
         return points
 
     def risk(self) -> float:
-        """The risk of a false landing that tonight may take. Each unproven night on this suite has used some."""
-        results = [night.result for night in self.earlier if night.result and night.suite == self.state.suite]
-        since = takewhile(lambda result: not (result.proof and result.proof.proven), reversed(results))
-        return risk_tonight(sum(bool(result.proof) for result in since))
+        return risk_after(self.earlier, self.state.suite)
 
     def snapshot(self) -> NightState:
         """The state as a value that can be saved."""
@@ -365,3 +361,10 @@ class Night:
         found = self.search.evidence(number)
         verdict = {"decision": "commit", "fate": "unaudited"} if found.kept else {"decision": "reject", "fate": None}
         return self._evidence_fields(number) | verdict | {"reason": found.reason}
+
+
+def risk_after(earlier: Sequence[NightRecord], suite: str) -> float:
+    """The risk of a false landing that the next night may take. Each unproven night on this suite has used some."""
+    results = [night.result for night in earlier if night.result and night.suite == suite]
+    since = takewhile(lambda result: not (result.proof and result.proof.proven), reversed(results))
+    return risk_tonight(sum(bool(result.proof) for result in since))

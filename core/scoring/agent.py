@@ -245,11 +245,23 @@ class LoadedAgent:
         tariff = self.target(name).tariff
         return tariff(Usage(1000, 250)) if tariff else float("inf")
 
-    def check_night(self, settings: NightSettings) -> None:
+    @property
+    def is_local(self) -> bool:
+        return not self.adapter and self.target().provider == "local"
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether it is known, before any run, to answer alike every time."""
+        return self.is_local and not self.spec.model_config.temperature and not self.listed_models()
+
+    def check_suite_for_night(self) -> None:
         if not takes_edits(self.spec.config.framework):
             raise BadInput(f"{shown(self.spec.path)}: a remote agent takes no edits. Score it with: nightforge eval")
         if not self.suite.training:
             raise BadInput(f"{shown(self.suite.path)}: every case is held out. Leave some to train on.")
+
+    def check_night(self, settings: NightSettings) -> None:
+        self.check_suite_for_night()
         targets = self.models_for((*self.suite.training, *self.suite.held_out))
         if not self.adapter or self.adapter.calls_the_model:
             targets.update(self.agent_target(self.spec, name) for name in self.listed_models())
