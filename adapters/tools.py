@@ -52,7 +52,8 @@ class Toolbox:
                 self._add_function(reference)
         if any(bool(server.command) == bool(server.url) for server in self._settings.mcp_servers):
             raise BadInput(f"{self._where}: each of mcp_servers needs either a `command` or a `url`.")
-        if self._settings.mcp_servers:
+        self.uses_mcp = bool(self._settings.mcp_servers)
+        if self.uses_mcp:
             require_extra("mcp_servers", "mcp", "mcp")
         self._connection: asyncio.Task[None] | None = None
         self._connected, self._closing = asyncio.Event(), asyncio.Event()

@@ -17,6 +17,7 @@ COMMAND_MODULES = (
     "cli.history",
     "cli.up",
     "cli.schedule",
+    "services.ci.commands",
     "services.dashboard.commands",
     "cli.records",
     "services.memory.commands",

@@ -21,17 +21,9 @@ def signing_key(project: Project) -> Ed25519PrivateKey:
     path, public = project.state("keys") / "private.pem", public_key_path(project)
     with project.lock("keys"):
         if not path.exists() and not public.exists() and not any(project.root.glob(".nightforge/receipts/*/*")):
-            path.parent.chmod(0o700)
             new = Ed25519PrivateKey.generate()
-            write_atomically(
-                path, new.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption())
-            )
-            path.chmod(0o600)
-        try:
-            key = forms.load_pem_private_key(path.read_bytes(), None)
-        except OSError, ValueError, TypeError:
-            key = None
-        if not isinstance(key, Ed25519PrivateKey):
+            _write_private(path, new.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption()))
+        if not (key := path.exists() and _private_key(path.read_bytes())):
             raise BadInput(
                 f"{shown(path)} is missing or damaged. Restore it or, to start over with a new key, move keys/ and "
                 "receipts/ out of .nightforge/."
@@ -40,6 +32,30 @@ def signing_key(project: Project) -> Ed25519PrivateKey:
             pem = key.public_key().public_bytes(forms.Encoding.PEM, forms.PublicFormat.SubjectPublicKeyInfo)
             write_atomically(public, pem)
     return key
+
+
+def install_signing_key(project: Project, pem: str, source: str) -> None:
+    """Sign with this private key. `source` says where it came from. A project that has a key keeps it."""
+    if not _private_key(data := f"{pem}\n".encode()):
+        raise BadInput(f"{source} is not an Ed25519 private key. Make one with: openssl genpkey -algorithm ed25519")
+    with project.lock("keys"):
+        if not (path := project.state("keys") / "private.pem").exists():
+            _write_private(path, data)
+    signing_key(project)
+
+
+def _write_private(path: Path, pem: bytes) -> None:
+    path.parent.chmod(0o700)
+    write_atomically(path, pem)
+    path.chmod(0o600)
+
+
+def _private_key(pem: bytes) -> Ed25519PrivateKey | None:
+    try:
+        key = forms.load_pem_private_key(pem, None)
+    except ValueError, TypeError, UnsupportedAlgorithm:
+        return None
+    return key if isinstance(key, Ed25519PrivateKey) else None
 
 
 def read_public_key(path: Path) -> Ed25519PublicKey:

@@ -1,0 +1,74 @@
+"""What a pull request does to the agents whose specs it changes, as one comment."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nightforge.environment import scrub
+from nightforge.errors import BadInput, NightforgeError
+from nightforge.money.meter import Meter
+from nightforge.report import comparison
+from nightforge.report.escaping import inline
+from nightforge.report.markdown import GITHUB_LIMIT
+from nightforge.results import Comparison
+from nightforge.scoring.compare import compare
+from nightforge.settings import DEFAULT_BUDGET, EvalSettings
+from nightforge.spec.document import Spec
+from nightforge.stores.project import Project
+from nightforge.stores.repo import Repo
+from nightforge.text import count
+
+ROOM_FOR_THE_REST = 1000
+
+
+@dataclass(frozen=True)
+class Check:
+    """The comparisons of a pull request, and the error that ended them early, if one did."""
+
+    commit: str
+    comparisons: list[Comparison]
+    error: NightforgeError | None
+
+    def comment(self, details: bool) -> str:
+        """Outputs are dropped, and then whole agents, until it fits. The worst agents come first."""
+        found = sorted(self.comparisons, key=lambda one: (not one.contenders[1].worse, not one.contenders[1].errors))
+        head = [
+            "## Nightforge",
+            *([f"**The check did not finish.** {inline(scrub(str(self.error)))}"] if self.error else []),
+        ]
+        if not found:
+            return "\n\n".join(head if self.error else [*head, "This pull request changes no agent's spec."])
+        room = GITHUB_LIMIT - ROOM_FOR_THE_REST
+        blocks = [comparison.markdown(one, details) for one in found]
+        blocks = blocks if len("\n\n".join(blocks)) < room else [comparison.markdown(one, False) for one in found]
+        while len("\n\n".join(blocks)) > room:
+            blocks.pop()
+        missing = [f"Left out for length: {count(len(found) - len(blocks), 'agent')}."] * (len(blocks) < len(found))
+        scope = "Only the specs differ: both ran with this pull request's evals, references and code."
+        return "\n\n".join([*head, *blocks, *missing, f"{scope} Checked at {self.commit[:7]}."])
+
+
+def check(project: Project, folders: Sequence[Path], base: str, settings: EvalSettings) -> Check:
+    """Compare each changed spec with that of the commit where HEAD parted from `base`, all under one cap."""
+    repo, found = Repo(project), list[Comparison]()
+    head, cap = (
+        repo.run("rev-parse", "HEAD").strip(),
+        Meter(DEFAULT_BUDGET if settings.budget is None else settings.budget),
+    )
+    try:
+        if base.startswith("-") or not (start := repo.ask("merge-base", base, head)):
+            raise BadInput(f"--base: git finds no commit shared with {base!r}. Check out with `fetch-depth: 0`.")
+        for folder in _changed(repo, folders, start):
+            found.append(asyncio.run(compare(folder, [], [start[:12]], settings, guards=True, parent=cap)))
+    except NightforgeError as error:
+        return Check(head, found, error)
+    return Check(head, found, None)
+
+
+def _changed(repo: Repo, folders: Sequence[Path], start: str) -> Iterator[Path]:
+    """A new agent has nothing to be compared with."""
+    for folder in folders:
+        spec = Spec.load(folder)
+        if (old := repo.spec_at(start, repo.path_at(start, spec.path))) and old.digest != spec.digest:
+            yield folder

@@ -1,0 +1,160 @@
+"""The steps before and after a night on a runner that starts from a fresh clone."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from nightforge.errors import BadInput, Unfinished
+from nightforge.night.failures import abandoned
+from nightforge.report import markdown
+from nightforge.services.ci.description import body, title
+from nightforge.services.ci.github import GitHub, add_to_summary
+from nightforge.services.ci.remote import Remote, Tips
+from nightforge.spec.document import Spec
+from nightforge.stores.history import History
+from nightforge.stores.keys import install_signing_key
+from nightforge.stores.project import Project
+from nightforge.stores.publisher import Publisher, review_ref, short, unproven_ref
+from nightforge.stores.receipts import Chain
+from nightforge.stores.recovery import recover
+from nightforge.stores.repo import Repo
+from nightforge.stores.reports import load_report
+from nightforge.stores.standing import standing
+from nightforge.text import count
+
+KEY_VARIABLE = "NIGHTFORGE_SIGNING_KEY"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What `prepare` found, for `publish`."""
+
+    remote: Tips
+    """The side branches on the remote."""
+    restored: list[str]
+    """Those that it made local branches of."""
+    nights: int
+
+
+class CiNight:
+    """One agent on a runner. On GitLab, git alone opens the merge request, so there is no `GitHub`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._spec, self._project = Spec.load(folder), Project.around(folder)
+        self._agent_id, self._repo, self._history = self._spec.agent_id, Repo(self._project), History(self._project)
+        self._review, self._key = short(review_ref(self._agent_id)), f"ci/{self._agent_id}"
+        self._github = None if os.environ.get("GITLAB_CI") else GitHub()
+        self._remote = Remote(self._history, self._agent_id, self._github.git_environment if self._github else {})
+
+    def prepare(self) -> list[str]:
+        """Take in what earlier nights left on the remote, and what the reviewers decided. Returns lines to print."""
+        if pem := os.environ.get(KEY_VARIABLE, "").strip():
+            install_signing_key(self._project, pem, KEY_VARIABLE)
+        with self._project.working_on(self._agent_id):
+            remote = self._remote.fetch()
+            if own := {name for name, tip in self._remote.local_branches().items() if remote.get(name) != tip}:
+                raise BadInput(f"This clone has its own {min(own)}, which would be lost. Use a fresh clone.")
+            recover(self._project, self._agent_id)
+            closed = self._closed_head()
+            wanted = self._review, short(unproven_ref(self._agent_id))
+            restored = [name for name in wanted if name in remote and (name, remote[name]) != (self._review, closed)]
+            for name in restored:
+                self._repo.run("update-ref", f"refs/heads/{name}", remote[name])
+            self._record_fates()
+            nights = len(self._history.nights(self._agent_id))
+            self._history.working.put(self._key, Prepared(remote, restored, nights))
+        return [f"Took in {count(nights, 'earlier night')}.", *(f"Going on from {name}." for name in restored)]
+
+    def publish(self, details: bool) -> list[str]:
+        """Push the records and the side branches, and bring the pull request up to date. Returns lines to print."""
+        if not (saved := self._history.working.get(self._key)):
+            raise BadInput("Nothing was prepared in this clone. Before the night, run: nightforge ci prepare")
+        prepared = Prepared(**saved)
+        with self._project.working_on(self._agent_id):
+            self._close_unfinished()
+            try:
+                self._remote.push_records()
+            finally:
+                lines = self._push_branches(prepared, details)
+        for night in (night for night in self._history.nights(self._agent_id)[prepared.nights :] if night.result):
+            report = load_report(self._history, self._spec, night.id)
+            add_to_summary(markdown.pull_request(report, details=details))
+        return lines or ["The night proved nothing, so no pull request changes."]
+
+    def _closed_head(self) -> str | None:
+        """The last commit of the latest pull request, if that is closed. One that was not merged is a rejection."""
+        if not self._github or not (pull := self._github.pull_request(self._review)) or pull.is_open:
+            return None
+        commits = set() if pull.merged else set(self._github.commits(pull))
+        steps = self._history.iterations(self._agent_id)
+        self._reject(
+            [step.commit for step in steps if step.commit in commits and step.commit and not step.fate], pull.url
+        )
+        return pull.head
+
+    def _record_fates(self) -> None:
+        """Edits whose branch was deleted, or that were reverted, are not to be tried again."""
+        today, steps = standing(self._history, self._spec), self._history.iterations(self._agent_id)
+        gone = [today.up_to_date(step) for step in steps if not step.fate]
+        self._history.set_fate([step.commit for step in gone if step.commit and step.fate == "reverted"], "reverted")
+        self._reject([step.commit for step in gone if step.commit and step.fate == "discarded"], "branch deleted")
+
+    def _reject(self, commits: list[str], by: str) -> None:
+        if commits:
+            Chain(self._project, self._agent_id).add("reject", by=by, commits=commits)
+            self._history.set_fate(commits, "discarded")
+
+    def _close_unfinished(self) -> None:
+        """No later runner can resume a night that was cut short, so its best spec goes to the unproven branch."""
+        publisher = Publisher(recover(self._project, self._agent_id), self._spec, review=True)
+        if state := publisher.store.load():
+            from nightforge.tasks.land import set_aside
+
+            asyncio.run(set_aside(publisher, state))
+            publisher.store.clear()
+        for night in self._history.nights(self._agent_id):
+            if night.status in ("running", "interrupted"):
+                self._history.save(abandoned(night))
+
+    def _push_branches(self, prepared: Prepared, details: bool) -> list[str]:
+        local, lines = self._remote.local_branches(), list[str]()
+        for name in sorted({*local, *prepared.restored} - {self._review}, reverse=True):  # old states come first
+            if local.get(name) != prepared.remote.get(name):
+                self._move(name, prepared, local.get(name))
+                lines += [f"Pushed {name}."] * (name in local)
+        if tip := local.get(self._review):
+            lines += self._request_review(tip, prepared, details)
+        return lines
+
+    def _request_review(self, tip: str, prepared: Prepared, details: bool) -> list[str]:
+        today, moved = standing(self._history, self._spec), tip != prepared.remote.get(self._review)
+        if not (waiting := [number for number, state in today.edits.items() if state == "review"]):
+            return []
+        subject, base = title(self._history, self._agent_id, waiting), self._base()
+        if not self._github:
+            options = "create", f"target={base}", "remove_source_branch", f"title={subject}"
+            link = f"description=The report is in the artifacts of {os.environ.get('CI_JOB_URL', 'the job')}"
+            if moved:
+                self._move(self._review, prepared, tip, [f"merge_request.{option}" for option in (*options, link)])
+            return [f"The merge request from {self._review} is up to date."]
+        if moved:
+            self._move(self._review, prepared, tip)
+        elif (pull := self._github.pull_request(self._review)) and pull.is_open:
+            return [f"The night added nothing to {pull.url}"]
+        text = body(self._history, self._spec, today, details)
+        return [f"To review: {self._github.propose(self._review, base, subject, text).url}"]
+
+    def _move(self, name: str, prepared: Prepared, tip: str | None, options: list[str] | None = None) -> None:
+        """If somebody has pushed to the branch since `prepare`, their work stays, and ours goes beside it."""
+        try:
+            self._remote.move(name, prepared.remote.get(name), tip, options or ())
+        except Unfinished:
+            if (there := self._remote.fetch().get(name)) == prepared.remote.get(name):
+                raise
+            if tip and there != tip:
+                self._remote.move(aside := f"{name}-{tip[:8]}", None, tip)
+                raise Unfinished(f"{name} changed on the remote during the night, whose work is on {aside}.") from None
+
+    def _base(self) -> str:
+        return os.environ.get("CI_COMMIT_BRANCH") or short(self._repo.require_branch())
