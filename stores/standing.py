@@ -29,14 +29,11 @@ _NIGHTS = f"""
     SELECT id, agent_id, status AS recorded, error, started_at, ended_at, settings->'budget' AS budget,
            result->>'outcome' AS outcome, result->'score_before' AS score_before, result->'score_after' AS score_after,
            result->'held_out' AS held_out, result->'carried' AS carried, result->>'branch' AS branch,
-           result->>'unproven_branch' AS unproven_branch, first_spec, last_spec,
-           coalesce(result->>'calls', '0')::INT AS calls, coalesce(result->>'cost_usd', '0')::DOUBLE AS cost_usd,
-           result IS NOT NULL AND (result->>'cost_usd') IS NULL AS unpriced
+           result->>'unproven_branch' AS unproven_branch, first_spec, last_spec
     FROM nights WHERE agent_id {AMONG} ORDER BY started_at"""
 _BILLS = f"""
-    SELECT night_id, count(*) AS calls, coalesce(sum(cost_usd), 0) AS cost_usd, bool_or(cost_usd IS NULL) AS unpriced,
-           true AS in_ledger
-    FROM calls WHERE agent_id {AMONG} GROUP BY 1"""
+    SELECT night_id, sum(calls)::BIGINT AS calls, sum(known_cost) AS cost_usd, bool_or(unpriced) AS unpriced
+    FROM bills WHERE agent_id {AMONG} GROUP BY 1"""
 _TRIED = f"SELECT night_id, count(*) AS tried FROM iterations WHERE agent_id {AMONG} GROUP BY 1"
 _KEPT = f"""
     SELECT agent_id, iteration, night_id, edit, diff, "commit", fate FROM iterations
@@ -68,12 +65,10 @@ class NightStanding(NightSummary):
     """Why it failed."""
     first_spec: str
     last_spec: str
-    calls: int
-    cost_usd: float
-    unpriced: bool
+    calls: int = 0
+    cost_usd: float = 0.0
+    unpriced: bool = False
     """Whether some calls have no known price, and are missing from the cost."""
-    in_ledger: bool = False
-    """Whether this history has its calls. Of a night that ran in another clone, it has only the totals."""
     budget: float | None
 
     @property
@@ -171,6 +166,4 @@ def _night(row: Row, edits: dict[int, EditState], is_working: bool) -> NightStan
         )
     measured = audit["after"] - audit["before"] if audit and states == {"stands"} else None
     gain = measured if "stands" in states else 0.0
-    unbilled = "tried" in row and not row["outcome"] and "in_ledger" not in row  # it was cut short in another clone
-    today = {"status": status, "error": error, "gain": gain, "edits": edits, "unpriced": row["unpriced"] or unbilled}
-    return NightStanding.model_validate(row | today)
+    return NightStanding.model_validate(row | {"status": status, "error": error, "gain": gain, "edits": edits})

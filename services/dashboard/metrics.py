@@ -42,7 +42,7 @@ def metrics(state: State, request: Request) -> Response:
                 for gauge, value in _gauge_values(standing).items():
                     if value is not None:
                         gauges[gauge].labels(name, agent_id).set(value)
-                for bill in role_bills(reader, agent_id, standing):
+                for bill in role_bills(reader, agent_id):
                     calls.labels(name, agent_id, bill.role).inc(bill.calls)
                     cost.labels(name, agent_id, bill.role).inc(bill.cost_usd)
             for row in reader.select("SELECT agent_id, decision, count(*) AS n FROM iterations GROUP BY ALL"):

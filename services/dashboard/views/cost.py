@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from nightforge.results import Point, pareto_front
 from nightforge.services.project_view import AgentView
 from nightforge.stores.history import History
-from nightforge.stores.standing import NightStanding, Standing
+from nightforge.stores.standing import NightStanding
 
 MOST_ITERATIONS = 100
 _BILL = "count(*) AS calls, coalesce(sum(cost_usd), 0) AS cost_usd, bool_or(cost_usd IS NULL) AS unpriced"
@@ -59,7 +59,7 @@ class Costs(BaseModel):
 def costs(view: AgentView) -> Costs:
     reader, agent_id = view.reader, view.agent_id
     with reader.batch():
-        roles, nights = role_bills(reader, agent_id, view.standing), view.standing.nights[::-1]
+        roles, nights = role_bills(reader, agent_id), view.standing.nights[::-1]
         steps = reader.select(
             f"""SELECT iteration, role, {_BILL} FROM calls SEMI JOIN iterations USING (night_id, iteration)
                 WHERE agent_id = ? AND iteration > ? GROUP BY ALL ORDER BY 1, 2""",
@@ -75,17 +75,11 @@ def costs(view: AgentView) -> Costs:
     )
 
 
-def role_bills(history: History, agent_id: str, standing: Standing) -> list[RoleBill]:
-    """All that an agent has cost. The nights of other clones are known only by their totals, and count as one role."""
-    rows = history.select(f"SELECT role, {_BILL} FROM calls WHERE agent_id = ? GROUP BY ALL ORDER BY 1", agent_id)
-    nights = [night for night in standing.nights if not night.in_ledger]
-    elsewhere = RoleBill(
-        role="other clones",
-        calls=sum(night.calls for night in nights),
-        cost_usd=sum(night.cost_usd for night in nights),
-        unpriced=any(night.unpriced for night in nights),
-    )
-    return [bill for bill in (*map(RoleBill.model_validate, rows), elsewhere) if bill.calls]
+def role_bills(history: History, agent_id: str) -> list[RoleBill]:
+    """All that an agent has cost, the nights of other clones included."""
+    query = """SELECT role, sum(calls)::BIGINT AS calls, sum(known_cost) AS cost_usd, bool_or(unpriced) AS unpriced
+               FROM bills WHERE agent_id = ? GROUP BY ALL ORDER BY 1"""
+    return list(map(RoleBill.model_validate, history.select(query, agent_id)))
 
 
 def _standing_points(view: AgentView) -> Iterator[Point]:

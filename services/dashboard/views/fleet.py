@@ -59,7 +59,10 @@ def fleet(project_view: ProjectView) -> FleetOverview:
         found = standings(project_view.reader, [view.spec for view in views.values()])
         bills = project_view.reader.select(
             """SELECT agent_id, coalesce(sum(cost_usd), 0) AS cost, bool_or(cost_usd IS NULL) AS unpriced
-               FROM calls WHERE made_at >= ?::DATE GROUP BY 1""",
+               FROM (SELECT agent_id, cost_usd, made_at FROM calls
+                     UNION ALL SELECT nights.agent_id, if(unpriced, NULL, known_cost), started_at
+                     FROM imported_bills JOIN nights ON nights.id = night_id)
+               WHERE made_at >= ?::DATE GROUP BY 1""",
             since.isoformat(),
         )
     spend, calls = {row["agent_id"]: row for row in bills}, []
@@ -72,7 +75,6 @@ def fleet(project_view: ProjectView) -> FleetOverview:
     lines = []
     for agent_id, view in views.items():
         standing, bill = found[agent_id], spend.get(agent_id, {"cost": 0.0, "unpriced": False})
-        elsewhere = [night for night in standing.nights if not night.in_ledger and night.started_at.date() >= since]
         due = [
             (next_run(s.cron, s.timezone), s.needs_up) for s in timetable if s.covers(project, view.folder, agent_id)
         ]
@@ -84,8 +86,8 @@ def fleet(project_view: ProjectView) -> FleetOverview:
             trend=_trend(standing),
             last_night=standing.last_night,
             waiting=standing.waiting,
-            spend_usd=bill["cost"] + sum(night.cost_usd for night in elsewhere),
-            unpriced=bill["unpriced"] or any(night.unpriced for night in elsewhere),
+            spend_usd=bill["cost"],
+            unpriced=bill["unpriced"],
             next_run=min(due)[0] if due else None,
             waits_for_up=bool(due) and min(due)[1] and not is_up,
         )
