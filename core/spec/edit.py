@@ -47,6 +47,15 @@ class Edit(BaseModel):
         return self.op == "replace" and not self.find.strip()
 
     @property
+    def removed(self) -> str:
+        """The text that it names to be taken out."""
+        return self.find or (self.text if self.op == "delete" else "")
+
+    @property
+    def added(self) -> str:
+        return "" if self.op == "delete" else self.text
+
+    @property
     def summary(self) -> str:
         """What the edit does, in one short line: the proposer's words, or else some made from the edit."""
         return self.subject or subject_for(self.section, self.op, self.find, self.text)

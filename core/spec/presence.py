@@ -17,13 +17,13 @@ def held_edits(spec: Spec, edits: Iterable[tuple[int, Edit, str]]) -> set[int]:
 
     Each edit comes with its number and its unified diff, newest first. Wrapping and indentation do not matter.
     """
-    texts = defaultdict(str, {name: _plain(text) for name, text in spec.sections.items()})
+    texts = defaultdict(str, {name: _plain(layout.without_comments(text)) for name, text in spec.sections.items()})
     examples = examples_home(spec) if has_examples_as_text(spec) else None
     held, seen = set[int](), set[str]()
     for number, edit, diff in edits:
         name = examples if examples and edit.section == layout.EXAMPLES else spec.named(edit.section)
         replaced = [_plain(line[1:]) for line in diff.split("\n") if line[:1] == "-" and not line.startswith("--- a/")]
-        added, find = _added(edit), _plain(edit.find or (edit.text if edit.op == "delete" else ""))
+        added, find = _added(edit), _plain(edit.removed) if edit.op != "add" else ""
         removed = [old for old in ([find] if find else replaced) if old and old not in " ".join(added)]
         is_made = all(_holds(texts[name], new) for new in added)
         is_undone = bool(removed) and all(_holds(texts[name], old) for old in removed)
@@ -36,7 +36,7 @@ def held_edits(spec: Spec, edits: Iterable[tuple[int, Edit, str]]) -> set[int]:
 
 def _added(edit: Edit) -> list[str]:
     """The lines that an edit puts in. Examples are laid out anew, so only their inputs and outputs count."""
-    text = "" if edit.op == "delete" else layout.without_comments(edit.text)
+    text = layout.without_comments(edit.added)
     if edit.section == layout.EXAMPLES:
         with suppress(ValueError):
             text = "\n".join(f"{one.input}\n{one.output}" for one in parse_examples(text)) or text
@@ -46,8 +46,8 @@ def _added(edit: Edit) -> list[str]:
 
 
 def _plain(text: str) -> str:
-    """Without what a formatter or a template's escaping changes: spacing, bullets and doubled braces."""
-    return " ".join(re.sub(r"(?m)^\s*[-*+] |(?<=\{)\{|(?<=\})\}", "", text).replace(":", ": ").split())
+    """Without what a formatter or a template's escaping changes: spacing, bullets and doubled signs."""
+    return " ".join(re.sub(r"(?m)^[ \t]*[-*+] |([{}%$])(?=\1)", "", text).replace(":", ": ").split())
 
 
 def _holds(text: str, piece: str) -> bool:

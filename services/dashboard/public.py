@@ -93,7 +93,9 @@ def _shared_edits(view: AgentView) -> list[SharedEdit]:
         return found[0] if found[0].lower() == view.agent_id.lower() else "[another agent]"
 
     return [
-        SharedEdit(**dict(step), diagnosis=any_agent.sub(masked, edit.diagnosis), removed=edit.find, added=edit.text)
+        SharedEdit(
+            **dict(step), diagnosis=any_agent.sub(masked, edit.diagnosis), removed=edit.removed, added=edit.added
+        )
         for step in numbered_steps(view, numbers[-PAGE:])
         if (edit := step.edit)
     ]

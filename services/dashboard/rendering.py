@@ -22,7 +22,7 @@ def _when(moment: datetime) -> Markup:
 
 
 def _points(value: float | None, sign: str = "") -> str:
-    return "\u2013" if value is None else f"{value:{sign}.1f}"
+    return "\u2013" if value is None else f"{value:{sign}z.1f}"
 
 
 _templates = Environment(

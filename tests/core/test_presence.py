@@ -56,3 +56,9 @@ def test_an_edit_that_later_ones_rewrote_is_still_held(edits):
 def test_a_formatter_changes_nothing():
     spec, steps = made(EDITS[:1])
     assert held_edits(Spec(spec.path, spec.text.replace("- Say alpha.", "* Say\r\n  alpha.")), steps) == {0}
+
+
+def test_a_templates_escapes_change_nothing():
+    spec, steps = made([Edit(section="CONSTRAINTS", op="add", text='Say {"a": 1}, 100% of $5.')])
+    escaped = spec.text.replace('{"a": 1}, 100% of $5', '{{"a": 1}}, 100%% of $$5')
+    assert escaped != spec.text and held_edits(Spec(spec.path, escaped), steps) == {0}

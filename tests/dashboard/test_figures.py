@@ -161,7 +161,7 @@ class Morning:
         by_role = {"agent": asked["agent"], "proposer": asked["proposer"] + asked["probe"]}
         assert {role: int(number) for role, number, _ in self.cells(".roles tr")} == by_role
         assert sum(float(row[2][1:]) for row in self.cells(".roles tr")) == pytest.approx(spent, abs=0.011)
-        front = {int(n) for name in self.texts(".pair td:first-child") for n in re.findall(r"^#(\d+)", name)}
+        front = {int(n) for name in self.texts(".pair td:first-child") for n in re.findall(r"#(\d+)", name)}
         assert {edits[number - 1] for number in front} <= {"in the spec"}
 
         self.open(f"{self.board.agent}/decisions")
@@ -170,7 +170,7 @@ class Morning:
         assert self.page.get_by_role("button", name="Approve").count() == waiting
         for step in self.project.history():
             (shown,) = self.texts(f"#iteration-{step['iteration']}")
-            assert f"{step['gain']:+.1f} points" in shown and f"{money(step['cost_usd'])} in {step['calls']} " in shown
+            assert f"{step['gain']:+z.1f} points" in shown and f"{money(step['cost_usd'])} in {step['calls']} " in shown
 
         found = self.metrics()
         assert found.pop(("last_night_start_seconds", None)) > 0

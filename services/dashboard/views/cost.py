@@ -1,6 +1,6 @@
 """What an agent's nights cost, and what that bought."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from pydantic import BaseModel
 
@@ -65,7 +65,7 @@ def costs(view: AgentView) -> Costs:
                 WHERE agent_id = ? AND iteration > ? GROUP BY ALL ORDER BY 1, 2""",
             *(agent_id, reader.last_iteration(agent_id) - MOST_ITERATIONS),
         )
-        points = list(_standing_points(view))
+        points = _standing_points(view)
     return Costs(
         roles=roles,
         iterations=list(map(StepBill.model_validate, steps)),
@@ -82,20 +82,21 @@ def role_bills(history: History, agent_id: str) -> list[RoleBill]:
     return list(map(RoleBill.model_validate, history.select(query, agent_id)))
 
 
-def _standing_points(view: AgentView) -> Iterator[Point]:
+def _standing_points(view: AgentView) -> list[Point]:
     """Each spec's latest measurement on the latest suite, going back from today's through the nights that made it."""
     query = """SELECT id, result->'pareto' AS points FROM nights WHERE agent_id = ? AND result IS NOT NULL
                QUALIFY suite = arg_max(suite, started_at) OVER ()"""
     fronts, digest = {row["id"]: row["points"] for row in view.reader.select(query, view.agent_id)}, view.spec.digest
-    is_measured = False
+    latest = dict[int, Point]()
+    stand = [number for number, state in view.standing.edits.items() if state == "stands"]
     for night in reversed(view.standing.nights):
-        points = [Point(**point) for point in fronts.get(night.id) or ()]
-        if night.last_spec == digest and set(night.edits.values()) == {"stands"}:
-            yield from (point for point in points if not is_measured or point.iteration != max(night.edits))
-            digest, is_measured = night.first_spec, any(not point.iteration for point in points)
-        elif night.first_spec == digest and not is_measured:
-            yield from (first := [point for point in points if not point.iteration])
-            is_measured = bool(first)
+        made_it = night.last_spec == digest and set(night.edits.values()) == {"stands"}
+        if made_it or night.first_spec == digest:
+            digest, stand = night.first_spec, [number for number in stand if number not in night.edits]
+            for point in (Point(**point) for point in fronts.get(night.id) or () if made_it or not point["iteration"]):
+                point.iteration = point.iteration or max(stand, default=0)  # a night's first spec is stored as 0
+                latest.setdefault(point.iteration, point)
+    return list(latest.values())
 
 
 def _left(night: NightStanding) -> float | None:
