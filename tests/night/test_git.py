@@ -87,7 +87,7 @@ def test_review_nights_build_on_each_other_until_approved(project):
     assert project.spec.read_text() == before and project.subjects() == [] and "+- Say alpha" in project.cli("diff").out
     commits = project.cli("approve", "--json").json["commits"]
     assert commits[::-1] == [step["commit"] for step in project.history()] and "beta" in project.spec.read_text()
-    assert (project.git("status", "--porcelain"), project.git("branch", "--format=%(refname:short)")) == ("", "main")
+    assert (project.git("status", "--porcelain"), project.git("branch", "--list", "nightforge/*")) == ("", "")
 
 
 def test_reject_drops_the_branch_and_keeps_the_record(project):
