@@ -93,4 +93,4 @@ def test_review_nights_build_on_each_other_until_approved(project):
 def test_reject_drops_the_branch_and_keeps_the_record(project):
     project.night(ALPHA, options=["--review"])
     assert project.cli("reject").code == 0 and project.subjects() == [] and project.cli("reject").code == 2
-    assert project.history()[0]["fate"] == "discarded" and len(project.subjects("--all")) == 1
+    assert project.history()[0]["fate"] == "discarded" and len(project.subjects("--exclude=*-records", "--all")) == 1

@@ -58,6 +58,7 @@ def test_each_task_fails_once_before_and_after_each_of_its_effects(project, mode
     project.git("reset", "-q", "--hard", start)
     project.git("update-ref", "-d", "refs/nightforge/receipts/bot/decisions")
     shutil.rmtree(project.root / ".nightforge")
+    project.git("branch", "-D", "nightforge-records")
     for requests in models.requests.values():
         requests.clear()
 
@@ -105,7 +106,11 @@ def test_a_lock_of_gits_through_the_first_try_gives_one_commit(project, prefect,
     monkeypatch.setattr("nightforge.stores.repo.LOCK_ATTEMPTS", 1)
     done = project.night(EDITS[0])
     outcome(project, done)
-    assert (done.json["commits"], done.json["branch"], len(project.subjects("--all"))) == (1, None, 1)
+    assert (done.json["commits"], done.json["branch"], len(project.subjects("--exclude=*-records", "--all"))) == (
+        1,
+        None,
+        1,
+    )
     assert eventually(lambda: retried_tasks(project, prefect) == {"land"})
 
 
