@@ -42,7 +42,7 @@ def outcome(project, done):
     rows = [project.sql(f"SELECT count(*) FROM {table}") for table in ("calls", "runs", "verdicts", "proposals")]
     receipts = (project.root / ".nightforge/receipts/bot/decisions.jsonl").read_text().count("\n")
     bill = done.json["calls"], round(done.json["cost_usd"], 6), project.models.calls
-    return steps, project.subjects("--branches"), project.spec.read_text(), rows, receipts, bill
+    return steps, project.subjects("--exclude=*-records", "--branches"), project.spec.read_text(), rows, receipts, bill
 
 
 def retried_tasks(project, prefect):
