@@ -23,7 +23,7 @@ ROOM_FOR_THE_REST = 1000
 
 
 @dataclass(frozen=True)
-class Check:
+class PullRequestCheck:
     """The comparisons of a pull request, and the error that ended them early, if one did."""
 
     commit: str
@@ -49,7 +49,7 @@ class Check:
         return "\n\n".join([*head, *blocks, *missing, f"{scope} Checked at {self.commit[:7]}."])
 
 
-def check(project: Project, folders: Sequence[Path], base: str, settings: EvalSettings) -> Check:
+def check(project: Project, folders: Sequence[Path], base: str, settings: EvalSettings) -> PullRequestCheck:
     """Compare each changed spec with that of the commit where HEAD parted from `base`, all under one cap."""
     repo, found = Repo(project), list[Comparison]()
     head, cap = (
@@ -62,8 +62,8 @@ def check(project: Project, folders: Sequence[Path], base: str, settings: EvalSe
         for folder in _changed(repo, folders, start):
             found.append(asyncio.run(compare(folder, [], [start[:12]], settings, guards=True, parent=cap)))
     except NightforgeError as error:
-        return Check(head, found, error)
-    return Check(head, found, None)
+        return PullRequestCheck(head, found, error)
+    return PullRequestCheck(head, found, None)
 
 
 def _changed(repo: Repo, folders: Sequence[Path], start: str) -> Iterator[Path]:
