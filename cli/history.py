@@ -30,6 +30,8 @@ def history(agent: Agent = None, as_json: Json = False) -> None:
     """List every iteration, oldest first."""
     from nightforge.report.wording import FATES, step_line
     from nightforge.spec.document import Spec
+    from nightforge.stores.eval_log import log_path
+    from nightforge.stores.records_branch import BRANCH
     from nightforge.stores.standing import standing
 
     folder, agent_id, store = _open(agent)
@@ -41,6 +43,8 @@ def history(agent: Agent = None, as_json: Json = False) -> None:
         " | ".join(filter(None, [step_line(step), dollars(step.cost_usd), notes[step.iteration]])) for step in steps
     ]
     answer(as_json, steps, *lines or [f"{agent_id} has no iterations yet. Start a night: nightforge run"])
+    if not steps and log_path(folder).exists():
+        tell(f"If it had nights in another clone, push the branch {BRANCH} from there, and fetch it here.")
 
 
 @app.command()

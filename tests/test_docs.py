@@ -14,6 +14,7 @@ from workspace import cases, says
 
 from nightforge.cli import create_app
 from nightforge.spec.document import Spec
+from nightforge.stores.migrations import MIGRATIONS
 from nightforge.suite import Suite
 
 ROOT = Path(__file__).parents[1]
@@ -140,3 +141,7 @@ def test_the_guide_to_several_prompts_improves_its_source_files(project, prefect
     assert '{teams}.\\n- Say alpha."' in (project.root / "app.py").read_text()
     assert (project.root / "prompts/answer.md").read_text().endswith("<!-- /LOCKED -->\n- Say beta.\n")
     assert "passages of a part that the owner has locked" in str(project.models.requests["proposer"][0])
+
+
+def test_the_changelog_gives_the_historys_version():
+    assert f"| `history.duckdb` | {len(MIGRATIONS)} |" in (ROOT / "CHANGELOG.md").read_text()

@@ -74,6 +74,8 @@ def test_a_plain_clone_shows_the_decisions_and_tells_tampering(project, in_a_clo
     project.git("branch", "--force", BRANCH, "refs/kept")
     in_a_clone()
     assert f"Push the branch {BRANCH}" in project.cli("verify").out
+    git(in_a_clone(), "branch", "-rD", f"origin/{BRANCH}")
+    assert f"push the branch {BRANCH}" in project.cli("history").err
 
     in_a_clone(editing("nights/*", lambda text: text[:50]))
     assert re.search(r"nights/\w+\.json is damaged", project.cli("history").err)
