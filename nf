@@ -19,6 +19,7 @@ IN_PARALLEL = ("pytest", "-q", "--numprocesses=2", "--dist=loadfile")
 
 def run(program: str, *arguments: object, cwd: Path = ROOT, setup: bool = False) -> None:
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # else each process of the tests compiles every library anew
     command = [str(BIN / program), *map(str, arguments)]
     if status := subprocess.call(command, cwd=cwd, env=environment, stdout=sys.stderr if setup else None):
         sys.exit(status)

@@ -3,11 +3,14 @@
 import asyncio
 import contextvars
 import math
+import signal
+import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import batched
+from types import FrameType
 from typing import Any
 from uuid import UUID
 
@@ -53,20 +56,41 @@ def run_to_end[T](
     work: Callable[[], Coroutine[Any, Any, T]], meter: Meter, watched: list[UUID], stop_asked: Callable[[], bool] = bool
 ) -> T:
     """The work gets a thread and a loop of its own, so the caller may have a loop running, and signals land here."""
-    with ThreadPoolExecutor(1, "nightforge") as pool:
+    with _signals_stopping(meter), ThreadPoolExecutor(1, "nightforge") as pool:
         future = pool.submit(
             contextvars.copy_context().run, lambda: asyncio.run(_supervised(work, meter, watched, stop_asked))
         )
-        stuck_at = math.inf
-        while not future.done():
-            try:
-                wait([future])
-            except BaseException as error:
-                meter.stopped = meter.stopped or INTERRUPTED
-                stuck_at = min(stuck_at, time.monotonic() + STUCK_SECONDS)
-                if not isinstance(error, SIGNALS) or time.monotonic() > stuck_at:
-                    raise
+        try:
+            wait([future])
+        except BaseException:
+            meter.stopped = meter.stopped or INTERRUPTED
+            raise
         return future.result()
+
+
+@contextmanager
+def _signals_stopping(meter: Meter) -> Iterator[None]:
+    """A signal stops the meter instead of raising. An `except` would miss one that came on the heels of another."""
+    on_main_thread, stuck_at = threading.current_thread() is threading.main_thread(), math.inf
+    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if on_main_thread}
+    handlers = {int(number): handler for number, handler in usual.items() if callable(handler)}
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        nonlocal stuck_at
+        try:
+            handlers[number](number, frame)
+        except SIGNALS:
+            meter.stopped, stuck_at = meter.stopped or INTERRUPTED, min(stuck_at, time.monotonic() + STUCK_SECONDS)
+            if time.monotonic() > stuck_at:
+                raise
+
+    for number in handlers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def is_interrupted(meter: Meter) -> bool:

@@ -124,7 +124,7 @@ def test_more_signals_do_not_cut_a_stop_short_and_calls_that_never_end_count_in_
     finally:
         night.kill()
         models.held = False
-    assert night.returncode == 3 and "resumes" in err and "Traceback" not in err
+    assert night.returncode == 3 and "resumes" in err and "Traceback" not in err, err
     calls, cost = ledger(project)
     assert calls >= models.calls and cost >= models.sonnet_bill
     assert (live.read().doing, live.read().cost_usd) == ("stopped", pytest.approx(cost))
