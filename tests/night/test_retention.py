@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from loopback import Raw, obedient, rule
 from prefect.client.schemas.actions import ArtifactCreate
+from prefect.client.schemas.sorting import ArtifactSort
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import temporary_settings
@@ -105,7 +106,7 @@ def test_a_newer_night_keeps_its_text_and_a_server_elsewhere_loses_the_old_runs(
     recorded()
 
     def shown():
-        return str([artifact.data for artifact in prefect.read_artifacts()])
+        return str([artifact.data for artifact in prefect.read_artifacts(sort=ArtifactSort.CREATED_DESC)])
 
     assert "gondola" in shown()
     elsewhere = {"server.database.connection_url": f"sqlite+aiosqlite:///{tmp_path}/none.db"}
