@@ -25,6 +25,7 @@ COMMAND_MODULES = (
     "services.serving.commands.tasks",
     "services.serving.commands.grants",
     "services.serving.commands.peers",
+    "services.payments.commands",
     "cli.doctor",
 )
 

@@ -117,6 +117,8 @@ class Refused(NightforgeError):
         "expired": 401,
         "revoked": 401,
         "over_budget": 402,
+        "payment_required": 402,
+        "unpaid": 402,
         "forbidden": 403,
         "not_found": 404,
         "conflict": 409,
@@ -129,6 +131,16 @@ class Refused(NightforgeError):
         super().__init__(message)
         self.code, self.status, self.retry_after = code, self.STATUSES[code], retry_after
         self.exit_code = 3 if code in ("rate_limited", "busy") else 2
+
+
+class PriceAsked(Refused):
+    """A request that has to be paid for. `terms` is x402's header, which says how."""
+
+    HEADER = "payment-required"
+
+    def __init__(self, message: str, terms: str) -> None:
+        super().__init__("payment_required", message)
+        self.terms = terms
 
 
 class Untrusted(NightforgeError):

@@ -13,7 +13,7 @@ from limits.strategies import MovingWindowRateLimiter
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp
 
-from nightforge.errors import BadInput, Refused
+from nightforge.errors import BadInput, PriceAsked, Refused
 
 
 class Listener:
@@ -67,4 +67,5 @@ def bearer(request: HTTPConnection) -> str | None:
 
 def refusal_headers(error: Refused) -> dict[str, str]:
     wait = {"Retry-After": str(math.ceil(error.retry_after))} if error.retry_after else {}
-    return wait | ({"WWW-Authenticate": "Bearer"} if error.status == 401 else {})
+    terms = {error.HEADER: error.terms} if isinstance(error, PriceAsked) else {}
+    return wait | terms | ({"WWW-Authenticate": "Bearer"} if error.status == 401 else {})

@@ -11,7 +11,7 @@ from nightforge.scoring.callees import Callee
 from nightforge.services.serving.directory import route
 from nightforge.services.serving.dispatcher import Dispatcher
 from nightforge.services.serving.messages import Answer, Question
-from nightforge.services.serving.peering import reach
+from nightforge.services.serving.peering import Consent, ask_remote, reach
 from nightforge.services.serving.served_task import Asker
 from nightforge.services.serving.storage.peers import Peers
 from nightforge.stores.project import Project
@@ -20,8 +20,10 @@ from nightforge.stores.project import Project
 class AgentClient(AsyncExitStack):
     """Asks local agents and peers by name, one question at a time. Agents stay loaded until it is closed."""
 
-    def __init__(self, project: Project, capped: bool) -> None:
+    def __init__(self, project: Project, capped: bool, approved: Consent | None = None) -> None:
+        """Only with `approved` may it pay a peer."""
         super().__init__()
+        self._approved = approved
         self._project, self._capped, self._dispatchers = project, capped, dict[Path, Dispatcher]()
 
     async def ask(self, among: Mapping[str, Callee], name: str, text: str, **terms: Any) -> Answer:
@@ -38,4 +40,4 @@ class AgentClient(AsyncExitStack):
         if not (callee and peer):
             raise BadInput(f"No agent or peer is named {name}. Known: {', '.join(among) or 'none'}")
         async with reach(peer.url, peer.token, peer.key) as remote:
-            return await remote.ask(question)
+            return await ask_remote(self._project, remote, question, self._approved)

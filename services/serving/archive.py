@@ -30,6 +30,7 @@ def receipt_facts(row: Mapping[str, Any]) -> dict[str, Any]:
     plain = {name: row[name] for name in ("agent_id", "commit", "state", "cost_usd", "parent", "depth")}
     texts = {"prompt": row["prompt_hash"], "answer": fingerprint(row.get("text", ""))}
     texts |= {"tool_calls": fingerprint(row["tool_calls"])} if row.get("tool_calls") else {}
+    plain |= {"payment": json.loads(row["payment"])} if row.get("payment") else {}
     return plain | texts | {"task": row["id"], "grant": row["grant_id"], "asked": json.loads(row["asked"])}
 
 

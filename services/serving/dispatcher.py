@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nightforge.errors import BadInput, NightforgeError, Refused
 from nightforge.services.memory.episode import LONGEST_TEXT
 from nightforge.services.project_view import CachedHistory
-from nightforge.services.serving.archive import TaskArchive
+from nightforge.services.serving.archive import TaskArchive, receipt_facts
 from nightforge.services.serving.directory import listing
 from nightforge.services.serving.messages import Answer, Listing, Question, best_for
 from nightforge.services.serving.served_agent import ServedAgent
@@ -20,10 +20,14 @@ from nightforge.services.serving.served_task import POLL_SECONDS, Asker, ServedT
 from nightforge.services.serving.storage.branch import Branch
 from nightforge.services.serving.storage.store import open_store
 from nightforge.services.serving.storage.tasks import TaskStore
+from nightforge.services.tokens import seal
 from nightforge.stores.keys import signing_key
 from nightforge.stores.project import Project
 from nightforge.text import count
 from nightforge.verse import BY_CAPABILITY
+
+if TYPE_CHECKING:
+    from nightforge.services.payments.seller import Seller
 
 log = logging.getLogger("nightforge.serving")
 FILE_SECONDS, REFRESH_SECONDS, GRACE_SECONDS = 2.0, 5.0, 5.0
@@ -58,6 +62,8 @@ class Dispatcher:
         self._alive = self.project.lock(f"desk-{self._stamp['process']}")
         self._running: dict[str, ServedTask] = {}
         self._callees, self._opening = set[str](), asyncio.Lock()
+        self.seller: Seller | None = None
+        """Set by a server that charges for requests."""
 
     async def __aenter__(self) -> Dispatcher:
         self._alive.acquire()
@@ -94,7 +100,8 @@ class Dispatcher:
 
     async def listing(self, agent_id: str) -> Listing:
         commit, version = await self.served(agent_id).current()
-        return await asyncio.to_thread(listing, self._reader, version.spec, commit)
+        found = await asyncio.to_thread(listing, self._reader, version.spec, commit)
+        return found.model_copy(update={"price": self.seller.terms.price(agent_id)}) if self.seller else found
 
     async def route(self, name: str, among: Iterable[str]) -> str:
         """The name itself or, for `capability:NAME`, the best of these agents."""
@@ -114,7 +121,8 @@ class Dispatcher:
         """Start a task, or find the one that this request started before. Returns its id."""
         if asker.grant:
             asker.grant.require("ask", question.agent_id)
-        return await self._start(self.served(question.agent_id), question, asker, None)
+        start = partial(self._start, self.served(question.agent_id), parent=None)
+        return await (self.seller.sell(question, asker, start) if self.seller else start(question, asker))
 
     async def ask_within(self, parent: ServedTask, folder: Path, question: Question, asker: Asker) -> Answer:
         """For a task that asks another of the project's agents. One listed in AGENT_VERSE.md needs no grant."""
@@ -142,7 +150,7 @@ class Dispatcher:
         if running := self._running.get(id_):
             async for piece in running.text:
                 yield piece
-        elif text := (await self.ended(id_)).text:
+        if not (running and running.text.text) and (text := (await self.ended(id_)).text):
             yield text
 
     def get(self, id_: str, asker: Asker | None = None) -> Answer:
@@ -192,6 +200,9 @@ class Dispatcher:
             await self._logged(self._file)
         return recorded
 
+    def store_end(self, row: dict[str, Any], values: dict[str, Any]) -> None:
+        self.tasks.update(row["id"], **values, seal=seal(self.key, receipt_facts(row | values)))
+
     def served(self, agent_id: str) -> ServedAgent:
         if agent_id not in self.agents:
             raise Refused("not_found", "No agent of that name is served here. A new one needs a restart.")
@@ -210,6 +221,8 @@ class Dispatcher:
                 raise Refused("over_budget", "The grant's budget is spent.")
             task = ServedTask(self, question, asker, commit, version, parent)
             self.tasks.store.insert("tasks", **task.row, **self._stamp)
+            if asker.claim:
+                asker.claim(task.id)
         version.users += 1
         self._running[task.id], task.work = task, asyncio.create_task(task.run())
         self._callees.update([task.id] if parent else [])

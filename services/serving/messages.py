@@ -20,6 +20,7 @@ from nightforge.verse import MAX_DEPTH
 MAX_REQUEST, MAX_TURNS = MEGABYTE, 2000
 REPLY_TOKENS = 4096
 """For a spec without `max_tokens`."""
+PAYMENT_HEADER = "payment-signature"
 invalid_request = partial(Refused, "invalid")
 _EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 
@@ -116,6 +117,20 @@ def _merged(turns: list[Message]) -> Message:
     return replace(turns[0], text=text, attachments=tuple(one for turn in turns for one in turn.attachments))
 
 
+class Payment(BaseModel):
+    """What a request was paid with."""
+
+    payer: str
+    payee: str
+    amount: str
+    """In the token's smallest unit."""
+    usd: float
+    token: str
+    network: str
+    transaction: str | None = None
+    """None until the payment is seen on the chain."""
+
+
 class Answer(BaseModel):
     """A task, as the one who asked may see it."""
 
@@ -136,6 +151,7 @@ class Answer(BaseModel):
     error: str | None = None
     context_id: str | None = None
     started_at: datetime | None = None
+    payment: Payment | None = None
     seal: str | None = None
     """The facts of its receipt, as a JWS under the project's key."""
 
@@ -151,6 +167,16 @@ class Answer(BaseModel):
         return Refused(self.code, message) if self.code and self.code in Refused.STATUSES else Unfinished(message)
 
 
+class RequestPrice(BaseModel):
+    """What one request to an agent costs its caller."""
+
+    usd: float
+    token: str
+    network: str
+    pay_to: str
+    needs_grant: bool
+
+
 class Listing(BaseModel):
     """What an agent's card says of it."""
 
@@ -159,6 +185,7 @@ class Listing(BaseModel):
     capabilities: tuple[str, ...] = ()
     commit: str | None = None
     audited: Audited | None = None
+    price: RequestPrice | None = None
 
 
 def best_for(capability: str, listings: Mapping[str, Listing]) -> str:

@@ -3,12 +3,13 @@
 import asyncio
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from nightforge.adapters.client import Charge, MeteredClient, Service
-from nightforge.errors import BadInput, CallFailed, Refused, Untrusted, require_extra
+from nightforge.errors import BadInput, CallFailed, PriceAsked, Refused, Untrusted, require_extra
+from nightforge.services.payments import buyer_for
 from nightforge.services.serving.messages import Answer, Listing, Question
 from nightforge.services.serving.storage.grants import Invitation
 from nightforge.services.serving.storage.peers import Peer, Peers
@@ -16,6 +17,9 @@ from nightforge.stores.project import Project, agent_folders, id_of
 
 if TYPE_CHECKING:
     from nightforge.services.serving.remote.client import RemoteAgent
+
+type Consent = Callable[[str, float], Awaitable[bool]]
+"""Asks a person whether to pay, given the payment in words and in US dollars."""
 
 
 def reach(url: str, token: str | None = None, key: str | None = None) -> RemoteAgent:
@@ -62,22 +66,46 @@ async def rate(project: Project, name: str, task: str, rating: int, comment: str
         return bool((await remote.post(f"/v1/tasks/{quote(task, safe='')}/rating", body)).get("recorded"))
 
 
-async def ask_peer(project: Project, question: Question, client: MeteredClient, money_left: float) -> Answer:
-    """One metered call. The peer is offered half of what is left, so that others can be asked at the same time."""
+async def ask_remote(project: Project, remote: RemoteAgent, question: Question, approved: Consent | None) -> Answer:
+    """For a person's own question. Without a way to ask for approval, nothing is paid."""
+    question = question.model_copy(update={"key": question.key or uuid.uuid4().hex})
+    try:
+        answer = await remote.ask(question)
+    except PriceAsked as asked:
+        if not approved:
+            raise
+        return await buyer_for(project, remote, question, asked).ask(approved)
+    return answer.model_copy(update={"cost_usd": answer.payment.usd}) if answer.payment else answer  # paid before
+
+
+async def ask_peer(
+    project: Project, question: Question, client: MeteredClient, money_left: float, approved: Consent | None = None
+) -> Answer:
+    """One metered call. The peer is offered half of what is left, so that others can be asked at the same time.
+
+    A peer that names a price takes a second call, at that price.
+    """
     peer, budget = await asyncio.to_thread(Peers(project).trusted, question.agent_id), max(0.0, money_left) / 2
     question = question.model_copy(update={"budget_usd": budget, "key": uuid.uuid4().hex})
     async with reach(peer.url, peer.token, peer.key) as remote:
 
-        async def attempt() -> tuple[Answer, Charge]:
+        async def attempt() -> tuple[Answer | PriceAsked, Charge]:
             try:
                 answer = await remote.attempt(question)
+            except PriceAsked as asked:
+                return asked, Charge(budget if remote.has_task else 0.0, {})
             except (Refused, BadInput, Untrusted) as error:
                 raise CallFailed(str(error), maybe_billed=remote.has_task) from None
             return answer, Charge(budget if answer.cost_usd is None else max(0.0, answer.cost_usd), {})
 
-        return await client.call(
-            Service(f"the peer {peer.name}", peer.url), "agent", lambda: budget, attempt, lambda: remote.owed
-        )
+        service = Service(f"the peer {peer.name}", peer.url)
+        reply = await client.call(service, "agent", lambda: budget, attempt, lambda: remote.owed)
+        if isinstance(reply, Answer):
+            return reply.model_copy(update={"payment": None})  # whatever the peer claims
+        try:
+            return await buyer_for(project, remote, question, reply).ask_metered(client, service, approved)
+        except (Refused, BadInput) as error:
+            raise CallFailed(str(error)) from None
 
 
 async def _met(project: Project, url: str, secret: str, key: str | None, prefix: str) -> Peer:

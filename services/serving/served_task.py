@@ -24,7 +24,6 @@ from nightforge.results import Run
 from nightforge.scoring.callees import Callee
 from nightforge.scoring.caller import CallerOptions
 from nightforge.services.memory.episode import MOST_DECISIONS
-from nightforge.services.serving.archive import receipt_facts
 from nightforge.services.serving.messages import REPLY_TOKENS, Answer, Question
 from nightforge.services.serving.peering import ask_peer
 from nightforge.services.serving.request_meter import RequestMeter
@@ -32,7 +31,6 @@ from nightforge.services.serving.served_agent import ServedVersion
 from nightforge.services.serving.storage.grants import Grant
 from nightforge.services.serving.storage.tasks import OWNER
 from nightforge.services.serving.tool_rounds import ROUNDS, handed_out, resumed, task_of
-from nightforge.services.tokens import seal
 from nightforge.stores.receipts import fingerprint
 from nightforge.text import one_line
 
@@ -53,6 +51,10 @@ class Asker:
     is_retry: bool = False
     approver: Approver | None = None
     """Asks a person who is at hand. Without one, a task waits for `nightforge tasks allow`."""
+    payment: str | None = None
+    """The request's x402 header, unchecked."""
+    claim: Callable[[str], None] | None = None
+    """Binds a checked payment to a task's id. That task's answer is held back until the payment settles."""
 
     @property
     def grant_id(self) -> str:
@@ -78,7 +80,7 @@ class ServedTask:
         self.id, self.evaluation, self.depth = uuid.uuid4().hex, question.evaluation, question.depth
         self.text, self._asked = Stream(), list[dict[str, Any]]()
         self._outcome: dict[str, Any] = {"state": "cancelled", "code": "cancelled", "error": "The task was cancelled."}
-        self.stream = self.text if asker.streams else None
+        self.stream = self.text if asker.streams and not asker.claim else None
         config, thinking = version.spec.config, version.agent.agent_target(version.spec).options.thinking_budget
         limit = version.spec.model_config.max_tokens or REPLY_TOKENS + thinking
         self._spec = version.spec.for_request(question.effort, min(limit, question.max_tokens or limit))
@@ -118,7 +120,8 @@ class ServedTask:
                 rounds = ROUNDS.validate_python(run.metadata["paused"])
                 outcome["tool_calls"] = to_json(handed_out(self.id, rounds, tools)).decode()
                 outcome |= {"rounds": ROUNDS.dump_json(rounds).decode(), "record": False}
-            self.text.write(text[len(self.text.text) :])
+            if not self._asker.claim:
+                self.text.write(text[len(self.text.text) :])
         except Refused as error:
             outcome = {"state": "failed", "code": error.code, "error": str(error)}
         except Stop:
@@ -151,9 +154,10 @@ class ServedTask:
         values |= {"ended_at": time.time(), "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
         if values.get("code") == "over_budget" and not self._meter.has_called:
             values["key"] = None  # nothing ran, so the same key may ask again with more
-        self._dispatcher.tasks.update(
-            self.id, **values, seal=seal(self._dispatcher.key, receipt_facts(self.row | values))
-        )
+        if self._asker.claim and self._dispatcher.seller and values["state"] == "completed":
+            self._dispatcher.seller.hold(self.id, values)
+        else:
+            self._dispatcher.store_end(self.row, values)
 
     async def objection(self, call: ToolCall) -> str | None:
         if self.evaluation:
@@ -169,10 +173,11 @@ class ServedTask:
             terms = {"depth": self.depth + 1, "evaluation": self.evaluation, "parent": self.id}
             question = Question.of(callee.name, [("user", prompt)], **terms)
             if callee.folder:
-                asker = replace(self._asker, streams=False, is_retry=False)
+                asker = replace(self._asker, streams=False, is_retry=False, claim=None)
                 answer = await self._dispatcher.ask_within(self, callee.folder, question, asker)
             else:
-                answer = await ask_peer(self._dispatcher.project, question, self.client, self._meter.to_spend())
+                project, left = self._dispatcher.project, self._meter.to_spend()
+                answer = await ask_peer(project, question, self.client, left, lambda what, _: self._approved(what))
         except NightforgeError as error:
             log.warning("%s could not ask %s: %s", self._spec.agent_id, callee.name, scrub(str(error)))
             if self.evaluation:
@@ -184,7 +189,8 @@ class ServedTask:
         return f"Error: {callee.name}: {fault}" if (fault := answer.fault) else answer.text
 
     def _link(self, name: str, answer: Answer) -> None:
-        self._asked.append({"agent": name, "task": answer.id, "link": answer.seal and fingerprint(answer.seal)})
+        paid = {"payment": answer.payment.model_dump()} if answer.payment else {}
+        self._asked.append({"agent": name, "task": answer.id, "link": answer.seal and fingerprint(answer.seal)} | paid)
         self._dispatcher.tasks.update(self.id, asked=json.dumps(self._asked))
 
     def _refused_by_model(self, error: Exception) -> str | None:

@@ -8,7 +8,7 @@ from workspace import cases
 
 WATCH = """
 import atexit, sys
-unused = ("nightforge.services", "lancedb", "a2a", "mcp")
+unused = ("nightforge.services", "lancedb", "a2a", "mcp", "x402", "web3")
 atexit.register(lambda: print("imported:", [name for name in sys.modules if name.startswith(unused)]))
 """
 
@@ -25,3 +25,9 @@ def test_no_service_is_imported(project, prefect, program):
     project.write(cases(4, 0))
     done = subprocess.run([sys.executable, "-c", WATCH + program], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "imported: []"), done.stderr
+
+
+def test_help_loads_no_payment_library():
+    program = WATCH + "from nightforge.cli import main; sys.argv[1:] = ['--help']; main()"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert "services.payments" in done.stdout and "'x402'" not in done.stdout and "'web3'" not in done.stdout

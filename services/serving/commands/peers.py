@@ -8,7 +8,7 @@ import typer
 from nightforge.cli.console import Json, answer, project_here, show, tell
 from nightforge.errors import BadInput, NightforgeError
 from nightforge.services.serving.commands.choices import TokenFile, secret
-from nightforge.text import one_line
+from nightforge.text import dollars, one_line
 
 if TYPE_CHECKING:
     from nightforge.services.serving.storage.peers import Peer
@@ -109,4 +109,5 @@ def _line(it: Peer) -> str:
     audit = it.listing.audited
     score = f"audited {audit.score:.1f}, at least {audit.interval[0]:.1f}" if audit else "not audited"
     parts = [it.name, "revoked" * it.revoked, it.url, ", ".join(it.listing.capabilities), score, f"key {it.key}"]
+    parts += [f"{dollars(it.listing.price.usd)} a request"] if it.listing.price else []
     return " | ".join(one_line(part) for part in parts if part)

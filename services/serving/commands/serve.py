@@ -1,5 +1,6 @@
 """The commands `serve`, `ask` and `mcp`."""
 
+import signal
 import sys
 from contextlib import redirect_stdout, suppress
 from enum import StrEnum
@@ -61,7 +62,7 @@ def serve(
     cards = (
         f"A2A: {url}/agents/{name} at commit {served.commit or 'none':.7}" for name, served in dispatcher.agents.items()
     )
-    show(f"OpenAI API: {url}/v1", *cards)
+    show(f"OpenAI API: {url}/v1", *cards, *(dispatcher.seller.summary() if dispatcher.seller else ()))
     if not any(grant.standing == "active" for grant in Grants(dispatcher.project, dispatcher.tasks.store).listed()):
         tell("Callers need a grant. Make one: nightforge grant add NAME")
     if not listener.is_local:
@@ -88,6 +89,7 @@ def ask(
     key: Annotated[
         str | None, typer.Option(help="A name of your own. Asking again with it runs nothing twice.")
     ] = None,
+    pay: Annotated[float, typer.Option(min=0, help="Approve a price of up to this many US dollars.")] = 0,
     timeout: Annotated[float, typer.Option(min=0.01, help="Seconds after which the task is cancelled.")] = 600,
     as_json: Json = False,
 ) -> None:
@@ -97,7 +99,7 @@ def ask(
     from nightforge.services.serving.agent_client import AgentClient
     from nightforge.services.serving.directory import directory
     from nightforge.services.serving.messages import MAX_REQUEST, Answer, Question
-    from nightforge.services.serving.peering import reach
+    from nightforge.services.serving.peering import ask_remote, reach
     from nightforge.stores.project import Project, locate
     from nightforge.verse import BY_CAPABILITY
 
@@ -106,15 +108,21 @@ def ask(
     project, prompt = Project.of(agent or "."), sys.stdin.read(MAX_REQUEST + 1) if text == "-" else text
     terms: dict[str, Any] = {"effort": effort, "budget_usd": budget, "key": key}
 
+    async def approved(what: str, usd: float) -> bool:
+        if usd <= pay or not sys.stdin.isatty():
+            return usd <= pay
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would not end the prompt
+        return typer.confirm(f"Do you want to {what}?", err=True)
+
     async def asking() -> Answer:
         async with asyncio.timeout(timeout):
             if url:
                 async with reach(url, secret(token_file, "NIGHTFORGE_TOKEN", needed=False)) as remote:
-                    return await remote.ask(Question.of(url, [("user", prompt)], **terms))
+                    return await ask_remote(project, remote, Question.of(url, [("user", prompt)], **terms), approved)
             name = agent or ""
             if not name or (not name.startswith(BY_CAPABILITY) and (Path(name) / "AGENT.md").exists()):
                 name = locate(agent)[2]
-            async with AgentClient(project, capped=budget is not None) as agents:
+            async with AgentClient(project, budget is not None, approved) as agents:
                 return await agents.ask(directory(project), name, prompt, **terms)
 
     try:
@@ -131,6 +139,10 @@ def ask(
     tell(
         f"{result.agent_id}, task {result.id}, commit {result.commit or 'unknown':.7}, cost {dollars(result.cost_usd)}"
     )
+    if result.payment and result.payment.transaction:
+        tell(f"Paid {dollars(result.payment.usd)} in transaction {result.payment.transaction}")
+    elif result.payment:
+        tell("The chain does not show the payment. It counts as spent until its authorisation expires.")
     if fault := result.fault:
         tell(str(fault))
         raise typer.Exit(fault.exit_code)

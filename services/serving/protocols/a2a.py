@@ -17,12 +17,13 @@ from starlette.routing import Route
 
 from nightforge.errors import NightforgeError, Refused
 from nightforge.files import digest
-from nightforge.services.serving.messages import Answer
+from nightforge.services.serving.messages import PAYMENT_HEADER, Answer
 from nightforge.services.serving.protocols.authenticator import Authenticator, read_body, refusal
 from nightforge.services.serving.remote import wire
 from nightforge.services.serving.remote.cards import signed_card
 from nightforge.services.serving.remote.client import CARD
 from nightforge.services.serving.served_task import Asker
+from nightforge.services.serving.storage.grants import no_grant
 
 CARD_SECONDS, PAGE, LARGEST_PAGE = 2.0, 50, 100
 
@@ -54,7 +55,7 @@ class A2ARoutes:
 
     async def _call(self, request: Request) -> Response:
         """A2A has no errors for access and limits, so those refusals are HTTP's."""
-        request.state.grant = grant = self._authenticator.grant(request)
+        request.state.grant = grant = self._authenticator.grant(request, may_pay=True)
         if request.path_params["agent"] not in grant.agents:
             grant.require("ask", request.path_params["agent"])
         unread = [{"type": "http.request", "body": await read_body(request)}]
@@ -63,6 +64,8 @@ class A2ARoutes:
             return unread.pop() if unread else await request.receive()
 
         response = await self._rpc.handle_requests(Request(request.scope, receive))
+        if answer := getattr(request.state, "answer", None):
+            response.headers.update(self._authenticator.payment_headers(answer))
         return refusal(refused) if (refused := getattr(request.state, "refused", None)) else response
 
 
@@ -79,12 +82,10 @@ class _Handler(RequestHandler):
 
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
         with _translated(context):
-            id_ = await self._submit(params, context, streams=False)
-            return wire.to_task(
-                self._dispatcher.get(id_)
-                if params.configuration.return_immediately
-                else await self._dispatcher.ended(id_)
-            )
+            id_, state = await self._submit(params, context, streams=False), context.state["request"].state
+            can_poll = params.configuration.return_immediately and not state.grant.visitor
+            state.answer = self._dispatcher.get(id_) if can_poll else await self._dispatcher.ended(id_)
+            return wire.to_task(state.answer)
 
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: ServerCallContext
@@ -142,7 +143,8 @@ class _Handler(RequestHandler):
             raise errors.UnsupportedOperationError("A task takes one message. Go on with its contextId alone.")
         context_id = message.context_id or digest(message.message_id)
         question = wire.from_message(message, request.path_params["agent"], context_id)
-        return await self._dispatcher.submit(question, Asker(request.state.grant, streams))
+        asker = Asker(request.state.grant, streams, payment=request.headers.get(PAYMENT_HEADER))
+        return await self._dispatcher.submit(question, asker)
 
     async def _events(self, begun: Answer) -> AsyncGenerator[Any]:
         yield wire.to_task(begun)
@@ -156,7 +158,10 @@ class _Handler(RequestHandler):
 
 
 def _asker(context: ServerCallContext) -> Asker:
-    return Asker(context.state["request"].state.grant)
+    """For all but sending. Visitors share a grant, so they may not look at its tasks."""
+    if (grant := context.state["request"].state.grant).visitor:
+        raise no_grant()
+    return Asker(grant)
 
 
 @contextmanager

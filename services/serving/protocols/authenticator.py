@@ -10,7 +10,7 @@ from nightforge.attachments import MAX_BYTES
 from nightforge.errors import Refused
 from nightforge.files import MEGABYTE
 from nightforge.services.serving.dispatcher import Dispatcher
-from nightforge.services.serving.messages import MAX_REQUEST, invalid_request
+from nightforge.services.serving.messages import MAX_REQUEST, Answer, invalid_request
 from nightforge.services.serving.storage.grants import Grant, Grants
 from nightforge.services.web import RateLimiter, bearer, refusal_headers
 from nightforge.validation import invalid_as
@@ -18,6 +18,8 @@ from nightforge.validation import invalid_as
 _IMAGE_DATA = re.compile(rb'"url":\s*"data:[^",]{0,100},[\w+/=\\]*')
 READ_RATE, PUBLIC_RATE = 12_000, 1200
 """A minute: a grant's requests that start no task, and an address's requests that need no grant."""
+NO_TOKEN = "none"
+"""Stands for no token, since the OpenAI SDKs insist on sending one."""
 
 
 class Authenticator:
@@ -27,16 +29,29 @@ class Authenticator:
         self.dispatcher, self._rates = dispatcher, RateLimiter()
         self.grants = Grants(dispatcher.project, dispatcher.tasks.store)
 
-    def grant(self, request: Request) -> Grant:
+    def grant(self, request: Request, may_pay: bool = False) -> Grant:
+        """Where a request `may_pay`, one without a token borrows the public grant, if the owner has named one."""
+        public = may_pay and self.dispatcher.seller and self.dispatcher.seller.public_grant
+        if public and bearer(request) in (None, NO_TOKEN):
+            self.count_public(request)
+            return self.grants.lend(public, _address(request))
         grant = self.grants.check(bearer(request))
         self._rates.count(max(READ_RATE, 2 * grant.rate), "grant", grant.id)
         return grant
 
     def count_task(self, grant: Grant) -> None:
-        self._rates.count(grant.rate, "grant", grant.id, "tasks")
+        self._rates.count(grant.rate, "grant", grant.id, "tasks", grant.visitor or "")
 
     def count_public(self, request: Request) -> None:
-        self._rates.count(PUBLIC_RATE, "address", request.client.host if request.client else "")
+        self._rates.count(PUBLIC_RATE, "address", _address(request))
+
+    def payment_headers(self, answer: Answer) -> dict[str, str]:
+        seller = self.dispatcher.seller
+        return seller.confirmation(answer.payment) if seller and answer.payment else {}
+
+
+def _address(request: Request) -> str:
+    return request.client.host if request.client else "unknown"
 
 
 async def read_body(request: Request, takes_images: bool = False) -> bytes:

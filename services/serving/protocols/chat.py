@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from nightforge.adapters.providers.chat_completions import written_call
 from nightforge.errors import Refused
-from nightforge.services.serving.messages import Answer
+from nightforge.services.serving.messages import PAYMENT_HEADER, Answer
 from nightforge.services.serving.protocols.authenticator import Authenticator, failure, read_as
 from nightforge.services.serving.protocols.chat_request import ChatRequest
 from nightforge.services.serving.served_task import Asker
@@ -41,17 +41,18 @@ class ChatRoutes:
         ]
 
     async def _complete(self, request: Request) -> Response:
-        self._authenticator.count_task(grant := self._authenticator.grant(request))
+        self._authenticator.count_task(grant := self._authenticator.grant(request, may_pay=True))
         chat = await read_as(ChatRequest, request, takes_images=True)
         agent_id = await self._dispatcher.route(chat.model or grant.agents[0], grant.agents)
         question = chat.question(agent_id, request.headers.get("idempotency-key"))
         is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
-        id_ = await self._dispatcher.submit(question, Asker(grant, bool(chat.stream), is_retry))
+        asker = Asker(grant, bool(chat.stream), is_retry, payment=request.headers.get(PAYMENT_HEADER))
+        id_ = await self._dispatcher.submit(question, asker)
         pieces = self._dispatcher.pieces(id_)
         if chat.stream and (first := await self._while_connected(request, id_, anext(pieces, None))):
             return self._stream(self._dispatcher.get(id_), first, pieces, chat)
         answer = await self._while_connected(request, id_, self._dispatcher.ended(id_))
-        headers = _headers(answer)
+        headers = self._headers(answer)
         if answer.state != "completed":
             status = _STATUSES.get(answer.code or "", 502)
             return JSONResponse(_failure(answer), status, headers | {"x-should-retry": "false"})
@@ -95,7 +96,11 @@ class ChatRoutes:
             yield chunk({}, _finish(answer)) + counted * wanted + b"data: [DONE]\n\n"
 
         unbuffered = {"cache-control": "no-store", "x-accel-buffering": "no"}
-        return StreamingResponse(events(), headers=_headers(begun) | unbuffered, media_type="text/event-stream")
+        return StreamingResponse(events(), headers=self._headers(begun) | unbuffered, media_type="text/event-stream")
+
+    def _headers(self, answer: Answer) -> dict[str, str]:
+        named = {"x-request-id": answer.id, "x-nightforge-commit": answer.commit or ""}
+        return named | self._authenticator.payment_headers(answer)
 
     async def _models(self, request: Request) -> Response:
         names = await self._dispatcher.serving(self._authenticator.grant(request).agents)
@@ -132,10 +137,6 @@ def _envelope(answer: Answer, kind: str, choices: list[Any]) -> dict[str, Any]:
 def _usage(answer: Answer) -> dict[str, Any]:
     counts = {"prompt_tokens": answer.input_tokens, "completion_tokens": answer.output_tokens}
     return {"usage": counts | {"total_tokens": sum(counts.values()), "cost_usd": answer.cost_usd}}
-
-
-def _headers(answer: Answer) -> dict[str, str]:
-    return {"x-request-id": answer.id, "x-nightforge-commit": answer.commit or ""}
 
 
 def _finish(answer: Answer) -> str:

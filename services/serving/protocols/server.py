@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import uvicorn
 from starlette.applications import Starlette
@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from nightforge.errors import NightforgeError, Refused
+from nightforge.services.payments import load_terms
 from nightforge.services.serving.dispatcher import Dispatcher
 from nightforge.services.serving.protocols.a2a import A2ARoutes
 from nightforge.services.serving.protocols.authenticator import Authenticator, failure, refusal
@@ -21,11 +22,15 @@ from nightforge.services.web import Listener, bearer
 
 def create_server(dispatcher: Dispatcher, listener: Listener, url: str) -> uvicorn.Server:
     authenticator = Authenticator(dispatcher)
+    if (terms := load_terms(dispatcher.project)) and terms.sell:
+        from nightforge.services.payments.seller import Seller
+
+        dispatcher.seller = Seller(dispatcher, terms, url)
     logging.getLogger("a2a").setLevel(logging.CRITICAL)  # it logs each caller's mistake with a traceback
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        async with dispatcher:
+        async with dispatcher, dispatcher.seller or nullcontext():
             yield
 
     async def redeem(request: Request) -> Response:

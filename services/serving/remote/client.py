@@ -9,18 +9,18 @@ from typing import Any
 
 import httpx2
 from a2a import types
-from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
+from a2a.client import A2ACardResolver, Client, ClientCallContext, ClientConfig, ClientFactory
 from a2a.utils.errors import A2AError
 from google.protobuf.json_format import ParseError
 
 from nightforge.adapters.process import MAX_OUTPUT
 from nightforge.adapters.providers import faults
 from nightforge.environment import keep_secret, scrub
-from nightforge.errors import CallFailed, NightforgeError, Refused, Transient, Untrusted
+from nightforge.errors import CallFailed, NightforgeError, PriceAsked, Refused, Transient, Untrusted
 from nightforge.services.addresses import checked_url, origin
-from nightforge.services.serving.messages import Answer, Listing, Question
+from nightforge.services.serving.messages import PAYMENT_HEADER, Answer, Listing, Question
 from nightforge.services.serving.remote import wire
-from nightforge.services.serving.remote.cards import read_card
+from nightforge.services.serving.remote.cards import EXTENSION, read_card
 from nightforge.services.tokens import unseal
 from nightforge.stores.receipts import fingerprint
 from nightforge.text import one_line
@@ -28,6 +28,7 @@ from nightforge.text import one_line
 CARD = "/.well-known/agent-card.json"
 HTTP_SECONDS, FIRST_POLL, LAST_POLL = 30.0, 0.01, 1.0
 CANCEL_SECONDS, MOST_MISSED = 3.0, 5
+PAID_SECONDS = 3600.0
 _tls = cache(httpx2.create_ssl_context)
 """Making one takes tens of milliseconds, which every other request would wait."""
 
@@ -40,7 +41,7 @@ class RemoteAgent:
     ) -> None:
         self.url, self._key = checked_url(url, secret=bool(token)).removesuffix(CARD), key
         keep_secret(token)
-        self.has_task = False
+        self.has_task = self._is_nightforge = False
         self.owed: float | None = 0.0
         """For the last question, if it got no answer. None is unknown."""
         self._token, self._client, self._opening = token, list[Client](), asyncio.Lock()
@@ -60,11 +61,11 @@ class RemoteAgent:
     async def listing(self) -> tuple[Listing, str]:
         return read_card(await self._card(), self._key, self.url)
 
-    async def ask(self, question: Question) -> Answer:
-        """Waits for the task's end. If the wait is cancelled, so is the task."""
+    async def ask(self, question: Question, payment: str | None = None) -> Answer:
+        """Waits for the task's end. If the wait is cancelled, so is the task. `payment` is an x402 header."""
         question = question if question.key else question.model_copy(update={"key": uuid.uuid4().hex})
         client = await self._open()
-        self.owed, sending = None, asyncio.ensure_future(self._send(client, question))
+        self.owed, sending = None, asyncio.ensure_future(self._send(client, question, payment))
         try:
             answer = await asyncio.shield(sending)
             self.has_task = True
@@ -77,20 +78,24 @@ class RemoteAgent:
             raise
         return self._verified(answer, question) if self._key and answer.state == "completed" else answer
 
-    async def attempt(self, question: Question) -> Answer:
+    async def attempt(self, question: Question, payment: str | None = None) -> Answer:
         """Like `ask`, but a busy agent is worth a retry, which the question's key makes safe."""
         try:
-            return await self.ask(question)
+            return await self.ask(question, payment)
         except Refused as error:
             if error.code in ("rate_limited", "busy"):
                 raise Transient(str(error), error.retry_after) from None
             raise
 
-    async def _send(self, client: Client, question: Question) -> Answer:
+    async def _send(self, client: Client, question: Question, payment: str | None) -> Answer:
+        """Another maker's server would charge for each poll too, so a paid request waits there for its answer."""
+        context = (
+            ClientCallContext(service_parameters={PAYMENT_HEADER: payment}, timeout=PAID_SECONDS) if payment else None
+        )
         with self._explained():
-            (event,) = [
-                e async for e in client.send_message(types.SendMessageRequest(message=wire.to_message(question)))
-            ]
+            request = types.SendMessageRequest(message=wire.to_message(question))
+            request.configuration.return_immediately = self._is_nightforge or not payment
+            (event,) = [e async for e in client.send_message(request, context=context)]
             return wire.from_reply(event.task if event.HasField("task") else event.message, question.agent_id)
 
     async def _ended(self, client: Client, answer: Answer) -> Answer:
@@ -134,8 +139,9 @@ class RemoteAgent:
                             named = one_line(interface.url)
                             raise Untrusted(f"The card at {self.url} names another server, {named}. Use that address.")
                     self._http.headers.update(self._authorization)
+                    self._is_nightforge = any(one.uri == EXTENSION for one in card.capabilities.extensions)
                     bindings = ["JSONRPC", "HTTP+JSON"]
-                    config = ClientConfig(False, True, self._http, supported_protocol_bindings=bindings)
+                    config = ClientConfig(False, False, self._http, supported_protocol_bindings=bindings)
                     self._client.append(ClientFactory(config).create(card))
         return self._client[0]
 
@@ -153,6 +159,8 @@ class RemoteAgent:
         if response.is_success:
             return
         await response.aread()
+        if response.status_code == 402 and (terms := response.headers.get(PriceAsked.HEADER)):
+            raise PriceAsked(f"{self.url} charges for each request, and is not paid from here.", terms)
         with suppress(ValueError, LookupError, TypeError):
             error, wait = response.json()["error"], float(response.headers.get("retry-after", 0))
             raise Refused(error["code"], one_line(scrub(f"{self.url} refused: {error['message']}"), 500), wait or None)

@@ -24,6 +24,10 @@ INVITATION_SECONDS = 7 * DAY
 _Stored = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 
 
+def no_grant() -> Refused:
+    return Refused("unauthenticated", "Send a grant in the header `Authorization: Bearer TOKEN`.")
+
+
 class Grant(BaseModel):
     """A caller's permission to use some agents, with a budget, a rate limit and an expiry."""
 
@@ -40,6 +44,8 @@ class Grant(BaseModel):
     spent_usd: float = 0.0
     """Calls in flight count at their worst case."""
     state: Literal["invited", "active", "revoked"] = "active"
+    visitor: str | None = Field(None, exclude=True)
+    """The address of a caller without a token, who borrows this grant for a request that it pays for."""
 
     @property
     def standing(self) -> str:
@@ -100,11 +106,18 @@ class Grants:
 
     def check(self, token: str | None) -> Grant:
         if not token:
-            raise Refused("unauthenticated", "Send a grant in the header `Authorization: Bearer TOKEN`.")
+            raise no_grant()
         query = "SELECT * FROM grants WHERE id = ? AND state = 'active'"
         if not (rows := self._store.run(query, self._tokens.read(token)["jti"])):
             raise Refused("revoked", "The grant was revoked.")
         return Grant.model_validate(rows[0])
+
+    def lend(self, name: str, visitor: str) -> Grant:
+        """The newest grant of this name that is in force."""
+        query = "SELECT * FROM grants WHERE name = ? AND state = 'active' AND expires_at > ? ORDER BY rowid DESC"
+        if not (rows := self._store.run(query, name, time.time())):
+            raise no_grant()
+        return Grant.model_validate(rows[0] | {"visitor": visitor})
 
     def listed(self) -> list[Grant]:
         return list(map(Grant.model_validate, self._store.run("SELECT * FROM grants ORDER BY rowid")))

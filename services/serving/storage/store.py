@@ -36,6 +36,14 @@ MIGRATIONS = (
     ALTER TABLE tasks ADD COLUMN tool_calls TEXT;
     ALTER TABLE tasks ADD COLUMN rounds TEXT
     """,
+    """
+    ALTER TABLE tasks ADD COLUMN payment TEXT;
+    CREATE TABLE sales (
+        payer TEXT NOT NULL, nonce TEXT NOT NULL, task_id TEXT NOT NULL UNIQUE, request TEXT NOT NULL,
+        signed TEXT NOT NULL, result TEXT, sent INTEGER NOT NULL DEFAULT 0, settled_in TEXT, PRIMARY KEY (payer, nonce)
+    );
+    CREATE INDEX sales_unsettled ON sales (task_id) WHERE result IS NOT NULL
+    """,
 )
 
 

@@ -17,6 +17,8 @@ from nightforge.stores.sqlite import Sqlite
 
 OWNER = ""
 """In place of a grant's id, for the project's own calls."""
+SETTLING = "settling"
+"""In place of a process, for a task whose answer is stored and waits for its payment. It outlives a crash."""
 RETRY_SECONDS, FORGET_SECONDS = 3600, 30 * 24 * 3600
 PAGE = 20
 OPEN = "NOT filed AND ended_at IS NULL"
@@ -40,8 +42,11 @@ class TaskStore:
     def __init__(self, project: Project, store: Sqlite) -> None:
         self._project, self.store, self._unsynced = project, store, False
 
-    def repeated(self, question: Question, grant_id: str, is_retry: bool) -> str | None:
-        """The task with this key or, for a retry without one, the same request that its caller stopped waiting for."""
+    def repeated(self, question: Question, grant_id: str, is_retry: bool, prefix: str = "") -> str | None:
+        """The task with this key or, for a retry without one, the same request that its caller stopped waiting for.
+
+        Where callers share a grant, `prefix` starts the keys of this one's tasks.
+        """
         if question.key:
             rows = self.store.run(
                 "SELECT id, request FROM tasks WHERE grant_id = ? AND key = ?", grant_id, question.key
@@ -52,8 +57,9 @@ class TaskStore:
             self.recover()
             rows = self.store.run(
                 """SELECT id FROM tasks INDEXED BY tasks_abandoned
-                   WHERE abandoned AND request = ? AND grant_id = ? AND started_at > ? ORDER BY started_at DESC""",
-                *(question.digest, grant_id, time.time() - RETRY_SECONDS),
+                   WHERE abandoned AND request = ? AND grant_id = ? AND started_at > ?
+                   AND coalesce(key, '') LIKE ? || '%' ORDER BY started_at DESC""",
+                *(question.digest, grant_id, time.time() - RETRY_SECONDS, prefix),
             )
             for row in rows[:1]:
                 self.update(row["id"], abandoned=False)
@@ -152,7 +158,7 @@ class TaskStore:
 
     def recover(self) -> None:
         """End the tasks of processes that died. What their calls held stays spent."""
-        for row in self.store.run(f"SELECT DISTINCT process FROM tasks WHERE {OPEN}"):
+        for row in self.store.run(f"SELECT DISTINCT process FROM tasks WHERE {OPEN} AND process != ?", SETTLING):
             if not self._project.is_locked(f"desk-{row['process']}"):
                 self.store.run(
                     f"""UPDATE tasks SET state = 'unknown', code = 'unknown', error = ?, ended_at = ?, held_usd = 0,
@@ -209,4 +215,5 @@ class TaskStore:
 def _answer(row: dict[str, Any]) -> Answer:
     expired = row["ended_at"] and row["ended_at"] + row["keep"] < time.time()
     row = row | {"tool_calls": json.loads((not expired and row["tool_calls"]) or "[]")}
+    row["payment"] = json.loads(row["payment"] or "null")
     return Answer.model_validate(row | _EXPIRED if expired else row)
