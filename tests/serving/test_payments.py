@@ -3,13 +3,17 @@
 import asyncio
 import base64
 import json
+import re
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import httpx2
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from loopback import Raw, Use, obedient
 from workspace import SPEC, cases, eventually, says
 
@@ -200,13 +204,13 @@ def test_an_answer_that_is_not_paid_for_is_never_handed_over(project, chain, sel
         if how == "funds moved":
             chain.set_balance(0)
         if how == "nonce spent elsewhere":
-            given = PaymentPayload(**decoded(payment))
-            offer = given.accepted.model_copy(update={"pay_to": chain.payer.address})
+            sent = PaymentPayload(**decoded(payment))
+            offer = sent.accepted.model_copy(update={"pay_to": chain.payer.address})
             with pytest.MonkeyPatch.context() as patch:
-                nonce = given.payload["authorization"]["nonce"]
+                nonce = sent.payload["authorization"]["nonce"]
                 patch.setattr("x402.mechanisms.evm.exact.client.create_nonce", lambda: nonce)
-                given.payload = ExactEvmClientScheme(chain.payer).create_payment_payload(offer)
-            chain.facilitator.settle(given, offer)
+                sent.payload = ExactEvmClientScheme(chain.payer).create_payment_payload(offer)
+            chain.facilitator.settle(sent, offer)
         return "The secret"
 
     def lie(name, carry_out):
@@ -447,3 +451,24 @@ def test_a_mistake_in_the_terms_stops_the_server_and_says_where(project, chain, 
     (project.root / FILE).write_text(good)
     monkeypatch.delenv("NIGHTFORGE_RPC_URL")
     assert "Set NIGHTFORGE_RPC_URL" in project.cli("serve", "--port", 0).err
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.binary(min_size=20, max_size=20).filter(any), st.sampled_from(["{}", "'{}'", "{}  # USDC"]), st.booleans())
+def test_an_address_is_read_exactly_however_it_is_saved(tmp_path_factory, address, form, windows):
+    from nightforge.services.payments.terms import PaymentTerms
+
+    text = f"network: eip155:1\ntoken: {form.format('0x' + address.hex())}\n"
+    path = tmp_path_factory.getbasetemp() / FILE
+    path.write_text(text, "utf-8-sig" if windows else "utf-8", newline="\r\n" if windows else "\n")
+    assert bytes.fromhex(PaymentTerms.read(path).token[2:]) == address
+
+
+def test_the_manuals_example_loads(tmp_path):
+    from nightforge.services.payments.terms import PaymentTerms
+
+    page = (Path(__file__).parents[2] / "docs/extras/payments.md").read_text()
+    blocks = re.findall(r"```yaml\n(.*?)```", page, re.S)
+    (tmp_path / FILE).write_text("".join(blocks).replace("YOUR_ADDRESS", "0x" + "1" * 40))
+    terms = PaymentTerms.read(tmp_path / FILE)
+    assert (terms.price("support").usd, terms.buy.daily_budget_usd) == (0.05, 5)
