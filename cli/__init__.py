@@ -26,6 +26,7 @@ COMMAND_MODULES = (
     "services.serving.commands.grants",
     "services.serving.commands.peers",
     "services.payments.commands",
+    "services.packs.commands",
     "cli.doctor",
 )
 

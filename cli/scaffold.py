@@ -68,14 +68,14 @@ class NewAgent:
 def scaffold(folder: Path, example: str) -> NewAgent:
     """An example under the folder's name. One that needs a key goes on the provider whose key is set."""
     folder = folder.resolve()
-    root, made = _root_for(folder), NewAgent(id_for(folder), folder)
+    root, made = root_for(folder), NewAgent(id_for(folder), folder)
     made.notes.append(
         f"Replace the example's prompt in {SPEC} and its cases in {SUITE} with your own, and commit them."
     )
     new = _example(example, folder)
     spec = Spec(folder / SPEC, new[folder / SPEC])
-    front = {"agent_id": f'"{made.agent_id}"'} if spec.config.framework == "local" else _front_matter(made, root)
-    _commit(root, new | {spec.path: spec.with_front_matter(front)}, f"Add the agent {made.agent_id}")
+    front = {"agent_id": f'"{made.agent_id}"'} if spec.config.framework == "local" else keyed_front_matter(made, root)
+    commit_new(root, new | {spec.path: spec.with_front_matter(front)}, f"Add the agent {made.agent_id}")
     _count(made, Suite.load(folder))
     return made
 
@@ -107,7 +107,7 @@ def adopt(
         if as_promptfoo and not (draft.prompt or origins.locations)
         else _prompt(origins, existing, draft)
     )
-    root = _root_for(folder, next(iter(origins.files), None if found else prompt.path))
+    root = root_for(folder, next(iter(origins.files), None if found else prompt.path))
     if as_promptfoo and (place := draft.front.get("promptfoo_prompt")) and not _holds(root, place.path):
         origins, prompt = Origins(), _outside_template(place, draft, folder)
 
@@ -159,7 +159,7 @@ def adopt(
     made.notes += draft.notes
     agent = shlex.quote(shown(folder))
     made.notes += [f"Compare them: nightforge compare --agent {agent} {options}" for options in draft.compare]
-    made.notes += _commit(root, new, f"Add the {'evals of' if existing else 'agent'} {made.agent_id}", theirs)
+    made.notes += commit_new(root, new, f"Add the {'evals of' if existing else 'agent'} {made.agent_id}", theirs)
     made.left_out = draft.left_out
     return made
 
@@ -235,7 +235,7 @@ def id_for(folder: Path) -> str:
     return re.sub(r"[^\w-]+", "-", folder.name).strip("-")[:100] or "agent"
 
 
-def _front_matter(made: NewAgent, root: Path, wanted: tuple[str, str] | None = None) -> dict[str, str]:
+def keyed_front_matter(made: NewAgent, root: Path, wanted: tuple[str, str] | None = None) -> dict[str, str]:
     """Chooses the model: the wanted one, unless its provider has no key and another has."""
     environment = Environment.load(root)
     keyed = keyed_provider(environment)
@@ -256,7 +256,7 @@ def _spec_text(made: NewAgent, root: Path, prompt: Prompt, draft: Draft, more: M
         return (Location(place) if isinstance(place, Path) else place).written(made.folder)
 
     own = "framework" in draft.front
-    front = {"agent_id": f'"{made.agent_id}"'} if own else _front_matter(made, root, draft.model)
+    front = {"agent_id": f'"{made.agent_id}"'} if own else keyed_front_matter(made, root, draft.model)
     made.model = draft.front.get("model", made.model)
     front |= {key: json.dumps(value, ensure_ascii=False, default=relative) for key, value in draft.front.items()}
     front |= more
@@ -287,7 +287,7 @@ def scaffold_demo(root: Path) -> Path:
         raise BadInput(f"{shown(root)} exists and is not an earlier demo. Move it, or run the demo in another folder.")
     environment, new = Environment.load(root), _example("demo", folder)
     resolve(Spec(folder / SPEC, new[folder / SPEC]), environment).check(environment)
-    _commit(root, new, "Add the demo agent")
+    commit_new(root, new, "Add the demo agent")
     return folder
 
 
@@ -297,7 +297,7 @@ def _example(name: str, folder: Path) -> dict[Path, str]:
     return {folder / path.relative_to(home): read_text(path) for path in home.rglob("*.*")}
 
 
-def _root_for(folder: Path, source: Path | None = None) -> Path:
+def root_for(folder: Path, source: Path | None = None) -> Path:
     """The repository around the folder. A new one covers the source too if it can, and never starts in a home."""
     root = Project.around(folder).root
     if (root / ".git").exists():
@@ -319,8 +319,13 @@ def require_free(paths: Iterable[Path]) -> None:
             raise BadInput(f"{shown(path)} exists already, or a file is in its way. Choose another folder.")
 
 
-def _commit(root: Path, new: Mapping[Path, str], subject: str, theirs: Sequence[Path] = ()) -> list[str]:
-    """Commits the new files, and those of the user's own that git does not have yet. Returns what to tell the user."""
+def commit_new(
+    root: Path, new: Mapping[Path, str], subject: str, theirs: Sequence[Path] = (), copied: Sequence[Path] = ()
+) -> list[str]:
+    """Commits the new files, `copied` as on disk, and those of the user's own that git does not have yet.
+
+    Returns what to tell the user.
+    """
     require_free(new)
     texts, notes = {path: read_text(path, MAX_BYTES) for path in theirs}, []
     root.mkdir(parents=True, exist_ok=True)
@@ -337,9 +342,9 @@ def _commit(root: Path, new: Mapping[Path, str], subject: str, theirs: Sequence[
     with repo.writing():
         head = repo.tip("HEAD")
         added = {path: text for path, text in texts.items() if not head or repo.read(head, path) is None}
-        repo.land(branch, repo.build([head] if head else [], {**new, **added}, f"{subject}\n"), head, new)
-        if added:
-            repo.run("add", "--force", "--", *map(repo.name, added))
+        repo.land(branch, repo.build([head] if head else [], {**new, **added}, f"{subject}\n", copied), head, new)
+        if added or copied:
+            repo.run("add", "--force", "--", *map(repo.name, [*added, *copied]))
     notes += [f"{shown(path)} was not in git, so it is committed with the agent, unchanged." for path in added]
     changed = repo.changed(theirs) if theirs else []
     return notes + [f"{shown(root / name)} has uncommitted changes. Commit them before a night." for name in changed]

@@ -61,6 +61,16 @@ def init(
     example: Annotated[
         Literal["support", "handbook"], typer.Option(help="support, or handbook: a local model with references/.")
     ] = "support",
+    pack: Annotated[
+        str | None,
+        typer.Option(
+            help="A pack's git URL or path, with #NAME@COMMIT if need be; its name in --index; or a starter: "
+            "support, extraction, classification, retrieval or tool-use."
+        ),
+    ] = None,
+    index: Annotated[str | None, typer.Option(help="The git repository that lists the pack by name.")] = None,
+    key: Annotated[str | None, typer.Option(help="The public key that has to have signed the pack.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Agree to the pack's code and addresses unasked.")] = False,
     input_column: Annotated[
         list[str] | None, typer.Option(help="The column with the input, when that is not clear. May be repeated.")
     ] = None,
@@ -90,7 +100,7 @@ def init(
 ) -> None:
     """Start an agent in a folder, from your own prompt, evals or traces or from an example, and commit it."""
     from nightforge.cli.init_parts import Origins
-    from nightforge.cli.scaffold import adopt, scaffold
+    from nightforge.cli.scaffold import NewAgent, adopt, scaffold
     from nightforge.files import shown
     from nightforge.importers.draft import Choices
     from nightforge.importers.traces.formats import holds_traces
@@ -99,6 +109,8 @@ def init(
     choices = Choices(tuple(input_column or ()), label_column, sheet, share, seed, task, which_prompt, provider)
     if not choices.share >= 0:
         raise typer.BadParameter("--hold-out must be a number.")
+    if (prompt or function or command or evals or traces or draft) if pack is not None else (index or key or yes):
+        raise typer.BadParameter("--index, --key and --yes need --pack, which takes no other prompt or cases.")
     origins = Origins.read(prompt or (), function, command)
     if evals and not (label_column or task or traces) and holds_traces(evals):
         tell(
@@ -117,7 +129,12 @@ def init(
         raise typer.BadParameter("--score, --cases, --proposer and --budget need --traces or --draft.")
     if choices != Choices() and not evals:
         raise typer.BadParameter("The options for columns, task, sheet and held-out cases need --evals.")
-    made = adopt(folder, origins, evals, choices) if prompt or evals else scaffold(folder, example)
+    if pack is not None:
+        from nightforge.services.packs.install import install
+
+        made: NewAgent = install(folder, pack, index, key, yes)
+    else:
+        made = adopt(folder, origins, evals, choices) if prompt or evals else scaffold(folder, example)
     where, lines = shlex.quote(shown(made.folder)), made.lines()
     if made.cases:
         lines += [f"Score it: nightforge eval --agent {where}", f"Improve it: nightforge run --agent {where}"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 from pydantic import ValidationError
@@ -50,8 +50,9 @@ def load_yaml(text: str, where: str, first_line: int = 1) -> Any:
 
 
 def _nodes(value: Any) -> Iterator[None]:
-    yield None
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+    """A long text counts as several values, since each alias of it is written out in full."""
+    yield from repeat(None, 1 + len(value) // 100 if isinstance(value, str | bytes) else 1)
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
         yield from _nodes(child)
 
 

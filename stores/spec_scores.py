@@ -43,12 +43,13 @@ def spec_scores(history: Database, spec: Spec) -> SpecScores:
     return SpecScores(score=scores[0]["score"] if scores else None, audited=audited_score(history, spec))
 
 
-def audited_score(history: Database, spec: Spec) -> Audited | None:
+def audited_score(history: Database, spec: Spec, suite: str | None = None) -> Audited | None:
+    """With a suite's digest, only an audit on that suite counts."""
     query = """SELECT ended_at, first_spec = $2 AS is_first, result->'held_out' AS audit FROM nights
-               WHERE agent_id = $1 AND $2 IN (first_spec, last_spec)
+               WHERE agent_id = $1 AND $2 IN (first_spec, last_spec) AND ($3::VARCHAR IS NULL OR suite = $3)
                AND (result->>'$.held_out.after_interval') IS NOT NULL
                ORDER BY ended_at DESC LIMIT 1"""
-    for row in map(in_utc, history.select(query, spec.agent_id, spec.digest)):
+    for row in map(in_utc, history.select(query, spec.agent_id, spec.digest, suite)):
         audit = Audit.model_validate(row["audit"])
         score, interval = (
             (audit.before, audit.before_interval) if row["is_first"] else (audit.after, audit.after_interval)

@@ -43,6 +43,8 @@ def test_a_wheel_runs_a_night_beside_the_users_own_flows_and_every_task_run_is_k
     assert all(
         (site / "nightforge" / name).exists() for name in ("agents/demo/evals/evals.json", "report/report.html.jinja")
     )
+    starters = site / "nightforge/services/packs/starters"
+    assert len([*starters.glob("*/evals/evals.json"), *starters.glob("*/references/*"), *starters.glob("*/*.py")]) == 9
     query = "SELECT name, state_type FROM task_run WHERE name LIKE 'eval%' OR name LIKE 'preflight%'"
     with sqlite3.connect(home / "prefect.db") as database:
         tasks = database.execute(query).fetchall()

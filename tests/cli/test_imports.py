@@ -31,3 +31,9 @@ def test_help_loads_no_payment_library():
     program = WATCH + "from nightforge.cli import main; sys.argv[1:] = ['--help']; main()"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert "services.payments" in done.stdout and "'x402'" not in done.stdout and "'web3'" not in done.stdout
+
+
+def test_help_loads_only_the_command_of_packs():
+    program = WATCH + "from nightforge.cli import create_app; create_app()"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert loaded.count("services.packs.") == loaded.count("services.packs.commands") == 1

@@ -1,0 +1,113 @@
+"""Signing an agent or a suite, and pushing it to a repository."""
+
+import re
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from nightforge.cli.scaffold import SUITE
+from nightforge.errors import BadInput
+from nightforge.services.packs import review
+from nightforge.services.packs.contents import PackContents
+from nightforge.services.packs.manifest import (
+    NAME,
+    ClaimedAudit,
+    Files,
+    PackFile,
+    PackManifest,
+    check_names,
+    sign,
+    write_files,
+)
+from nightforge.services.packs.repository import PackAddress, PackListing, PackRepository
+from nightforge.spec.document import Spec
+from nightforge.stores.history import History
+from nightforge.stores.keys import as_text, signing_key
+from nightforge.stores.project import locate
+from nightforge.stores.repo import Repo
+from nightforge.stores.spec_scores import audited_score
+from nightforge.suite import Suite
+from nightforge.text import count
+
+
+@dataclass
+class Publication:
+    """What `pack` publishes. `pack` is its pinned address, once it is pushed."""
+
+    name: str
+    key: str
+    files: list[str]
+    left_out: list[str]
+    cases: int = 0
+    held_out: int = 0
+    audit: ClaimedAudit | None = None
+    pack: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def lines(self) -> list[str]:
+        lines = [f"The pack {self.name} has {count(len(self.files), 'file')}:", *(f"  {name}" for name in self.files)]
+        lines += [f"Left out: {name}" for name in self.left_out]
+        if self.cases:
+            lines.append(f"Held-out cases are published too: {self.held_out} of its {count(self.cases, 'case')}.")
+        return lines + ([f"Its audit: {self.audit}."] if self.audit else []) + self.notes
+
+
+class PackPublisher:
+    """Makes a pack from the last commit. Nothing leaves the machine before `push`."""
+
+    def __init__(self, agent: str | None, name: str | None, suite_only: bool, more: list[Path]) -> None:
+        folder, project, agent_id = locate(agent)
+        self._repo, self._spec, name = Repo(project), Spec.load(folder), name or agent_id + "-suite" * suite_only
+        if not re.fullmatch(NAME, name):
+            raise BadInput(f"A pack's name has only ASCII letters, digits, - and _, got {name!r}. Give another --name.")
+        contents = PackContents(self._repo, self._spec, suite_only, [path.resolve() for path in more])
+        files, key = contents.files(), signing_key(project)
+        self.summary = summary = Publication(name, as_text(key.public_key()), sorted(files), contents.left_out)
+        if suite := _checked_suite(files):
+            summary.cases, summary.held_out = len(suite.training) + len(suite.held_out), len(suite.held_out)
+        if not suite_only and not (suite and self._take_audit(suite, contents.paths)):
+            summary.notes.append("It has no audit: no night has scored these very files on held-out cases.")
+        self._signed = sign(name, files, summary.audit, key)
+
+    def push(self, address: PackAddress, index: PackAddress | None) -> None:
+        name, nobody = self.summary.name, f"Nightforge <nightforge@localhost> {int(time.time())} +0000"
+        author = self._repo.ask("var", "GIT_COMMITTER_IDENT") or nobody
+        with PackRepository.fetched(address) as remote:
+            self._require_ours(address, PackManifest.read(old).key if (old := remote.pack(name)) else None)
+            files = {f"packs/{name}/{path}": file for path, file in self._signed.items()}
+            commit = remote.push(f"packs/{name}", files, f"Publish the pack {name}", author)
+        self.summary.pack = str(PackAddress(address.url, name, commit))
+        if index:
+            with PackRepository.fetched(index) as remote:
+                self._require_ours(index, listed.key if (listed := remote.entry(name)) else None)
+                entry = PackListing(pack=self.summary.pack, key=self.summary.key).model_dump_json(indent=2) + "\n"
+                path = f"index/{name}.json"
+                remote.push(path, {path: PackFile(entry.encode())}, f"List the pack {name}", author)
+
+    def _require_ours(self, address: PackAddress, key: str | None) -> None:
+        if key not in (None, self.summary.key):
+            raise BadInput(f"{address.url} has {self.summary.name} under another key. Give another --name.")
+
+    def _take_audit(self, suite: Suite, paths: list[Path]) -> bool:
+        """The digests cover the prompts, model and cases. Code, references and other settings are compared in git."""
+        repo, spec = self._repo, self._spec
+        if not (audited := audited_score(History(repo.project), spec, suite.digest)):
+            return False
+        then = repo.ask("rev-list", "-1", "--first-parent", f"--before={audited.audited_at.isoformat()}", "HEAD")
+        digested = spec.path, spec.source_path
+        rest = [repo.name(path) for path in paths if path not in digested and not review.ABOUT.fullmatch(path.name)]
+        if not then or repo.ask("diff", "--quiet", then, "HEAD", "--", *rest) is None:
+            return False
+        if (old := repo.spec_at(then, spec.path)) and review.unusual_settings(old) == review.unusual_settings(spec):
+            self.summary.audit = ClaimedAudit(**dict(audited), model=spec.model, objective=suite.objective_name)
+        return bool(self.summary.audit)
+
+
+def _checked_suite(files: Files) -> Suite | None:
+    """Refuses what `init --pack` would. The suite is read from the pack's files alone."""
+    check_names(files)
+    with TemporaryDirectory(prefix="nightforge-pack-") as scratch:
+        review.review(files, folder := Path(scratch).resolve())
+        write_files(files, folder)
+        return review.load_suite(folder) if SUITE in files else None
