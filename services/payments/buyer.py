@@ -40,7 +40,8 @@ class Buyer:
         assert terms.buy
         self._project, self._terms, self._buy, self._remote = project, terms, terms.buy, remote
         self._question, self._request = question, digest(remote.url, question.key, question.digest)
-        checked_url(remote.url, secret=True)
+        if remote.url.lower().startswith("http:"):  # on the way, somebody could name another payee
+            checked_url(remote.url, secret=True)
         self._asked = self._read(asked)
         self._offer = self._acceptable_offer()
         self._payment: SignedPayment | None = None
