@@ -27,6 +27,7 @@ COMMAND_MODULES = (
     "services.serving.commands.peers",
     "services.payments.commands",
     "services.packs.commands",
+    "services.chat.commands",
     "cli.doctor",
 )
 

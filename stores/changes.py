@@ -78,10 +78,10 @@ def revert(folder: Path, iteration: int | None, by: str = OWNER) -> tuple[LoopCo
         return edit, commit
 
 
-def approve(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
+def approve(folder: Path, unproven: bool, by: str = OWNER, shown: str | None = None) -> list[str]:
     """Bring a side branch's commits, as they are, into the current branch. Returns them."""
     with _changing(folder) as (spec, repo, history):
-        ref, tip, commits = _waiting(repo, history, spec, unproven)
+        ref, tip, commits = _waiting(repo, history, spec, unproven, shown)
         branch, head = _here(repo)
         fork = repo.ask("merge-base", head, tip)
         foreign = repo.run("rev-list", "--invert-grep", "--grep=^Nightforge-Agent: ", f"{head}..{tip}")
@@ -109,10 +109,10 @@ def approve(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
         return commits
 
 
-def reject(folder: Path, unproven: bool, by: str = OWNER) -> list[str]:
+def reject(folder: Path, unproven: bool, by: str = OWNER, shown: str | None = None) -> list[str]:
     """Drop a side branch. Its commits stay reachable under refs/nightforge/rejected/. Returns them."""
     with _changing(folder) as (spec, repo, history):
-        ref, tip, commits = _waiting(repo, history, spec, unproven)
+        ref, tip, commits = _waiting(repo, history, spec, unproven, shown)
         Chain(repo.project, spec.agent_id).add("reject", by=by, commits=commits)
         repo.run("update-ref", f"refs/nightforge/rejected/{tip}", tip)
         repo.run("branch", "-D", short(ref))
@@ -202,9 +202,11 @@ def _landed_edits(repo: Repo, history: History, spec: Spec, found: Standing) -> 
     return [edits[number] for number in sorted(edits, reverse=True)]
 
 
-def _waiting(repo: Repo, history: History, spec: Spec, unproven: bool) -> tuple[str, str, list[str]]:
-    """A side branch, its tip, and its commits that the current branch lacks."""
+def _waiting(repo: Repo, history: History, spec: Spec, unproven: bool, shown: str | None) -> tuple[str, str, list[str]]:
+    """A side branch, its tip, and its commits that the current branch lacks. `shown` is the tip that a person saw."""
     ref = unproven_ref(spec.agent_id) if unproven else review_ref(spec.agent_id)
+    if shown and shown != repo.tip(ref):
+        raise BadInput(f"{short(ref)} is no longer at commit {shown:.7}, so nothing was done.")
     waiting = [side.branch for side in standing(history, spec).waiting if side.unproven == unproven]
     if not (tip := repo.tip(ref)):
         remedy = f"Edits wait on {waiting[0]}: merge that with git, or as a pull request." if waiting else ""

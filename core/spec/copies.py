@@ -54,6 +54,10 @@ class CopyRule:
         examples = [said for said in _inputs_in(text) if said in self._training]
         return _quotes(text, spec, self._held_out, self._hidden, examples)
 
+    def has_held_out_phrase(self, text: str) -> bool:
+        """Whether it has words in a row that only a held-out case has, whatever the spec holds."""
+        return any(hash(phrase) in self._hidden for phrase in _phrases(text))
+
     def without_held_out(self, text: str, spec: Spec) -> str:
         """A text less the examples or lines that match a held-out prompt, as invented ones often do by chance.
 
