@@ -60,9 +60,7 @@ class TelegramMessenger:
     async def listen(self, receive: Receive) -> None:
         """A request's offset confirms the updates before it. After a quiet week their ids may start lower."""
         kinds = ["message", "callback_query"]
-        updates = await self._call(
-            _GetRawUpdates(offset=self._offset, timeout=POLL_SECONDS, allowed_updates=kinds)
-        )
+        updates = await self._call(_GetRawUpdates(offset=self._offset, timeout=POLL_SECONDS, allowed_updates=kinds))
         self._offset = None
         for raw in updates:
             try:
