@@ -22,6 +22,11 @@ def checked_url(url: str, secret: bool) -> str:
     return url.strip().rstrip("/")
 
 
+def is_direct(url: str) -> bool:
+    """Whether it is meant as a direct peer's address."""
+    return url.strip().lower().startswith(("iroh:", "iroh+"))
+
+
 def origin(url: str) -> tuple[str, str, int | None]:
     parsed = httpx2.URL(url)
     with suppress(ValueError):

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from nightforge.adapters.client import Charge, MeteredClient, Service
 from nightforge.errors import BadInput, CallFailed, PriceAsked, Refused, Untrusted, require_extra
+from nightforge.services.direct.address import require_named_relay
 from nightforge.services.payments import buyer_for
 from nightforge.services.serving.messages import Answer, Listing, Question
 from nightforge.services.serving.storage.grants import Invitation
@@ -29,14 +30,15 @@ def reach(url: str, token: str | None = None, key: str | None = None) -> RemoteA
     return RemoteAgent(url, token, key)
 
 
-async def join(project: Project, text: str, prefix: str) -> list[Peer]:
+async def join(project: Project, text: str, prefix: str, relay: str | None = None) -> list[Peer]:
     """Redeem an invitation, and pin each agent of its grant. All that can be checked first is, since it works once."""
     invitation, peers = Invitation.read(text), Peers(project)
     peers.require_unrevoked(invitation.key)
+    require_named_relay(invitation.url, relay)
     found = [
         await _met(project, f"{invitation.url}/agents/{id_}", text, invitation.key, prefix) for id_ in invitation.agents
     ]
-    async with reach(invitation.url, text) as remote:
+    async with reach(invitation.url, text, invitation.key) as remote:
         token = str((await remote.post("/invitations/redeem", {}))["token"])
     return _pinned(peers, found, token)
 

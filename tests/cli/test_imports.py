@@ -8,7 +8,7 @@ from workspace import cases
 
 WATCH = """
 import atexit, sys
-unused = ("nightforge.services", "lancedb", "a2a", "mcp", "x402", "web3", "aiogram", "slack_sdk")
+unused = ("nightforge.services", "lancedb", "a2a", "mcp", "iroh", "x402", "web3", "aiogram", "slack_sdk")
 atexit.register(lambda: print("imported:", [name for name in sys.modules if name.startswith(unused)]))
 """
 

@@ -54,11 +54,12 @@ def make(
     out: Annotated[Path | None, typer.Option(help="Write it to this new file, which only you can read.")] = None,
     as_json: Json = False,
 ) -> None:
-    from nightforge.services.addresses import checked_url
+    from nightforge.services.addresses import checked_url, is_direct
+    from nightforge.services.direct.address import DirectAddress
     from nightforge.stores.project import Project
 
     agents, invited = chosen(agent), context.info_name == "invite"
-    url = checked_url(url, secret=True).removesuffix("/v1")
+    url = (DirectAddress.read(url).url if is_direct(url) else checked_url(url, secret=True)).removesuffix("/v1")
     if out:
         try:
             out.touch(0o600, exist_ok=False)

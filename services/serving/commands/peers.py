@@ -27,6 +27,7 @@ def add(
     token_file: TokenFile = None,
     key: Annotated[str | None, typer.Option(help="With --url, the key to pin. Default: the card's own.")] = None,
     prefix: Annotated[str, typer.Option(help="Put this before the agents' ids, to name them here.")] = "",
+    relay: Annotated[str | None, typer.Option(help="The relay that the invitation names, if you agree to it.")] = None,
     as_json: Json = False,
 ) -> None:
     """Redeem an invitation, and pin its agents' key. A new invitation renews a known peer's grant."""
@@ -34,12 +35,12 @@ def add(
 
     from nightforge.services.serving import peering
 
-    if invitation_file if url else (token_file or key):
+    if (invitation_file or relay) if url else (token_file or key):
         raise BadInput("Give either an invitation, or --url with a token.")
     added = asyncio.run(
         peering.add(project_here(), url, secret(token_file, "NIGHTFORGE_TOKEN"), key, prefix)
         if url
-        else peering.join(project_here(), secret(invitation_file, "NIGHTFORGE_INVITATION_TOKEN"), prefix)
+        else peering.join(project_here(), secret(invitation_file, "NIGHTFORGE_INVITATION_TOKEN"), prefix, relay)
     )
     answer(as_json, added, *map(_line, added))
 

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import nullcontext, redirect_stdout, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -33,9 +33,17 @@ def serve(
     concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Most tasks at once. More are refused.")] = 128,
     keep_hours: Annotated[float, typer.Option(min=0.001, max=10_000, help="How long a result can be fetched.")] = 24,
     acp: Annotated[bool, typer.Option("--acp", help="Speak ACP to an editor on stdin and stdout, not HTTP.")] = False,
+    direct: Annotated[
+        str | None, typer.Option(help="Also answer direct peers on this IP address, or 0.0.0.0, at --port over UDP.")
+    ] = None,
+    relay: Annotated[str | None, typer.Option(help="Also answer direct peers through this iroh relay.")] = None,
 ) -> None:
     """Serve the committed agents over the OpenAI chat API and A2A."""
     require_extra("nightforge serve", "serve", "acp" if acp else "a2a")
+    if has_direct := direct is not None or relay is not None:
+        require_extra("Answering direct peers", "direct", "iroh")
+        if acp:
+            raise BadInput("--acp answers only its editor. Leave out --direct and --relay.")
     import asyncio
     import gc
 
@@ -58,11 +66,18 @@ def serve(
 
     listener = Listener(host, port)
     url = checked_url(url, secret=False) if url else listener.url
-    server = create_server(dispatcher, listener, url)
+    endpoint = None
+    if has_direct:
+        from nightforge.services.direct.server import DirectListener
+
+        endpoint = DirectListener(dispatcher.key, direct, listener.socket.getsockname()[1], relay)
+    server = create_server(dispatcher, listener, url, also_serving=endpoint.serving if endpoint else nullcontext)
     cards = (
         f"A2A: {url}/agents/{name} at commit {served.commit or 'none':.7}" for name, served in dispatcher.agents.items()
     )
-    show(f"OpenAI API: {url}/v1", *cards, *(dispatcher.seller.summary() if dispatcher.seller else ()))
+    show(f"OpenAI API: {url}/v1", *cards, *(f"Direct peers: {one}" for one in (endpoint.urls if endpoint else ())))
+    if dispatcher.seller:
+        show(*dispatcher.seller.summary())
     if not any(grant.standing == "active" for grant in Grants(dispatcher.project, dispatcher.tasks.store).listed()):
         tell("Callers need a grant. Make one: nightforge grant add NAME")
     if not listener.is_local:

@@ -1,8 +1,9 @@
 """Putting the routes together."""
 
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
@@ -20,7 +21,13 @@ from nightforge.services.serving.protocols.chat import ChatRoutes
 from nightforge.services.web import Listener, bearer
 
 
-def create_server(dispatcher: Dispatcher, listener: Listener, url: str) -> uvicorn.Server:
+def create_server(
+    dispatcher: Dispatcher,
+    listener: Listener,
+    url: str,
+    also_serving: Callable[[Any], AbstractAsyncContextManager[Any]] = nullcontext,
+) -> uvicorn.Server:
+    """`also_serving` is given the whole app, to pass it requests from elsewhere while the server runs."""
     authenticator = Authenticator(dispatcher)
     if (terms := load_terms(dispatcher.project)) and terms.sell:
         from nightforge.services.payments.seller import Seller
@@ -30,7 +37,7 @@ def create_server(dispatcher: Dispatcher, listener: Listener, url: str) -> uvico
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        async with dispatcher, dispatcher.seller or nullcontext():
+        async with dispatcher, dispatcher.seller or nullcontext(), also_serving(server.config.app):
             yield
 
     async def redeem(request: Request) -> Response:
@@ -44,7 +51,8 @@ def create_server(dispatcher: Dispatcher, listener: Listener, url: str) -> uvico
         Route("/invitations/redeem", redeem, methods=["POST"]),
     ]
     handlers = dict.fromkeys((NightforgeError, HTTPException, ClientDisconnect), _explain)
-    return listener.server(Starlette(routes=routes, lifespan=lifespan, exception_handlers=handlers), dispatcher.drain)
+    server = listener.server(Starlette(routes=routes, lifespan=lifespan, exception_handlers=handlers), dispatcher.drain)
+    return server
 
 
 async def _explain(_: Request, error: Exception) -> Response:

@@ -16,8 +16,18 @@ from google.protobuf.json_format import ParseError
 from nightforge.adapters.process import MAX_OUTPUT
 from nightforge.adapters.providers import faults
 from nightforge.environment import keep_secret, scrub
-from nightforge.errors import CallFailed, NightforgeError, PriceAsked, Refused, Transient, Untrusted
-from nightforge.services.addresses import checked_url, origin
+from nightforge.errors import (
+    BadInput,
+    CallFailed,
+    NightforgeError,
+    PriceAsked,
+    Refused,
+    Transient,
+    Untrusted,
+    require_extra,
+)
+from nightforge.services.addresses import checked_url, is_direct, origin
+from nightforge.services.direct.address import DirectAddress
 from nightforge.services.serving.messages import PAYMENT_HEADER, Answer, Listing, Question
 from nightforge.services.serving.remote import wire
 from nightforge.services.serving.remote.cards import EXTENSION, read_card
@@ -39,13 +49,15 @@ class RemoteAgent:
     def __init__(
         self, url: str, token: str | None = None, key: str | None = None, timeout: float = HTTP_SECONDS
     ) -> None:
-        self.url, self._key = checked_url(url, secret=bool(token)).removesuffix(CARD), key
+        direct = DirectAddress.read(url) if is_direct(url) else None
+        self.url, self._key = (direct.url if direct else checked_url(url, secret=bool(token))).removesuffix(CARD), key
         keep_secret(token)
         self.has_task = self._is_nightforge = False
         self.owed: float | None = 0.0
         """For the last question, if it got no answer. None is unknown."""
         self._token, self._client, self._opening = token, list[Client](), asyncio.Lock()
         self._http = httpx2.AsyncClient(
+            transport=_direct_transport(direct, key) if direct else None,
             verify=_tls(),
             timeout=timeout,
             limits=httpx2.Limits(max_connections=None),
@@ -114,9 +126,12 @@ class RemoteAgent:
 
     async def post(self, path: str, body: dict[str, Any]) -> Any:
         """To one of Nightforge's own routes, which lie beside `/agents/ID`."""
-        root = self.url.rpartition("/agents/")[0] or self.url
         with self._explained():
-            return (await self._http.post(root + path, json=body, headers=self._authorization)).json()
+            return (await self._http.post(self._root + path, json=body, headers=self._authorization)).json()
+
+    @property
+    def _root(self) -> str:
+        return self.url.rpartition("/agents/")[0] or self.url
 
     @property
     def _authorization(self) -> dict[str, str]:
@@ -135,6 +150,8 @@ class RemoteAgent:
                     read_card(card, self._key, self.url)
                 with self._explained():
                     for interface in card.supported_interfaces:
+                        if is_direct(self.url):  # the card names the same server's HTTP address
+                            interface.url = f"{self._root}/agents/{card.name}"
                         if interface.protocol_binding != "GRPC" and origin(interface.url) != origin(self.url):
                             named = one_line(interface.url)
                             raise Untrusted(f"The card at {self.url} names another server, {named}. Use that address.")
@@ -183,6 +200,15 @@ class RemoteAgent:
             if isinstance(cause, httpx2.HTTPError):
                 raise faults.from_transport(self.url, cause) from None
             raise CallFailed(one_line(scrub(f"{self.url} gave no A2A answer: {error}")), maybe_billed=True) from None
+
+
+def _direct_transport(address: DirectAddress, key: str | None) -> httpx2.AsyncBaseTransport:
+    require_extra("Calling a direct peer", "direct", "iroh")
+    from nightforge.services.direct.client import DirectTransport
+
+    if not key:
+        raise BadInput(f"{address.url} is known only by its key. Add it by an invitation or --key: nightforge peer add")
+    return DirectTransport(address, key)
 
 
 class _Capped(httpx2.AsyncByteStream):
