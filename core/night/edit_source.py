@@ -51,6 +51,7 @@ class EditSource:
             self._models,
             spec.config.max_spec_chars or max(LEAST_SIZE_CAP, int(GROWTH * first_size)),
             self._agent.retrieves,
+            self._agent.recall.has_episodes,
         )
         self.briefer = Briefer(suite.weighted)
         self.history = EditHistory(self._agent, harness.history, harness.writer, not settings.no_hints)
@@ -93,7 +94,7 @@ class EditSource:
         known_model = spec.model or not agent.adapter or agent.adapter.calls_the_model
         return Briefing(
             spec=spec_view(spec),
-            editable=editable_sections(spec, agent.retrieves),
+            editable=editable_sections(spec, agent.retrieves or agent.recall.has_episodes),
             locked={name: list(map(without_keys, passages)) for name, passages in spec.locked_passages.items()},
             examples_as_text=has_examples_as_text(spec),
             agent_model=agent.agent_target(spec).name if known_model else None,

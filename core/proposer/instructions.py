@@ -86,7 +86,9 @@ _ANSWER = {
 _SECTIONS = {
     EXAMPLES: f"{EXAMPLES} takes examples and nothing else.",
     MODEL_CONFIG: f"In {MODEL_CONFIG}, add one `key: value` for a key in `model_settings`.",
-    RETRIEVAL_CONFIG: f"In {RETRIEVAL_CONFIG}, add lines for retrieval_k, similarity_threshold (a cosine; 0 is off), "
+    RETRIEVAL_CONFIG: f"In {RETRIEVAL_CONFIG}, add `follow_links: true` if answers need two documents or past tasks "
+    "that share a name, or `follow_links: false` to stop that.",
+    "retrieval": f"{RETRIEVAL_CONFIG} also takes lines for retrieval_k, similarity_threshold (a cosine; 0 is off), "
     "chunk_size (characters) or chunk_strategy (semantic, section, paragraph, sentence or fixed).",
 }
 

@@ -30,9 +30,13 @@ class Recall:
     def embedder(self) -> Embedder | None:
         return embedder_for(self._spec.config.embedding_model, self._spec.path.parent)
 
-    @property
-    def tools(self) -> list[tuple[Tool, Function]]:
+    def tools(self, spec: Spec) -> list[tuple[Tool, Function]]:
         return []
+
+    @property
+    def has_episodes(self) -> bool:
+        """Whether the agent recalls any."""
+        return bool(self._sources()[1])
 
     @property
     def digest(self) -> str:

@@ -127,7 +127,7 @@ class Runner:
     async def _tool_loop(self, task: Task, context: RunContext, caller: CallerOptions) -> tuple[Output, float]:
         """Each call to the model passes the meter by itself, so the cap is hard here too."""
         toolbox, target, config = self.agent.toolbox, self.agent.agent_target(task.spec), task.spec.model_config
-        ours = list(self._own_tools(context))
+        ours = list(self._own_tools(task.spec, context))
         tools = {
             tool.name: tool for tool in (*(tool for tool, _ in ours), *await toolbox.tools(task.spec.tool_descriptions))
         }
@@ -165,7 +165,7 @@ class Runner:
                 return Output(reply.text, called, total, metadata={"paused": request.messages[given:]}), seconds
         raise AgentFailed(f"the agent was still calling tools after {toolbox.max_rounds} rounds (max_tool_rounds)")
 
-    def _own_tools(self, context: RunContext) -> Iterator[tuple[Tool, Function]]:
+    def _own_tools(self, spec: Spec, context: RunContext) -> Iterator[tuple[Tool, Function]]:
         callees = self.agent.callees
 
         async def ask_agent(arguments: Mapping[str, Any]) -> str:
@@ -175,7 +175,7 @@ class Runner:
                 raise ValueError(f"this request has been passed on {MAX_DEPTH} times, which is the limit")
             return await context.delegate(await callees.choose(str(arguments.get("agent"))), prompt)
 
-        yield from self.agent.recall.tools
+        yield from self.agent.recall.tools(spec)
         if self.agent.skill_files and self.agent.takes_tools:
             yield self.agent.skill_files.tool
         if callees.known:

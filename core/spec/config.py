@@ -206,7 +206,13 @@ class ModelConfig(Strict):
     max_tokens: int | None = Field(None, gt=0)
 
 
-class RetrievalConfig(Strict):
+class LinkConfig(Strict):
+    """The one setting of RETRIEVAL_CONFIG that applies to episodes too."""
+
+    follow_links: bool = False
+
+
+class RetrievalConfig(LinkConfig):
     """How references are split into chunks, and how many a request is given."""
 
     retrieval_k: int = Field(5, ge=0, le=100)

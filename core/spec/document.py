@@ -16,7 +16,7 @@ from nightforge.errors import BadInput
 from nightforge.files import digest, read_text, shown
 from nightforge.models import Message
 from nightforge.spec import layout
-from nightforge.spec.config import OWN_CODE, Config, ModelConfig, ModelOptions, RetrievalConfig
+from nightforge.spec.config import OWN_CODE, Config, LinkConfig, ModelConfig, ModelOptions, RetrievalConfig
 from nightforge.spec.examples import parse_examples
 from nightforge.spec.layout import EXAMPLES, FRAMEWORK_CONFIG, MODEL_CONFIG, RETRIEVAL_CONFIG, SYSTEM_PROMPT
 from nightforge.spec.parts import Location, Part, read_part
@@ -128,6 +128,11 @@ class Spec:
     def retrieval(self) -> RetrievalConfig:
         """Checked only when it is used: an agent that retrieves by itself may keep other values there."""
         return self._valid(RetrievalConfig, self.yaml[RETRIEVAL_CONFIG], f"[{RETRIEVAL_CONFIG}]")
+
+    @cached_property
+    def follows_links(self) -> bool:
+        """Checked by itself, for an agent that has episodes and no references."""
+        return self._valid(LinkConfig, self.yaml[RETRIEVAL_CONFIG], f"[{RETRIEVAL_CONFIG}]").follow_links
 
     @property
     def ancestors(self) -> list[str]:

@@ -7,7 +7,7 @@ from nightforge.environment import MASK, without_keys
 from nightforge.errors import BadEdit, BadInput
 from nightforge.spec import layout
 from nightforge.spec.apply import apply_edit, examples_home
-from nightforge.spec.config import RetrievalConfig
+from nightforge.spec.config import LinkConfig, RetrievalConfig
 from nightforge.spec.copies import CopyRule
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
@@ -18,10 +18,7 @@ from nightforge.tokens import count_tokens, fits
 
 _THINKING = re.compile(r"</?think(ing)?>", re.IGNORECASE)
 _CHAT_TOKEN = re.compile(r"<[|\uff5c][^\s<>]{1,40}[|\uff5c]>|\[/?INST\]|<(?:start|end)_of_turn>")
-_TUNABLE = {
-    MODEL_CONFIG: {"default_model", "temperature", "max_tokens"},
-    RETRIEVAL_CONFIG: {*RetrievalConfig.model_fields},
-}
+_MODEL_SETTINGS = {"default_model", "temperature", "max_tokens"}
 
 
 def editable_sections(spec: Spec, retrieves: bool = False) -> list[str]:
@@ -42,14 +39,16 @@ class EditRules:
         models: Sequence[str],
         max_size: int,
         retrieves: bool = False,
+        recalls: bool = False,
     ) -> None:
-        self._models, self.max_size, self._retrieves = models, max_size, retrieves
+        """The agent `retrieves` from references, and `recalls` episodes."""
+        self._models, self.max_size, self._retrieves, self._recalls = models, max_size, retrieves, recalls
         self._copies = copies
 
     def candidate(self, spec: Spec, edit: Edit) -> Spec:
         """The edited spec. Raises BadEdit, with the reason, when the edit is not allowed."""
         edit = edit.model_copy(update={"section": spec.named(edit.section)})
-        if edit.section not in editable_sections(spec, self._retrieves):
+        if edit.section not in editable_sections(spec, self._retrieves or self._recalls):
             why = "locked" if edit.section in spec.locked else "not a section that the loop may edit"
             raise BadEdit(f"{edit.section} is {why}")
         if len(edit.text) > max(self.max_size, spec.size):
@@ -84,12 +83,16 @@ class EditRules:
         return BadEdit(f"the spec would pass its cap of {self.max_size} characters (max_spec_chars)")
 
     def _check_settings(self, spec: Spec, candidate: Spec) -> None:
-        for section, tunable in _TUNABLE.items():
+        retrieval = RetrievalConfig if self._retrieves else LinkConfig
+        for section, tunable in {MODEL_CONFIG: _MODEL_SETTINGS, RETRIEVAL_CONFIG: {*retrieval.model_fields}}.items():
             old, new = spec.yaml[section], candidate.yaml[section]
             if fixed := {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)} - tunable:
                 raise BadEdit(f"the loop may not change the setting {min(fixed)}")
         try:
-            same = self._retrieves and candidate.retrieval == spec.retrieval
+            if self._retrieves:
+                same = candidate.retrieval == spec.retrieval
+            else:
+                same = self._recalls and candidate.follows_links == spec.follows_links
         except BadInput as error:
             raise BadEdit(f"it would break the spec: {error}") from None
         if same and candidate.yaml[RETRIEVAL_CONFIG] != spec.yaml[RETRIEVAL_CONFIG]:

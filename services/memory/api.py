@@ -83,7 +83,7 @@ class Memory:
             config = self._spec.retrieval.model_copy(update={"retrieval_k": k} if k else {})
             passages = self.recall.passages(config, text) if self.recall.retrieves else []
             return [SearchResult(text=p.text, source=p.source, similarity=cosine) for p, cosine in passages]
-        episodes = self.recall.similar(text, k or USUAL_RESULTS)
+        episodes = self.recall.similar(text, k or USUAL_RESULTS, self._spec.follows_links)
         return [SearchResult(text=e.task, source=e.id, similarity=cosine, episode=e) for e, cosine in episodes]
 
     def forget(self, *ids: str) -> int:

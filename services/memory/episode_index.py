@@ -6,17 +6,18 @@ Writers touch only DuckDB, so they load no model. The index catches up when it i
 import os
 import shutil
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nightforge.files import digest, write_atomically
 from nightforge.services.memory.episodes import Episodes, episode_of
-from nightforge.similarity import Embedder, Vectors
+from nightforge.similarity import Embedder
 from nightforge.stores.project import Project
 
 if TYPE_CHECKING:
-    from nightforge.services.memory.index import Hit, Index
+    from nightforge.services.memory.index import Index
 
 
 class EpisodeIndex:
@@ -37,11 +38,14 @@ class EpisodeIndex:
         kept, revision = self._episodes.state_for(self._agent_id, self._served)
         return kept and revision
 
-    def search(self, query: str, vector: Vectors | None, k: int) -> list[Hit]:
+    @contextmanager
+    def reading(self) -> Iterator[Index]:
+        """The index, which nobody changes meanwhile."""
         if self._frozen:
-            return self._opened(self._frozen).search(query, vector, k)
-        with self._lock, self._project.lock(f"episodes-{self._agent_id}"):
-            return self._current().search(query, vector, k)
+            yield self._opened(self._frozen)
+        else:
+            with self._lock, self._project.lock(f"episodes-{self._agent_id}"):
+                yield self._current()
 
     def size(self) -> int:
         with self._lock, self._project.lock(f"episodes-{self._agent_id}"):

@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 from lancedb.expr import col
 from lancedb.index import FTS, IvfSq
-from lancedb.query import MatchQuery
+from lancedb.query import BooleanQuery, FullTextOperator, MatchQuery, Occur
 
 warnings.filterwarnings("ignore", r"optimize\(cleanup_older_than=0\)")  # readers of a table that changes hold its lock
 TABLE = "rows"
@@ -128,13 +128,21 @@ class Index:
         words = MatchQuery(_parted(query), "text")  # type: ignore[call-arg]
         with self._explained():
             if vector is None:
-                rows = self._table.search(words).limit(k).to_arrow()
-                return [_hit(row, None) for row in rows.select(_COLUMNS).to_pylist()]
+                return _hits(self._table.search(words).limit(k).to_arrow(), None, None)
             search = self._table.search(query_type="hybrid").vector(vector).text(words).distance_type("dot")
             rows = search.nprobes(PROBES).limit(max(DEPTH, 2 * k)).to_arrow()
-        cosines = np.asarray(rows["vector"].combine_chunks().flatten()).reshape(len(rows), len(vector)) @ vector
-        found = zip(rows.select(_COLUMNS).to_pylist(), cosines.tolist(), strict=True)
-        return [_hit(row, round(c, 4)) for row, c in found if not threshold or c >= threshold][:k]
+        return _hits(rows, vector, threshold)[:k]
+
+    def mentioning(
+        self, names: Sequence[str], k: int, vector: Vectors | None, threshold: float | None = None
+    ) -> list[Hit]:
+        """The rows that have all the words of one of the names, rare names first. `vector` only gives the cosines."""
+        if not len(self):
+            return []
+        each = (MatchQuery(_parted(name), "text", operator=FullTextOperator.AND) for name in names)  # type: ignore[call-arg]
+        with self._explained():
+            rows = self._table.search(BooleanQuery([(Occur.SHOULD, one) for one in each])).limit(k).to_arrow()
+        return _hits(rows, vector, threshold)
 
     def _append(self, rows: Any) -> None:
         with self._explained():
@@ -156,6 +164,15 @@ class Index:
 def _parted(text: str) -> str:
     """In scripts without spaces each character becomes a word, between separators that `_hit` takes out."""
     return re.sub(_UNSPACED, "\x1f\\1\x1f", text)
+
+
+def _hits(rows: Any, vector: Vectors | None, threshold: float | None) -> list[Hit]:
+    found = rows.select(_COLUMNS).to_pylist()
+    if vector is None:
+        return [_hit(row, None) for row in found]
+    cosines = np.asarray(rows["vector"].combine_chunks().flatten()).reshape(len(rows), len(vector)) @ vector
+    pairs = zip(found, cosines.tolist(), strict=True)
+    return [_hit(row, round(c, 4)) for row, c in pairs if not threshold or c >= threshold]
 
 
 def _hit(row: dict[str, str], similarity: float | None) -> Hit:

@@ -3,9 +3,9 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import median
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nightforge.adapters.providers.embeddings import INSTALL, VARIABLE
 from nightforge.adapters.tools import Function
@@ -18,6 +18,7 @@ from nightforge.models import Tool
 from nightforge.proposer.briefing import Retrieval
 from nightforge.replies import object_schema
 from nightforge.scoring.recall import Recall
+from nightforge.services.linking.follow import follow_links
 from nightforge.services.memory.episode import Episode, EvalPrompts
 from nightforge.services.memory.episode_index import EpisodeIndex
 from nightforge.services.memory.knowledge import Knowledge
@@ -28,6 +29,9 @@ from nightforge.spec.document import Spec
 from nightforge.spec.layout import RETRIEVAL_CONFIG
 from nightforge.stores.project import Project
 from nightforge.suite import Suite
+
+if TYPE_CHECKING:
+    from nightforge.services.memory.index import Hit
 
 EPISODES, DEEPEST, SURVEYED = 3, 1000, 16
 TOOL = Tool(
@@ -74,9 +78,8 @@ class MemoryRecall(Recall):
     def retrieves(self) -> bool:
         return not self._has_files and bool(self.references.documents)
 
-    @property
-    def tools(self) -> list[tuple[Tool, Function]]:
-        return [(TOOL, self._call_tool)] if self._way == "tool" and self.remembered else []
+    def tools(self, spec: Spec) -> list[tuple[Tool, Function]]:
+        return [(TOOL, partial(self._call_tool, spec))] if self._way == "tool" and self.remembered else []
 
     def _sources(self) -> tuple[object, object]:
         return self.retrieves and self.references.digest, self.remembered
@@ -101,6 +104,8 @@ class MemoryRecall(Recall):
 
     def check(self, spec: Spec) -> None:
         """Refuse retrieval settings that cannot be followed."""
+        if self.remembered:
+            _ = spec.follows_links
         if self.retrieves and spec.retrieval.similarity_threshold and not self.embedder:
             raise BadInput(
                 f"{shown(spec.path)}: similarity_threshold needs an embedding model. "
@@ -139,15 +144,18 @@ class MemoryRecall(Recall):
             return await asyncio.to_thread(self._filled, task)
         return await super().fill(task)
 
-    async def _call_tool(self, arguments: Mapping[str, Any]) -> str:
+    async def _call_tool(self, spec: Spec, arguments: Mapping[str, Any]) -> str:
         if not (query := str(arguments.get("query") or "").strip()):
             raise ValueError("give a query")
-        passages = await asyncio.to_thread(self._episode_passages, query)
+        passages = await asyncio.to_thread(self._episode_passages, spec, query)
         return "\n\n".join(tagged("episode", passage) for passage in passages) or "Nothing like that is remembered."
 
     def passages(self, config: RetrievalConfig, query: str) -> list[tuple[Passage, float | None]]:
-        index = self.knowledge.index(config)
-        hits = index.search(query, self._vector(query), config.retrieval_k, config.similarity_threshold)
+        index, vector = self.knowledge.index(config), self._vector(query)
+        k, threshold = config.retrieval_k, config.similarity_threshold
+        hits = index.search(query, vector, k, threshold)
+        if config.follow_links:
+            hits = follow_links(query, hits, k, partial(index.mentioning, vector=vector, threshold=threshold))
         return [(Passage(hit.body, hit.text), hit.similarity) for hit in hits]
 
     def survey(self, spec: Spec, cases: Sequence[Case]) -> Retrieval:
@@ -165,25 +173,33 @@ class MemoryRecall(Recall):
             best_similarity=round(median(best), 2) if best else None,
         )
 
-    def similar(self, query: str, k: int) -> list[tuple[Episode, float | None]]:
-        """Episodes that have since become eval cases are passed over."""
+    def similar(self, query: str, k: int, linked: bool) -> list[tuple[Episode, float | None]]:
+        """Episodes that have since become eval cases are passed over, and no link leads to or from one."""
         vector, depth = self._vector(query), k
-        while True:
-            hits = self.episodes.search(query, vector, depth)
-            episodes = ((Episode.model_validate_json(hit.body), hit.similarity) for hit in hits)
-            found = [pair for pair in episodes if pair[0] not in self.eval_prompts]
-            if len(found) >= k or len(hits) < depth or depth >= DEEPEST:
-                return found[:k]
-            depth *= 4
+        with self.episodes.reading() as index:
+            while True:
+                hits = index.search(query, vector, depth)
+                found = self._recallable(hits)
+                if len(found) >= k or len(hits) < depth or depth >= DEEPEST:
+                    break
+                depth *= 4
+            if linked:
+                mentioning = partial(index.mentioning, vector=vector)
+                found = follow_links(query, found, k, lambda names, most: self._recallable(mentioning(names, most)))
+        return [(Episode.model_validate_json(hit.body), hit.similarity) for hit in found[:k]]
+
+    def _recallable(self, hits: Sequence[Hit]) -> list[Hit]:
+        return [hit for hit in hits if Episode.model_validate_json(hit.body) not in self.eval_prompts]
 
     def _filled(self, task: Task) -> Task:
         budgets, request = self._spec.config.context_tokens, task.conversation[-1].text
         found = [passage for passage, _ in self.passages(task.spec.retrieval, request)] if self.retrieves else []
-        episodes = self._episode_passages(request) if self._way == "context" and self.remembered else ()
+        episodes = self._episode_passages(task.spec, request) if self._way == "context" and self.remembered else ()
         return self._with_context(task, fit_passages(found, budgets.knowledge, request), episodes)
 
-    def _episode_passages(self, query: str) -> tuple[Passage, ...]:
-        found = [Passage(f"{e.agent_id} {e.made_at:%Y-%m-%d}", e.recalled) for e, _ in self.similar(query, EPISODES)]
+    def _episode_passages(self, spec: Spec, query: str) -> tuple[Passage, ...]:
+        episodes = self.similar(query, EPISODES, spec.follows_links)
+        found = [Passage(f"{e.agent_id} {e.made_at:%Y-%m-%d}", e.recalled) for e, _ in episodes]
         return fit_passages(found, self._spec.config.context_tokens.episodes, query)
 
     def _vector(self, query: str) -> Vectors | None:
