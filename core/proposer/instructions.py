@@ -88,9 +88,11 @@ _SECTIONS = {
     MODEL_CONFIG: f"In {MODEL_CONFIG}, add one `key: value` for a key in `model_settings`.",
     RETRIEVAL_CONFIG: f"In {RETRIEVAL_CONFIG}, add `follow_links: true` if answers need two documents or past tasks "
     "that share a name, or `follow_links: false` to stop that.",
-    "retrieval": f"{RETRIEVAL_CONFIG} also takes lines for retrieval_k, similarity_threshold (a cosine; 0 is off), "
-    "chunk_size (characters) or chunk_strategy (semantic, section, paragraph, sentence or fixed).",
 }
+_REFERENCES = (
+    f"{RETRIEVAL_CONFIG} also takes lines for retrieval_k, similarity_threshold (a cosine; 0 is off), "
+    "chunk_size (characters) or chunk_strategy (semantic, section, paragraph, sentence or fixed)."
+)
 
 
 def instructions(present: Collection[str], names_cases: bool) -> str:
@@ -104,5 +106,6 @@ def instructions(present: Collection[str], names_cases: bool) -> str:
             _ENDING,
             *(f"- {name}: {meaning}" for name, meaning in _ANSWER.items() if names_cases or name != "examples"),
             *(line for name, line in _SECTIONS.items() if name in present),
+            *([_REFERENCES] if RETRIEVAL_CONFIG in present and "retrieval" in present else []),
         ]
     )

@@ -147,7 +147,7 @@ def test_a_night_turns_links_on_for_references_and_lands_that(project, models, s
     models.agent = lambda system, prompt: prompt
     request = night_of(project, ON, more=retrieval("retrieval_k: 2"))
     assert json.loads(request["messages"][0]["content"])["retrieval"]["settings"]["follow_links"] is False
-    assert ON in json.dumps(request["system"])
+    assert ON in json.dumps(request["system"]) and "retrieval_k" in json.dumps(request["system"])
 
 
 @pytest.mark.slow
