@@ -117,12 +117,12 @@ def read_decisions(
 
 @router.post(f"{AGENT}/approve")
 def approve(view: TheAgent, member: Editor, review: ReviewRequest) -> ChangedCommits:
-    return ChangedCommits(commits=changes.approve(view.folder, _seen(view, review).unproven, member.name))
+    return ChangedCommits(commits=changes.approve(view.folder, _seen(view, review).unproven, member.name, review.tip))
 
 
 @router.post(f"{AGENT}/reject")
 def reject(view: TheAgent, member: Editor, review: ReviewRequest) -> ChangedCommits:
-    return ChangedCommits(commits=changes.reject(view.folder, _seen(view, review).unproven, member.name))
+    return ChangedCommits(commits=changes.reject(view.folder, _seen(view, review).unproven, member.name, review.tip))
 
 
 @router.post(f"{AGENT}/revert")

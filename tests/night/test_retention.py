@@ -76,7 +76,7 @@ def test_no_byte_of_old_text_is_left(project, models, prefect, monkeypatch):
     pruned = project.cli("prune", "--days", 0, "--episodes", "--json").json
     assert pruned["runs"] and (pruned["episodes"], pruned["left"]) == (1, [])
     assert holding(project, "dirigible") == set()
-    assert theirs.id in [artifact.id for artifact in prefect.read_artifacts()]
+    assert theirs.id in [artifact.id for artifact in prefect.read_artifacts(sort=ArtifactSort.CREATED_DESC)]
 
     assert project.cli("verify").code == project.cli("report").code == project.cli("export", "out").code == 0
     log = [(entry.member, entry.action) for entry in Team(Project(project.root)).audit("local")]
