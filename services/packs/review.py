@@ -28,7 +28,7 @@ _HARMLESS_SETTINGS = {
     *COUNTERS,
     *("agent_id", "description", "source", "parts", "feedback", "max_spec_chars", "max_tool_rounds", "side_effects"),
     *("temperature", "max_tokens", "reasoning_effort", "thinking", "response_format", "openai_api"),
-    *("retrieval_k", "similarity_threshold", "chunk_strategy", "chunk_size"),
+    *("retrieval_k", "similarity_threshold", "chunk_strategy", "chunk_size", "follow_links"),
 }
 _HARMLESS_IN_SUITES = {
     *("evals", "prompt", "vars", "assertions", "imported_from", "extract", "labels", "created_by", "skill_name"),
