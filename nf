@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -60,9 +61,11 @@ def main() -> None:
     else:
         run("ruff", "check", ".", "nf")
         run("ruff", "format", "--check", ".", "nf")
-        run("mypy")
         run("lint-imports")
-        run(*IN_PARALLEL, "-m", "slow")
+        with ThreadPoolExecutor() as beside:  # the tests wait often enough to leave room for it
+            types = beside.submit(run, "mypy")
+            run(*IN_PARALLEL, "-m", "slow")
+            types.result()
         run("pytest", "-q", "-m", "local")
 
 

@@ -6,6 +6,8 @@ import pytest
 from loopback import Raw, obedient, rule
 from workspace import SPEC, cases, says
 
+pytestmark = pytest.mark.slow
+
 ALPHA = rule("Say alpha.")
 VERSE = """\
 | agent_id | framework     | score | status |

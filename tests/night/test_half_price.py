@@ -20,6 +20,8 @@ from nightforge.settings import NightSettings
 from nightforge.stores.project import Project
 from nightforge.stores.working import WorkingState
 
+pytestmark = pytest.mark.slow
+
 ALPHA, BETA = rule("Say alpha."), rule("Say beta.")
 CLAUDE, FLEX, NO_FLEX = "claude-sonnet-4-6", "gpt-5.4-mini", "gpt-4.1"
 JUDGED = [says("alpha"), {"text": "Is polite"}]

@@ -16,6 +16,8 @@ from nightforge.stores.history import History
 from nightforge.stores.night_state import NightStore
 from nightforge.stores.repo import Repo
 
+pytestmark = pytest.mark.slow
+
 ALPHA, BETA = rule("Say alpha."), rule("Say beta.")
 
 

@@ -18,6 +18,8 @@ from nightforge.stores.repo import Repo
 from nightforge.stores.working import WorkingState
 from nightforge.tasks import apply, commit, decide, eval, grade, land, preflight, propose, record, report
 
+pytestmark = pytest.mark.slow
+
 TASKS = [preflight.preflight, propose.propose, apply.apply, eval.run_cases, grade.grade, decide.decide, commit.commit]
 TASKS += [record.record, land.land, land.offer, report.report]
 EDITS = [rule("Say alpha."), rule("Hum."), rule("Say beta.")]

@@ -15,6 +15,8 @@ from workspace import SPEC, cases, eventually, says
 import nightforge
 from nightforge.night.fleet import Fleet
 
+pytestmark = pytest.mark.slow
+
 REMOTE = "---\nagent_id: far\nframework: a2a\n{}\n---\n"
 
 
