@@ -13,7 +13,7 @@ from nightforge.stores.project import Project
 from nightforge.suite import UNREADABLE_EVALS
 from nightforge.text import dollars
 
-pytestmark = pytest.mark.usefixtures("prefect")
+pytestmark = [pytest.mark.usefixtures("prefect"), pytest.mark.slow]
 
 
 @pytest.fixture
@@ -102,7 +102,6 @@ def test_a_night_shows_as_stopping_until_it_has_ended(project, board, page):
     reaches(page, "stopped")
 
 
-@pytest.mark.slow
 def test_a_night_that_cannot_start_says_why_but_quotes_no_case(project, page):
     project.write([{"prompt": "A secret case", "held_out": True, "assertions": [{"type": "A secret check"}]}])
     page.get_by_role("button", name="Start a night").click()
@@ -110,7 +109,6 @@ def test_a_night_that_cannot_start_says_why_but_quotes_no_case(project, page):
     expect(page.locator(".log")).to_have_text(UNREADABLE_EVALS)
 
 
-@pytest.mark.slow
 def test_the_form_shows_all_that_carries_over_and_a_killed_night_is_billed(project, models, board, page):
     models.agent = lambda *_: Raw(401, {"error": {"message": f"{board.markup} {'x' * 5000} {'word ' * 20_000}"}})
     project.night(options=["--max-calls", 20, "--plateau", 3, "--proposer-command", f"echo {'y' * 300}"])
