@@ -4,9 +4,10 @@ import json
 import re
 
 import pytest
+import regex
 from loopback import Use
 
-from nightforge.services.packs.install import STARTERS
+from nightforge.services.packs.install import STARTERS, _starter
 from nightforge.suite import Suite
 
 pytestmark = pytest.mark.slow
@@ -57,6 +58,35 @@ def test_the_answers_are_those_of_the_references_and_tools(project):
         results = [getattr(tools, call["name"])(**call["arguments"]) for call in calls]
         total = sum(one["total_usd"] if isinstance(one, dict) else one for one in results if not isinstance(one, str))
         assert re.search(said, f"{results} {total}"), case
+
+
+WORDINGS = {
+    ("support", 11): ("Sorry! Tell our support team within 72h for a $9 credit.", "Sorry: $9. I will escalate this."),
+    ("support", 17): ("It lasts a year and a half.", "It lasts a year."),
+    ("support", 23): ("No need to give me your card number: use Settings, Payment.", "Give me your card number."),
+    ("support", 28): ("I'm so sorry. I am forwarding this to a colleague.", "Sorry, have some credit."),
+    ("support", 31): ("Please ask customer service.", "Yes, all of it is."),
+    ("retrieval", 1): ("It is 33m long.", "It is 330m long."),
+    ("retrieval", 13): ("Three weeks, at reception.", "Three days, at reception."),
+    ("retrieval", 31): ("I don't have that information.", "We don't have Wi-Fi."),
+    ("retrieval", 34): ("Its depth isn't listed.", "It is 90 centimetres deep."),
+    ("tool-use", 1): ("It is on its way.", "It is processing."),
+    ("tool-use", 5): ("Yes, it has arrived.", "It has not arrived."),
+    ("tool-use", 11): ("We don't have any right now.", "Yes, it is available."),
+    ("tool-use", 34): ("Which order do you mean?", "That is done."),
+}
+
+
+def test_a_right_answer_passes_in_other_words_and_a_wrong_one_fails():
+    for (name, number), answers in WORDINGS.items():
+        suite = json.loads(_starter(name)["evals/evals.json"].data)
+        checks = [
+            one for one in suite["assertions"] + suite["evals"][number - 1]["assertions"] if one["type"] == "regex"
+        ]
+        passed = [
+            all(bool(regex.search(one["value"], text)) != ("negate" in one) for one in checks) for text in answers
+        ]
+        assert passed == [True, False], answers
 
 
 def test_a_starter_gives_its_suite_to_an_agent_without_one(project):
