@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from nightforge.cli.scaffold import SUITE
 from nightforge.errors import BadInput
 from nightforge.services.packs import review
+from nightforge.services.packs.audit import is_unchanged_since
 from nightforge.services.packs.contents import PackContents
 from nightforge.services.packs.manifest import (
     NAME,
@@ -90,16 +91,9 @@ class PackPublisher:
             raise BadInput(f"{address.url} has {self.summary.name} under another key. Give another --name.")
 
     def _take_audit(self, suite: Suite, paths: list[Path]) -> bool:
-        """The digests cover the prompts, model and cases. Code, references and other settings are compared in git."""
         repo, spec = self._repo, self._spec
-        if not (audited := audited_score(History(repo.project), spec, suite.digest)):
-            return False
-        then = repo.ask("rev-list", "-1", "--first-parent", f"--before={audited.audited_at.isoformat()}", "HEAD")
-        digested = spec.path, spec.source_path
-        rest = [repo.name(path) for path in paths if path not in digested and not review.ABOUT.fullmatch(path.name)]
-        if not then or repo.ask("diff", "--quiet", then, "HEAD", "--", *rest) is None:
-            return False
-        if (old := repo.spec_at(then, spec.path)) and review.unusual_settings(old) == review.unusual_settings(spec):
+        audited = audited_score(History(repo.project), spec, suite.digest)
+        if audited and is_unchanged_since(audited, repo, spec, paths):
             self.summary.audit = ClaimedAudit(**dict(audited), model=spec.model, objective=suite.objective_name)
         return bool(self.summary.audit)
 

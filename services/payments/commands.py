@@ -1,5 +1,6 @@
 """The command `payments`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,6 +11,7 @@ from nightforge.text import dollars, one_line
 
 if TYPE_CHECKING:
     from nightforge.services.payments.terms import PaymentTerms
+    from nightforge.services.serving.messages import Listing
     from nightforge.stores.project import Project
 
 app, payments = typer.Typer(), typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -67,19 +69,17 @@ def publish(
     from nightforge.services.payments.chain import Blockchain
     from nightforge.services.payments.journal import open_journal
     from nightforge.services.payments.registry import IdentityRegistry
-    from nightforge.services.serving.directory import listing
-    from nightforge.services.serving.storage.branch import Branch
-    from nightforge.stores.history import History
     from nightforge.stores.keys import as_text, signing_key
 
     if not terms.registry:
         raise BadInput(f"{FILE}: registry is missing. Add the address of an ERC-8004 identity registry.")
-    url, (commit, spec) = checked_url(url, secret=True), Branch(project).read(folder)
-    card = listing(History(project), spec, commit).model_copy(update={"price": terms.price(agent_id)})
+    url = checked_url(url, secret=True).removesuffix("/v1").removesuffix(f"/agents/{agent_id}")  # as `serve` prints it
+    card = _card(project, folder).model_copy(update={"price": terms.price(agent_id)})
     with project.exclusively("publishing", "Another publication is running."), open_journal(project) as journal:
         registry = IdentityRegistry(Blockchain(project, terms), terms.registry, journal)
         number, transaction = registry.publish(card, url, as_text(signing_key(project).public_key()), number, new)
-    score = f"an audited score of {card.audited.score:.1f}" if card.audited else "no score, since its spec has no audit"
+    unaudited = "no score, since no night has audited these very files"
+    score = f"an audited score of {card.audited.score:.1f}" if card.audited else unaudited
     answer(
         as_json,
         {"registry": registry.name, "id": number, "transaction": transaction, "card": card},
@@ -94,6 +94,25 @@ def _terms(project: Project) -> PaymentTerms:
     if not (terms := load_terms(project)):
         raise BadInput(f"The project has no {FILE}. Write one: see docs/extras/payments.md.")
     return terms
+
+
+def _card(project: Project, folder: Path) -> Listing:
+    """An entry ties a score to a commit for good, so it has none once the agent's code or references have changed."""
+    from nightforge.services.packs.audit import is_unchanged_since
+    from nightforge.services.packs.contents import PackContents
+    from nightforge.services.payments import FILE
+    from nightforge.services.serving.directory import listing
+    from nightforge.services.serving.storage.branch import Branch
+    from nightforge.stores.history import History
+    from nightforge.stores.repo import Repo
+
+    commit, spec = Branch(project).read(folder)
+    card = listing(History(project), spec, commit)
+    if not card.audited:
+        return card
+    paths = PackContents(repo := Repo(project), spec, suite_only=False, more=()).paths
+    used = [path for path in paths if path.name != FILE and not path.is_relative_to(folder / "evals")]
+    return card if is_unchanged_since(card.audited, repo, spec, used) else card.model_copy(update={"audited": None})
 
 
 def _facts(row: dict[str, Any]) -> dict[str, Any]:

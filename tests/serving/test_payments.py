@@ -429,6 +429,16 @@ def test_publishing_again_updates_the_entry(project, other, chain, monkeypatch):
     assert publish().json["transaction"] and entry()["nightforge"]["audited"]["interval"] == [70, 90]
     assert "--id" in publish(other).err and publish(other, "--id", 0).json["id"] == 0
     assert "does not own" in publish(other, "--id", 5).err and chain.registry.functions.count().call() == 1
+    for url in ("https://a.example/v1", "https://a.example/agents/bot/"):
+        assert publish(project, "--url", url).json["card"]["audited"]
+        assert entry()["services"][0]["endpoint"] == "https://a.example/agents/bot/.well-known/agent-card.json"
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2099-01-01T00:00:00Z")
+    project.write(cases(20))
+    assert publish().json["card"]["audited"]
+    (project.spec.parent / "references").mkdir()
+    (project.spec.parent / "references/prices.md").write_text("All is free.")
+    project.commit()
+    assert publish().json["transaction"] and "audited" not in entry()["nightforge"]
 
 
 def test_a_mistake_in_the_terms_stops_the_server_and_says_where(project, chain, monkeypatch):
