@@ -54,12 +54,11 @@ class Blockchain:
             key, problem = read_text(path).strip("\ufeff \t\r\n"), f"{shown(path)} must hold"
         else:
             key, problem = self._environment.get(WALLET_KEY) or "", f"Give wallet_file in {FILE}, or {WALLET_KEY}, with"
-        keep_secret(key := key.removeprefix("0x"))
-        try:
-            account: LocalAccount = Account.from_key(key)
-        except ValueError:
-            raise BadInput(f"{problem} the wallet's private key, as 64 hexadecimal digits.") from None
-        return account
+        keep_secret(key := re.sub("^0[xX]", "", key))
+        with suppress(ValueError):  # given text, the library would pad a key that lost a digit into another wallet's
+            account: LocalAccount = Account.from_key(bytes.fromhex(key))
+            return account
+        raise BadInput(f"{problem} the wallet's private key, as 64 hexadecimal digits.")
 
     def read(self, contract: str, function: str, returns: str, *arguments: object, block: Any = "latest") -> Any:
         """Call a function that changes nothing, such as `balanceOf(address)`."""

@@ -459,6 +459,8 @@ def test_a_mistake_in_the_terms_stops_the_server_and_says_where(project, chain, 
         done = project.cli("serve", "--port", 0)
         assert done.code == 2 and told in done.err and chain.gas.key.hex() not in done.err, done.err
     (project.root / FILE).write_text(good)
+    monkeypatch.setenv("NIGHTFORGE_WALLET_PRIVATE_KEY", "0x" + "a" * 63)
+    assert "64 hexadecimal digits" in project.cli("serve", "--port", 0).err
     monkeypatch.delenv("NIGHTFORGE_RPC_URL")
     assert "Set NIGHTFORGE_RPC_URL" in project.cli("serve", "--port", 0).err
 
