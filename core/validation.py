@@ -26,6 +26,8 @@ def explain(error: ValidationError) -> str:
         return f"{key} is missing. Add it."
     if fault["type"] == "value_error":
         return f"{key} {fault['ctx']['error']}".strip()
+    if fault["type"] == "json_invalid":
+        return f"{key or 'this'} is not valid JSON ({fault['ctx']['error']})."
     rule = re.sub(r"^\w+ should", "must", fault["msg"]).replace("greater than or equal to", "at least")
     rule = re.sub(r"valid dictionary.*", "set of keys and values", rule.replace("greater than", "above"))
     return f"{key or 'this'} {rule}, got {reprlib.repr(fault['input'])}"

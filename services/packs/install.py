@@ -145,7 +145,8 @@ def _fetch(pack: str, index: str | None, key: str | None, root: Path) -> tuple[P
     with PackRepository.fetched(address) as remote:
         names = remote.names()
         if (name := address.name or (names[0] if len(names) == 1 else "")) not in names:
-            raise BadInput(f"{address.url} has these packs: {listed(names, 30) or 'none'}. Add #NAME to its address.")
+            remedy = "Add #NAME to its address" if names else "Its owner can publish one with `nightforge pack`"
+            raise BadInput(f"{address.url} has these packs: {listed(names, 30) or 'none'}. {remedy}.")
         manifest, files = verify(name, remote.pack(name))
     pin = PackPin(
         repository=address.url, name=name, commit=remote.commit, key=manifest.key, claimed_audit=manifest.audit

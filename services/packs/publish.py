@@ -74,20 +74,23 @@ class PackPublisher:
     def push(self, address: PackAddress, index: PackAddress | None) -> None:
         name, nobody = self.summary.name, f"Nightforge <nightforge@localhost> {int(time.time())} +0000"
         author = self._repo.ask("var", "GIT_COMMITTER_IDENT") or nobody
+        if index:  # first, so that a wrong index does not leave the pack published under an error
+            with PackRepository.fetched(index) as remote:
+                self._require_ours(index, remote.entry(name))
         with PackRepository.fetched(address) as remote:
-            self._require_ours(address, PackManifest.read(old).key if (old := remote.pack(name)) else None)
+            self._require_ours(address, PackManifest.read(old) if (old := remote.pack(name)) else None)
             files = {f"packs/{name}/{path}": file for path, file in self._signed.items()}
             commit = remote.push(f"packs/{name}", files, f"Publish the pack {name}", author)
         self.summary.pack = str(PackAddress(address.url, name, commit))
         if index:
-            with PackRepository.fetched(index) as remote:
-                self._require_ours(index, listed.key if (listed := remote.entry(name)) else None)
+            with PackRepository.fetched(index) as remote:  # again, since it may be the pack's own repository
+                self._require_ours(index, remote.entry(name))
                 entry = PackListing(pack=self.summary.pack, key=self.summary.key).model_dump_json(indent=2) + "\n"
                 path = f"index/{name}.json"
                 remote.push(path, {path: PackFile(entry.encode())}, f"List the pack {name}", author)
 
-    def _require_ours(self, address: PackAddress, key: str | None) -> None:
-        if key not in (None, self.summary.key):
+    def _require_ours(self, address: PackAddress, old: PackManifest | PackListing | None) -> None:
+        if old and old.key != self.summary.key:
             raise BadInput(f"{address.url} has {self.summary.name} under another key. Give another --name.")
 
     def _take_audit(self, suite: Suite, paths: list[Path]) -> bool:

@@ -166,6 +166,8 @@ def test_an_index_pins_the_commit_and_key_and_a_stranger_is_refused(project, use
     assert "under another key" in user.cli("pack", hub, "--agent", "bot").err
     git(hub, "rm", "-rq", "packs")
     git(hub, "commit", "-qm", "Make room")
+    assert "under another key" in user.cli("pack", hub, "--agent", "bot", "--index", index).err
+    assert not (hub / "packs").exists()
     stranger = user.cli("pack", hub, "--agent", "bot", "--json").json
     assert "pack-pin.json has" in user.refuses(f"file://{hub}/")
     assert "--key has" in user.refuses(hub, f"--key={first['key']}")
@@ -173,6 +175,9 @@ def test_an_index_pins_the_commit_and_key_and_a_stranger_is_refused(project, use
     put(clone, {"index/bot.json": json.dumps({"pack": stranger["pack"], "key": first["key"]})})
     git(clone, "commit", "-qam", "Point elsewhere")
     assert "the index has" in user.refuses("bot", "--index", clone)
+    put(clone, {"index/bot.json": '{"pack": "a", "key": "b",}'})
+    git(clone, "commit", "-qam", "Slip")
+    assert "bot.json: this is not valid JSON (trailing comma at line 1" in user.refuses("bot", "--index", clone)
     assert user.cli("init", "agents/two", "--pack", hub, f"--key={stranger['key']}").code == 0
 
 
