@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.resources import files as package_files
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel
 
@@ -99,11 +98,8 @@ def install(folder: Path, pack: str, index: str | None, key: str | None, agreed:
         made.model = spec.model or ""
     if lines:
         _ask(lines, agreed)
-    with TemporaryDirectory(prefix="nightforge-pack-") as scratch:
-        write_files(files, copy := Path(scratch).resolve())
-        if SUITE in files:
-            suite = review.load_suite(copy)
-            made.cases, made.held_out = len(suite.training) + len(suite.held_out), len(suite.held_out)
+    if suite := review.load_suite(files):
+        made.cases, made.held_out = len(suite.training) + len(suite.held_out), len(suite.held_out)
     texts = {} if host else {folder / SPEC: files[SPEC].data.decode()}
     texts |= {folder / pin: made.pin.model_dump_json(indent=2, ensure_ascii=True) + "\n"} if made.pin else {}
     subject = f"Add the {'evals of' if host else 'agent'} {made.agent_id} from a pack"

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from nightforge.cli.scaffold import SUITE
 from nightforge.errors import BadInput
 from nightforge.services.packs import review
 from nightforge.services.packs.audit import is_unchanged_since
@@ -14,12 +13,10 @@ from nightforge.services.packs.contents import PackContents
 from nightforge.services.packs.manifest import (
     NAME,
     ClaimedAudit,
-    Files,
     PackFile,
     PackManifest,
     check_names,
     sign,
-    write_files,
 )
 from nightforge.services.packs.repository import PackAddress, PackListing, PackRepository
 from nightforge.spec.document import Spec
@@ -65,7 +62,10 @@ class PackPublisher:
         contents = PackContents(self._repo, self._spec, suite_only, [path.resolve() for path in more])
         files, key = contents.files(), signing_key(project)
         self.summary = summary = Publication(name, as_text(key.public_key()), sorted(files), contents.left_out)
-        if suite := _checked_suite(files):
+        check_names(files)
+        with TemporaryDirectory() as empty:  # refuse what `init --pack` would
+            review.review(files, Path(empty).resolve())
+        if suite := review.load_suite(files):
             summary.cases, summary.held_out = len(suite.training) + len(suite.held_out), len(suite.held_out)
         if not suite_only and not (suite and self._take_audit(suite, contents.paths)):
             summary.notes.append("It has no audit: no night has scored these very files on held-out cases.")
@@ -99,12 +99,3 @@ class PackPublisher:
         if audited and is_unchanged_since(audited, repo, spec, paths):
             self.summary.audit = ClaimedAudit(**dict(audited), model=spec.model, objective=suite.objective_name)
         return bool(self.summary.audit)
-
-
-def _checked_suite(files: Files) -> Suite | None:
-    """Refuses what `init --pack` would. The suite is read from the pack's files alone."""
-    check_names(files)
-    with TemporaryDirectory(prefix="nightforge-pack-") as scratch:
-        review.review(files, folder := Path(scratch).resolve())
-        write_files(files, folder)
-        return review.load_suite(folder) if SUITE in files else None

@@ -9,13 +9,14 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from nightforge.cli.scaffold import SPEC, SUITE
 from nightforge.errors import BadInput
 from nightforge.files import MEGABYTE, shown
 from nightforge.grading import answers, checks
-from nightforge.services.packs.manifest import Files
+from nightforge.services.packs.manifest import Files, write_files
 from nightforge.spec.config import OWN_CODE, PROVIDERS
 from nightforge.spec.document import COUNTERS, Spec
 from nightforge.spec.layout import FRAMEWORK_CONFIG, MODEL_CONFIG, RETRIEVAL_CONFIG
@@ -190,9 +191,11 @@ def _text(data: bytes) -> str | None:
     return None
 
 
-def load_suite(copy: Path) -> Suite:
-    """From a temporary copy of a pack. This runs the suite's Python, so it comes only after the user has agreed."""
-    try:
-        return Suite.load(copy)
-    except BadInput as error:
-        raise BadInput(f"The pack's suite does not load: {str(error).replace(f'{shown(copy)}/', '')}") from None
+def load_suite(files: Files) -> Suite | None:
+    """From the pack's files alone. This runs the suite's Python, so it comes only after the user has agreed."""
+    with TemporaryDirectory(prefix="nightforge-pack-") as scratch:
+        write_files(files, copy := Path(scratch).resolve())
+        try:
+            return Suite.load(copy) if SUITE in files else None
+        except BadInput as error:
+            raise BadInput(f"The pack's suite does not load: {str(error).replace(f'{shown(copy)}/', '')}") from None

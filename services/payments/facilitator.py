@@ -2,12 +2,11 @@
 
 import logging
 import threading
-from typing import Any, Protocol
+from typing import Any
 
 from x402.http import FacilitatorConfig, HTTPFacilitatorClientSync
 from x402.mechanisms.evm.exact import ExactEvmFacilitatorScheme
 from x402.mechanisms.evm.signers import FacilitatorWeb3Signer
-from x402.schemas import PaymentPayload, PaymentRequirements, SettleResponse, VerifyResponse
 
 from nightforge.errors import BadInput
 from nightforge.services.addresses import checked_url
@@ -15,14 +14,8 @@ from nightforge.services.payments import FILE
 from nightforge.services.payments.chain import Blockchain
 
 WAIT_SECONDS = 15
-
-
-class Facilitator(Protocol):
-    """The two calls of x402. Both block."""
-
-    def verify(self, payload: PaymentPayload, requirements: PaymentRequirements) -> VerifyResponse: ...
-
-    def settle(self, payload: PaymentPayload, requirements: PaymentRequirements) -> SettleResponse: ...
+type Facilitator = HTTPFacilitatorClientSync | ExactEvmFacilitatorScheme
+"""Its `verify` and `settle` both block."""
 
 
 def open_facilitator(url: str | None, chain: Blockchain) -> Facilitator:
