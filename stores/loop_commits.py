@@ -33,10 +33,14 @@ def loop_commits(project: Project, tip: str, base: str | None = None) -> tuple[L
     for line in filter(None, Repo(project).run("log", *options, f"{base}..{tip}" if base else tip, "--").split("\0")):
         commit, agent_id, number, night_id, reverted, offered, subject, body = line.split("\x01", 7)
         reverts = tuple(map(int, filter(str.isdecimal, reverted.split())))
-        is_squash = body.count("\nNightforge-Agent: ") > 1  # its trailers are those of the last commit in it
-        iteration = int(number) if number.isdecimal() and not is_squash else 0
+        iteration = int(number) if number.isdecimal() and not is_squash(body) else 0
         found.append(LoopCommit(commit, subject, agent_id, iteration, night_id, reverts, bool(offered)))
     return tuple(found)
+
+
+def is_squash(message: str) -> bool:
+    """Whether a message joins those of several commits. Its trailers are then the last one's."""
+    return message.count("\nNightforge-Agent: ") > 1
 
 
 def unreverted_edits(repo: Repo, agent_id: str, ref: str = "HEAD", base: str | None = None) -> list[LoopCommit]:

@@ -10,13 +10,15 @@ from pydantic import BaseModel
 
 from nightforge.errors import BadInput, Unfinished
 from nightforge.files import shown
+from nightforge.results import Iteration
 from nightforge.stores.history import History
 from nightforge.stores.keys import as_key, as_text, is_signed, public_key_path, read_public_key
 from nightforge.stores.project import Project
-from nightforge.stores.receipts import FORMAT, TRAILER, Chain, Head, Receipt, fingerprint, step_facts
+from nightforge.stores.receipts import FORMAT, TRAILER, Chain, Head, Receipt, step_facts
 from nightforge.stores.records import receipt_chains, receipts_folder, take_in
 from nightforge.stores.records_branch import BRANCH, RecordsBranch
 from nightforge.stores.repo import Repo
+from nightforge.stores.signed_commits import differing_file, is_copy
 from nightforge.text import count
 
 Status = Literal["intact", "tampered", "cannot tell"]
@@ -82,16 +84,17 @@ def _check(history: History, agent_id: str, key_file: Path | None) -> tuple[int,
         if len(chains) > 1:
             doubts.append(f"The receipts hold, but some are signed with a key other than {shown(key_file)}.")
     covered = {c: h for c, h in commits.items() if h.key in here or h.number <= len(chains.get(h.key, ()))}
+    receipts = sorted((receipt for chain in chains.values() for receipt in chain), key=lambda one: one.made_at)
+    steps = _signed_iterations(history, agent_id, receipts)
     for commit, head in covered.items():
         _require_head(chains[head.key], head, f"commit {commit[:7]}")
-        for name, expected in chains[head.key][head.number - 1].facts.get("committed", {}).items():
-            if fingerprint(repo.read(commit, project.root / name) or "") != expected:
-                raise _Tampered(f"{name} in commit {commit[:7]} is not the file that receipt {head.number} names.")
+        receipt = chains[head.key][head.number - 1]
+        name = differing_file(repo, commit, receipt.facts.get("committed", {}))
+        if name and not is_copy(repo, commit, receipt, steps):
+            raise _Tampered(f"{name} in commit {commit[:7]} is not the file that receipt {head.number} names.")
     for key in here & recorded.keys():
         if recorded[key][: len(chains[key])] != chains[key][: len(recorded[key])]:
             raise _Tampered(f"This clone's receipts are not those on the branch {BRANCH}.")
-    receipts = sorted((receipt for chain in chains.values() for receipt in chain), key=lambda one: one.made_at)
-    _compare_history(history, agent_id, receipts)
     if others := len(commits) - len(covered):
         raise BadInput(
             f"The receipts here hold, but those of {count(others, 'commit')} are missing. "
@@ -175,12 +178,15 @@ def _commit_heads(repo: Repo, agent_id: str) -> Iterator[tuple[str, Head]]:
             yield commit, head
 
 
-def _compare_history(history: History, agent_id: str, receipts: Sequence[Receipt]) -> None:
+def _signed_iterations(history: History, agent_id: str, receipts: Sequence[Receipt]) -> list[Iteration]:
     """The history is what people read. Rows that are not there, as in a copy without it, prove nothing."""
     signed = {(r.facts["night_id"], r.facts["iteration"]): r for r in receipts if r.kind in ("iteration", "revision")}
+    steps = []
     with suppress(Unfinished):
         take_in(history)
-        for step in history.iterations(agent_id):
-            receipt = signed.get((step.night_id, step.iteration))
-            if receipt and any(receipt.facts[name] != value for name, value in step_facts(step).items()):
-                raise _Tampered(f"The history's iteration {step.iteration} differs from receipt {receipt.number}.")
+        steps = [step for step in history.iterations(agent_id) if (step.night_id, step.iteration) in signed]
+    for step in steps:
+        receipt = signed[step.night_id, step.iteration]
+        if any(receipt.facts[name] != value for name, value in step_facts(step).items()):
+            raise _Tampered(f"The history's iteration {step.iteration} differs from receipt {receipt.number}.")
+    return steps

@@ -59,6 +59,21 @@ def test_a_changed_commit_or_history_shows(project):
     project.git("commit", "-qa", "--amend", "--no-edit")
     assert "is not the file" in project.cli("verify").out
     project.git("reset", "-q", "--hard", "HEAD@{1}")
+
+    assert project.cli("revert").code == 0
+    project.git("switch", "-qc", "rebased", "HEAD~2")
+    project.spec.write_text(project.spec.read_text().replace("questions", "mail"))
+    project.git("mv", "agents/bot", "agents/moved")
+    project.commit()
+    for commit in ("main^", "main"):
+        project.git("-c", "merge.directoryRenames=true", "cherry-pick", commit)
+    assert project.cli("verify").code == 0
+    (moved := project.root / "agents/moved/AGENT.md").write_text(moved.read_text().replace("polite", "rude"))
+    project.git("commit", "-qa", "--amend", "--no-edit")
+    assert "is not the file" in project.cli("verify").out
+    project.git("commit", "--amend", "-m", f"Squashed\n\n{project.git('log', '--format=* %B', 'main~2..main')}")
+    assert project.cli("verify").code == 0
+
     with duckdb.connect(project.root / ".nightforge/history.duckdb") as connection:
         connection.execute("UPDATE iterations SET cost_usd = 0")
     assert "history's iteration 1 differs" in project.cli("verify").out
