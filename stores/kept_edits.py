@@ -5,10 +5,14 @@ commit's trailers along. A squash loses them, but brings the spec's `loop_iterat
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
+from nightforge.errors import BadInput
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 from nightforge.spec.presence import held_edits
@@ -38,6 +42,8 @@ class KeptEdit(BaseModel):
     diff: str | None
     commit: str | None
     fate: str | None
+    carriers: list[str] = []
+    """The later nights that went on from it, oldest first."""
 
 
 class WaitingBranch(BaseModel):
@@ -78,25 +84,32 @@ class Branches:
         `kept` is oldest first. `named` are further side branches to look at.
         """
         landed = self._commits(spec, self._head, None)
-        merged, stamp = {n for one in landed for n in (one.iteration, *one.reverts)}, spec.config.loop_iterations
+        makers = {one.iteration: {"", one.night_id, *one.carriers} for one in kept}
+        ours = [one for one in landed if one.night_id in makers.get(one.iteration, {one.night_id})]
+        reused = {one.iteration for one in landed} - {one.iteration for one in ours}  # by a clone that ran unaware
+        merged, stamp = {n for one in ours for n in (one.iteration, *one.reverts)}, spec.config.loop_iterations
         arrived = [one for one in kept if one.iteration in merged or one.iteration <= stamp or not one.commit]
-        held = held_edits(spec, [(one.iteration, one.edit, one.diff or "") for one in reversed(arrived) if one.edit])
+        held = _held(spec, arrived)
         sides = [(ref, self._commits(spec, self._tips[ref], self._head)) for ref in self._sides(spec, named)]
         for _, commits in sides:
-            if stamp in (numbers := {one.iteration for one in commits}):  # this branch was squashed into ours
+            if stamp in (numbers := {one.iteration for one in commits}) - reused:  # this branch was squashed into ours
                 merged |= {number for number in numbers if number <= stamp}
         gone = {one.iteration for one in kept if one.iteration in merged or one.fate == "reverted"}
         states: dict[int, EditState] = {n: "stands" if n in held else "reverted" for n in held | gone}
 
-        decided = {0, *merged, *states, *(one.iteration for one in kept if one.fate == "discarded")}
+        decided, rejected = {0, *merged, *states}, {one.iteration for one in kept if one.fate == "discarded"}
         subjects, waiting = {one.subject for one in landed if one.offered}, []
         for ref, commits in sides:
+            unproven = "-unproven" in ref.rpartition("/")[2].removeprefix(spec.agent_id)
             numbers = {one.iteration for one in commits} - decided
+            if ref != review_ref(spec.agent_id):  # a night builds on that one, so what it holds waits again
+                numbers -= rejected
+            if numbers and not unproven:
+                numbers -= self._taken_out(spec, self._tips[ref], [one for one in kept if one.iteration in numbers])
             offers = {one.subject for one in commits if one.offered} - subjects
             if offers and self._is_alike(spec, self._tips[ref]):
                 offers.clear()
             if numbers or offers:
-                unproven = "-unproven" in ref.rpartition("/")[2].removeprefix(spec.agent_id)
                 branch = WaitingBranch(
                     branch=short(ref).removeprefix("refs/remotes/"),
                     tip=self._tips[ref],
@@ -121,5 +134,21 @@ class Branches:
         return [one for one in loop_commits(self._project, tip, base) if one.agent_id == spec.agent_id] if tip else []
 
     def _is_alike(self, spec: Spec, tip: str) -> bool:
-        there = Repo(self._project).spec_at(tip, spec.path)
+        there = _spec_at(self._project, tip, spec.path)
         return bool(there and there.digest == spec.digest)
+
+    def _taken_out(self, spec: Spec, tip: str, edits: Sequence[KeptEdit]) -> set[int]:
+        """Those of a branch's edits that a reviewer has removed from it, or reworded."""
+        there = _spec_at(self._project, tip, spec.path)
+        return {one.iteration for one in edits if one.edit} - _held(there, edits) if there else set()
+
+
+def _held(spec: Spec, edits: Sequence[KeptEdit]) -> set[int]:
+    return held_edits(spec, [(one.iteration, one.edit, one.diff or "") for one in reversed(edits) if one.edit])
+
+
+@lru_cache(1024)
+def _spec_at(project: Project, commit: str, path: Path) -> Spec | None:
+    with suppress(BadInput):
+        return Repo(project).spec_at(commit, path)
+    return None

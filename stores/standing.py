@@ -105,7 +105,7 @@ def standing(history: History, spec: Spec) -> Standing:
 def standings(history: History, specs: Sequence[Spec]) -> dict[str, Standing]:
     """The standing of several agents of one project, by id."""
     ids, branches = json.dumps([spec.agent_id for spec in specs]), Branches(history.project)
-    nights, kept = defaultdict[str, list[Row]](list), defaultdict[str, list[KeptEdit]](list)
+    nights, kept = defaultdict[str, list[Row]](list), defaultdict[str, list[Row]](list)
     with history.batch():
         night_rows, bills, tried, kept_rows = (history.select(query, ids) for query in (_NIGHTS, _BILLS, _TRIED, _KEPT))
         scores = {spec.agent_id: spec_scores(history, spec) for spec in specs}
@@ -115,17 +115,20 @@ def standings(history: History, specs: Sequence[Spec]) -> dict[str, Standing]:
     for row in night_rows:
         nights[row["agent_id"]].append(in_utc(row) | totals[row["id"]])
     for row in kept_rows:
-        kept[row["agent_id"]].append(KeptEdit(**row))
+        kept[row["agent_id"]].append(row)
 
     found = {}
     for spec in specs:
         own = sorted(nights[agent_id := spec.agent_id], key=_last_active)
         named = [row[key] for row in own if row["outcome"] for key in ("branch", "unproven_branch")][-2:]
-        known, waiting = branches.states(spec, kept[agent_id], list(filter(None, named)))
-        by_id, carriers = {row["id"]: row for row in own}, {n: row["id"] for row in own for n in row["carried"] or ()}
-        edits = defaultdict[str, dict[int, EditState]](dict)
-        for one in kept[agent_id]:
-            night_id = carriers.get(one.iteration, one.night_id)
+        carriers = defaultdict[int, list[str]](list)
+        for number, night_id in ((number, row["id"]) for row in own for number in row["carried"] or ()):
+            carriers[number].append(night_id)
+        own_edits = [KeptEdit(**row, carriers=carriers[row["iteration"]]) for row in kept[agent_id]]
+        known, waiting = branches.states(spec, own_edits, list(filter(None, named)))
+        by_id, edits = {row["id"]: row for row in own}, defaultdict[str, dict[int, EditState]](dict)
+        for one in own_edits:
+            night_id = [one.night_id, *one.carriers][-1]
             edits[night_id][one.iteration] = known.get(one.iteration) or _absent(one, by_id.get(night_id))
         is_working = any(row["recorded"] == "running" for row in own) and history.project.is_working_on(agent_id)
         found[agent_id] = Standing(

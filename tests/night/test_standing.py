@@ -62,6 +62,18 @@ def test_a_review_branch_is_followed_through_every_way_to_merge_or_drop_it(proje
         assert "Nothing wait" in approval.out + approval.err and git("rev-parse", "HEAD") == head
 
     again()
+    git("switch", "-q", SIDE)
+    project.spec.write_text(project.spec.read_text().replace("- Say alpha.\n", ""))
+    project.commit()
+    git("switch", "-q", "main")
+    assert brief(project) == ("review", 0, ["discarded", "review"], [SIDE])
+
+    again()
+    project.spec.write_text(project.spec.read_text().replace("---\n\n", "loop_iterations: 2\n---\n\n"))
+    git("commit", "-qam", "Another clone's\n\nNightforge-Agent: bot\nNightforge-Night: far\nNightforge-Iteration: 2")
+    assert brief(project) == waits
+
+    again()
     git("merge", SIDE)
     git("revert", "--no-edit", "-m1", "HEAD")
     assert brief(project) == reverted and read(project).scores.audited.score == 25
