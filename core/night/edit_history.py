@@ -11,6 +11,7 @@ from nightforge.night.hints import aim
 from nightforge.night.rewording import find_rewording
 from nightforge.proposer.briefer import MOST_TRIED
 from nightforge.proposer.briefing import Failing
+from nightforge.report.verdict import GONE
 from nightforge.results import Iteration
 from nightforge.scoring.agent import LoadedAgent
 from nightforge.search.search import UNCLEAR
@@ -92,7 +93,7 @@ class EditHistory:
             if step.edit
             and step.tested_on in self._tested
             and (step.decision != "commit" or step.fate not in (None, "unaudited"))
-            and not conditions.matters_since(*self._tested[step.tested_on], step.edit.text)
+            and not self._may_differ(conditions, step.fate, step.tested_on, step.edit)
         }
         same = find_rewording(edit, list(standing))
         return standing[same] if same else None
@@ -125,6 +126,11 @@ class EditHistory:
 
     def is_vouched_for(self, edit: Edit) -> bool:
         return any(step.edit and step.edit.fingerprint == edit.fingerprint for step in self._offers)
+
+    def _may_differ(self, now: TestConditions, fate: str | None, tested_on: str, edit: Edit) -> bool:
+        """The owner's no outlasts changes to the spec's lines, since the edits turned down with it are among those."""
+        settings, lines = self._tested[tested_on]
+        return settings != now.settings if fate in GONE else now.matters_since(settings, lines, edit.text)
 
     def _conditions(self, spec: Spec) -> TestConditions:
         references = self._agent.retrieves and self._agent.memory.references.digest
