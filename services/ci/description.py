@@ -13,8 +13,8 @@ from nightforge.text import count, one_line
 
 MOST_REPORTS, ROOM_FOR_THE_REST = 8, 1000
 ADVICE = (
-    "Merge to take these edits. Close without merging to reject them, and no night tries them again while the spec "
-    "and evals are as they are. Until then, each night builds on them. Nightforge rewrites this text."
+    "Merge to take these edits. Close without merging to reject them, and no night tries them again until the model "
+    "or the evals change. Until then, each night builds on them. Nightforge rewrites this text."
 )
 
 
@@ -29,9 +29,9 @@ def title(history: History, agent_id: str, waiting: Collection[int]) -> str:
     return for_commit(one_line(f"{agent_id}: {max(edits)[1]}{more}", 200))
 
 
-def body(history: History, spec: Spec, today: Standing, details: bool) -> str:
-    """The report of each night whose edits wait, newest first."""
-    waiting = [night for night in reversed(today.nights) if "review" in night.edits.values()]
+def body(history: History, spec: Spec, today: Standing, edits: Collection[int], details: bool) -> str:
+    """The report of each night that has some of these edits, newest first."""
+    waiting = [night for night in reversed(today.nights) if not night.edits.keys().isdisjoint(edits)]
     finished = {night.id for night in history.nights(spec.agent_id) if night.result}
     shown = [night for night in waiting if night.id in finished][:MOST_REPORTS]
     room = (GITHUB_LIMIT - ROOM_FOR_THE_REST) // max(1, len(shown))

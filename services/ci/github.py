@@ -27,14 +27,12 @@ class PullRequest:
     number: int
     url: str
     is_open: bool
-    merged: bool
     head: str
     """Its last commit."""
 
     @classmethod
     def of(cls, data: dict[str, Any]) -> PullRequest:
-        is_open, merged = data["state"] == "open", bool(data["merged_at"])
-        return cls(data["number"], data["html_url"], is_open, merged, data["head"]["sha"])
+        return cls(data["number"], data["html_url"], data["state"] == "open", data["head"]["sha"])
 
 
 class GitHub:

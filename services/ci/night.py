@@ -2,18 +2,21 @@
 
 import asyncio
 import os
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from nightforge.errors import BadInput, Unfinished
 from nightforge.night.failures import abandoned
 from nightforge.report import markdown
+from nightforge.report.verdict import GONE
 from nightforge.services.ci.description import body, title
-from nightforge.services.ci.github import GitHub, add_to_summary
+from nightforge.services.ci.github import GitHub, PullRequest, add_to_summary
 from nightforge.services.ci.remote import Remote, Tips
 from nightforge.spec.document import Spec
 from nightforge.stores.history import History
 from nightforge.stores.keys import install_signing_key
+from nightforge.stores.loop_commits import loop_commits
 from nightforge.stores.project import Project
 from nightforge.stores.publisher import Publisher, review_ref, short, unproven_ref
 from nightforge.stores.receipts import Chain
@@ -35,6 +38,9 @@ class Prepared:
     restored: list[str]
     """Those that it made local branches of."""
     nights: int
+    closed: int
+    """The number of the latest pull request if that was closed, or else 0."""
+    fates_changed: bool
 
 
 class CiNight:
@@ -43,7 +49,8 @@ class CiNight:
     def __init__(self, folder: Path) -> None:
         self._spec, self._project = Spec.load(folder), Project.around(folder)
         self._agent_id, self._repo, self._history = self._spec.agent_id, Repo(self._project), History(self._project)
-        self._review, self._key = short(review_ref(self._agent_id)), f"ci/{self._agent_id}"
+        self._review, self._unproven = short(review_ref(self._agent_id)), short(unproven_ref(self._agent_id))
+        self._key = f"ci/{self._agent_id}"
         self._github = None if os.environ.get("GITLAB_CI") else GitHub()
         self._remote = Remote(self._history, self._agent_id, self._github.git_environment if self._github else {})
 
@@ -56,14 +63,16 @@ class CiNight:
             if own := {name for name, tip in self._remote.local_branches().items() if remote.get(name) != tip}:
                 raise BadInput(f"This clone has its own {min(own)}, which would be lost. Use a fresh clone.")
             recover(self._project, self._agent_id)
-            closed = self._closed_head()
-            wanted = self._review, short(unproven_ref(self._agent_id))
-            restored = [name for name in wanted if name in remote and (name, remote[name]) != (self._review, closed)]
+            closed = self._closed()
+            restored = [name for name in (self._review, self._unproven) if name in remote]
+            if closed and remote.get(self._review) == closed.head:
+                restored.remove(self._review)
             for name in restored:
                 self._repo.run("update-ref", f"refs/heads/{name}", remote[name])
-            self._record_fates()
+            changed = self._record_fates(remote, None if self._review in restored else closed)
             nights = len(self._history.nights(self._agent_id))
-            self._history.working.put(self._key, Prepared(remote, restored, nights))
+            prepared = Prepared(remote, restored, nights, closed.number if closed else 0, changed)
+            self._history.working.put(self._key, prepared)
         return [f"Took in {count(nights, 'earlier night')}.", *(f"Going on from {name}." for name in restored)]
 
     def publish(self, details: bool) -> list[str]:
@@ -82,28 +91,42 @@ class CiNight:
             add_to_summary(markdown.pull_request(report, details=details))
         return lines or ["The night proved nothing, so no pull request changes."]
 
-    def _closed_head(self) -> str | None:
-        """The last commit of the latest pull request, if that is closed. One that was not merged is a rejection."""
-        if not self._github or not (pull := self._github.pull_request(self._review)) or pull.is_open:
-            return None
-        commits = set() if pull.merged else set(self._github.commits(pull))
-        steps = self._history.iterations(self._agent_id)
-        self._reject(
-            [step.commit for step in steps if step.commit in commits and step.commit and not step.fate], pull.url
-        )
-        return pull.head
+    def _closed(self) -> PullRequest | None:
+        """The latest pull request, if that is closed or merged."""
+        pull = self._github and self._github.pull_request(self._review)
+        return pull if pull and not pull.is_open else None
 
-    def _record_fates(self) -> None:
-        """Edits whose branch was deleted, or that were reverted, are not to be tried again."""
-        today, steps = standing(self._history, self._spec), self._history.iterations(self._agent_id)
-        gone = [today.up_to_date(step) for step in steps if not step.fate]
-        self._history.set_fate([step.commit for step in gone if step.commit and step.fate == "reverted"], "reverted")
-        self._reject([step.commit for step in gone if step.commit and step.fate == "discarded"], "branch deleted")
+    def _record_fates(self, remote: Tips, closed: PullRequest | None) -> bool:
+        """Record what reviewers turned down, reverted or took back. Returns whether there was anything new.
 
-    def _reject(self, commits: list[str], by: str) -> None:
-        if commits:
-            Chain(self._project, self._agent_id).add("reject", by=by, commits=commits)
-            self._history.set_fate(commits, "discarded")
+        Edits that a night moved to a branch of their own were turned down by nobody.
+        """
+        states, head = standing(self._history, self._spec).edits, self._repo.tip("HEAD")
+        asides = [tip for name, tip in remote.items() if name not in (self._review, self._unproven)]
+        aside = {one.iteration for tip in asides for one in loop_commits(self._project, tip, head)}
+        in_closed = set(self._github.commits(closed)) if self._github and closed else set()
+        fates = defaultdict[str | None, list[str]](list)
+        for step in self._history.iterations(self._agent_id):
+            if not step.commit or step.fate not in (None, *GONE):
+                continue
+            fate: str | None = step.fate
+            match states.get(step.iteration):
+                case "review" if closed:
+                    fate = "discarded"
+                case "discarded" if step.iteration not in aside or step.commit in in_closed:
+                    fate = "discarded"
+                case "reverted":
+                    fate = "reverted"
+                case "stands" | "review":
+                    fate = None
+            if bool(fate) != bool(step.fate):
+                fates[fate].append(step.commit)
+        if rejected := fates.get("discarded"):
+            by = closed.url if closed else f"removed from {self._review}"
+            Chain(self._project, self._agent_id).add("reject", by=by, commits=rejected)
+        for new, commits in fates.items():
+            self._history.set_fate(commits, new)
+        return bool(fates)
 
     def _close_unfinished(self) -> None:
         """No later runner can resume a night that was cut short, so its best spec goes to the unproven branch."""
@@ -129,7 +152,11 @@ class CiNight:
 
     def _request_review(self, tip: str, prepared: Prepared, details: bool) -> list[str]:
         today, moved = standing(self._history, self._spec), tip != prepared.remote.get(self._review)
-        if not (waiting := [number for number, state in today.edits.items() if state == "review"]):
+        if self._review in prepared.restored and (closed := self._closed()) and closed.number != prepared.closed:
+            if moved:  # a new pull request would offer the old one's edits again
+                raise self._put_aside(self._review, tip, f"{closed.url} was closed")
+            return []
+        if not (waiting := [n for side in today.waiting if side.branch == self._review for n in side.iterations]):
             return []
         subject, base = title(self._history, self._agent_id, waiting), self._base()
         if not self._github:
@@ -140,9 +167,9 @@ class CiNight:
             return [f"The merge request from {self._review} is up to date."]
         if moved:
             self._move(self._review, prepared, tip)
-        elif (pull := self._github.pull_request(self._review)) and pull.is_open:
+        elif not prepared.fates_changed and (pull := self._github.pull_request(self._review)) and pull.is_open:
             return [f"The night added nothing to {pull.url}"]
-        text = body(self._history, self._spec, today, details)
+        text = body(self._history, self._spec, today, waiting, details)
         return [f"To review: {self._github.propose(self._review, base, subject, text).url}"]
 
     def _move(self, name: str, prepared: Prepared, tip: str | None, options: list[str] | None = None) -> None:
@@ -153,8 +180,11 @@ class CiNight:
             if (there := self._remote.fetch().get(name)) == prepared.remote.get(name):
                 raise
             if tip and there != tip:
-                self._remote.move(aside := f"{name}-{tip[:8]}", None, tip)
-                raise Unfinished(f"{name} changed on the remote during the night, whose work is on {aside}.") from None
+                raise self._put_aside(name, tip, f"{name} changed on the remote") from None
+
+    def _put_aside(self, name: str, tip: str, why: str) -> Unfinished:
+        self._remote.move(aside := f"{name}-{tip[:8]}", None, tip)
+        return Unfinished(f"{why} during the night, whose work is on {aside}.")
 
     def _base(self) -> str:
         return os.environ.get("CI_COMMIT_BRANCH") or short(self._repo.require_branch())

@@ -15,6 +15,8 @@ from ruamel.yaml import YAML
 from workspace import cases, says
 
 from nightforge.gate.proof import risk_tonight
+from nightforge.stores.history import History
+from nightforge.stores.project import Project
 
 pytestmark = pytest.mark.slow
 
@@ -22,26 +24,53 @@ ALPHA, BETA, REFUSED = rule("Say alpha."), rule("Say beta."), rule("Hum.", secti
 SPEC = "agents/bot/AGENT.md"
 
 
+def fates():
+    """As they travel to later nights."""
+    return [step.fate for step in History(Project(Path.cwd())).iterations("bot")]
+
+
 def test_a_closed_pull_request_is_a_rejection_and_a_squashed_one_stands(project, forge, on_a_runner):
+    project.write(cases(assertions=[says(word) for word in ("alpha", "beta", "gamma", "delta", "omega")]))
+    project.git("push", forge.bare, "main")
     forge.may_open = False
-    refused = on_a_runner(ALPHA)
+    refused = on_a_runner(ALPHA, BETA)
     assert refused.code == 3 and "let it create pull requests" in refused.err
     forge.may_open = True
-    assert on_a_runner(REFUSED, checkout=["--depth=1"]).code == 0 and "Say alpha" in forge.pulls[0]["body"]
+    assert on_a_runner(checkout=["--depth=1"]).code == 0 and "Say alpha" in forge.pulls[0]["body"]
 
-    forge.close(forge.pulls[0])
-    assert on_a_runner(ALPHA, BETA).code == 0
-    assert [(step["fate"], step["runs"] > 0) for step in project.history()[::2]] == [("discarded", True), (None, False)]
+    (pull,) = forge.pulls
+    assert on_a_runner(meanwhile=lambda: forge.close(pull)).code == 0 and forge.pulls == [pull]
+    on_a_runner()
+    assert fates() == ["discarded"] * 2
+    pull["state"] = "open"
+    on_a_runner()
+    assert fates() == [None] * 2
+
+    git(owner := forge.clone(), "commit", "--allow-empty", "-m", "Other work")
+    git(owner, "push")
+    git(owner, "rebase", "main", "origin/nightforge/bot")
+    git(owner, "push", "--force", "origin", "HEAD:nightforge/bot")
+    forge.close(pull)
+    assert on_a_runner(BETA, rule("Say gamma.")).code == 0
+    assert fates() == ["discarded", "discarded", None, None] and not project.history()[2]["runs"]
     assert "alpha" not in git(forge.bare, "show", f"nightforge/bot:{SPEC}") and len(forge.pulls) == 2
 
     forge.close(forge.pulls[1], merged=True)
     git(owner := forge.clone(), "merge", "--squash", "origin/nightforge/bot")
     git(owner, "commit", "-m", "Squashed")
     git(owner, "push")
-    assert on_a_runner(rule("Say gamma.")).code == 0
+    assert on_a_runner(rule("Say delta.")).code == 0
     assert [pull["state"] for pull in forge.pulls] == ["closed", "closed", "open"]
     assert git(forge.bare, "merge-base", "main", "nightforge/bot") == git(forge.bare, "rev-parse", "main")
-    assert forge.pulls[2]["title"].lower().endswith("say gamma") and project.history()[3]["fate"] is None
+    assert forge.pulls[2]["title"].lower().endswith("say delta")
+
+    (owner / SPEC).write_text((owner / SPEC).read_text().replace("questions", "mail"))
+    git(owner, "commit", "-am", "The spec moves on")
+    git(owner, "push")
+    assert on_a_runner(rule("Say omega.")).code == 0
+    assert forge.pulls[2]["title"].endswith("Say omega") and "delta" not in forge.pulls[2]["body"]
+    on_a_runner()
+    assert fates()[3:] == [None] * 3
 
 
 def test_evidence_and_risk_are_carried_under_one_key(project, forge, models, on_a_runner, monkeypatch):
