@@ -1,13 +1,14 @@
 """What a pull request does to the agents whose specs it changes, as one comment."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from nightforge.environment import scrub
 from nightforge.errors import BadInput, NightforgeError
 from nightforge.money.meter import Meter
+from nightforge.night.failures import safe_to_show
 from nightforge.report import comparison
 from nightforge.report.escaping import inline
 from nightforge.report.markdown import GITHUB_LIMIT
@@ -28,14 +29,16 @@ class PullRequestCheck:
 
     commit: str
     comparisons: list[Comparison]
-    error: NightforgeError | None
+    error: NightforgeError | None = None
+    reason: str = ""
+    """The error in words that may be posted."""
 
     def comment(self, details: bool) -> str:
         """Outputs are dropped, and then whole agents, until it fits. The worst agents come first."""
         found = sorted(self.comparisons, key=lambda one: (not one.contenders[1].worse, not one.contenders[1].errors))
         head = [
             "## Nightforge",
-            *([f"**The check did not finish.** {inline(scrub(str(self.error)))}"] if self.error else []),
+            *([f"**The check did not finish.** {inline(self.reason)}"] if self.error else []),
         ]
         if not found:
             return "\n\n".join(head if self.error else [*head, "This pull request changes no agent's spec."])
@@ -56,19 +59,20 @@ def check(project: Project, folders: Sequence[Path], base: str, settings: EvalSe
         repo.run("rev-parse", "HEAD").strip(),
         Meter(DEFAULT_BUDGET if settings.budget is None else settings.budget),
     )
+    running = None
     try:
         if base.startswith("-") or not (start := repo.ask("merge-base", base, head)):
             raise BadInput(f"--base: git finds no commit shared with {base!r}. Check out with `fetch-depth: 0`.")
-        for folder in _changed(repo, folders, start):
-            found.append(asyncio.run(compare(folder, [], [start[:12]], settings, guards=True, parent=cap)))
+        for running in (folder for folder in folders if _has_changed(repo, folder, start)):
+            found.append(asyncio.run(compare(running, [], [start[:12]], settings, guards=True, parent=cap)))
     except NightforgeError as error:
-        return PullRequestCheck(head, found, error)
-    return PullRequestCheck(head, found, None)
+        reason = safe_to_show(str(error), running) if running else scrub(str(error))
+        return PullRequestCheck(head, found, error, reason)
+    return PullRequestCheck(head, found)
 
 
-def _changed(repo: Repo, folders: Sequence[Path], start: str) -> Iterator[Path]:
+def _has_changed(repo: Repo, folder: Path, start: str) -> bool:
     """A new agent has nothing to be compared with."""
-    for folder in folders:
-        spec = Spec.load(folder)
-        if (old := repo.spec_at(start, repo.path_at(start, spec.path))) and old.digest != spec.digest:
-            yield folder
+    spec = Spec.load(folder)
+    old = repo.spec_at(start, repo.path_at(start, spec.path))
+    return bool(old and old.digest != spec.digest)

@@ -1,6 +1,6 @@
 import pytest
 from forge import read_yaml
-from workspace import SPEC
+from workspace import SPEC, cases, says
 
 
 def test_the_workflows_name_each_agent_and_its_keys(project):
@@ -28,6 +28,14 @@ def test_a_workflow_that_was_edited_is_not_overwritten(project):
 def test_bad_options_write_nothing(project, options):
     done = project.cli("ci", "init", *options)
     assert done.code == 2 and options[0] in done.err and not (project.root / ".github").exists()
+
+
+def test_a_check_posts_nothing_of_a_suite_that_cannot_be_read(project):
+    project.write(
+        cases(1, 1, [says("alpha", weight="Hidden")]), spec=project.spec.read_text().replace("polite", "kind")
+    )
+    done = project.cli("ci", "check", "--base", "HEAD^")
+    assert done.code == 2 and "evals cannot be read" in done.out and "evals.json" not in done.out
 
 
 def test_the_steps_say_what_they_need_outside_a_job(project, monkeypatch):
