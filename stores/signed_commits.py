@@ -1,15 +1,24 @@
-"""Whether a commit is the one that its receipt names, or a copy that a rebase or a squash made of it."""
+"""The commits that name a receipt, and the copies that a rebase or a squash makes of them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from nightforge.results import Iteration
 from nightforge.spec.document import COUNTERS
 from nightforge.stores.loop_commits import is_squash
-from nightforge.stores.receipts import Receipt, fingerprint
+from nightforge.stores.receipts import TRAILER, Head, Receipt, fingerprint
 from nightforge.stores.repo import Repo
 
 _COUNTER_LINES = tuple(f"{name}:" for name in COUNTERS)
+
+
+def commit_heads(repo: Repo, agent_id: str) -> Iterator[tuple[str, Head]]:
+    """Each of an agent's commits on any branch, with the receipt that it names."""
+    fields = "%x09".join(f"%(trailers:key={key},valueonly,separator=%x20)" for key in ("Nightforge-Agent", TRAILER))
+    for line in repo.run("log", "--all", f"--grep=^{TRAILER}: ", f"--format=%H%x09{fields}").splitlines():
+        commit, agent, text = line.split("\t", 2)
+        if agent == agent_id and (head := Head.parse(text)):
+            yield commit, head
 
 
 def differing_file(repo: Repo, commit: str, fingerprints: dict[str, str]) -> str | None:

@@ -18,7 +18,7 @@ from nightforge.stores.receipts import FORMAT, TRAILER, Chain, Head, Receipt, st
 from nightforge.stores.records import receipt_chains, receipts_folder, take_in
 from nightforge.stores.records_branch import BRANCH, RecordsBranch
 from nightforge.stores.repo import Repo
-from nightforge.stores.signed_commits import differing_file, is_copy
+from nightforge.stores.signed_commits import commit_heads, differing_file, is_copy
 from nightforge.text import count
 
 Status = Literal["intact", "tampered", "cannot tell"]
@@ -68,7 +68,7 @@ def agents_with_receipts(project: Project) -> list[str]:
 def _check(history: History, agent_id: str, key_file: Path | None) -> tuple[int, str]:
     """Git is read first and the receipts last, so that a running night's are never behind its commits."""
     project, repo = history.project, Chain(history.project, agent_id).repo
-    commits = dict(_commit_heads(repo, agent_id)) if repo else {}
+    commits = dict(commit_heads(repo, agent_id)) if repo else {}
     named = {head.key for head in commits.values()}
     chains, served, doubts = _own_chains(project, agent_id, key_file, named)
     recorded = _recorded_chains(RecordsBranch(repo), agent_id) if repo else {}
@@ -168,14 +168,6 @@ def _require_head(receipts: Sequence[Receipt], head: Head | None, holder: str) -
         raise _Tampered(f"The receipts are cut off at {len(receipts)}, and {holder} names receipt {head.number}.")
     if head and (head.number < 1 or receipts[head.number - 1].head != head):
         raise _Tampered(f"Receipt {head.number} is not the one that {holder} names.")
-
-
-def _commit_heads(repo: Repo, agent_id: str) -> Iterator[tuple[str, Head]]:
-    fields = "%x09".join(f"%(trailers:key={key},valueonly,separator=%x20)" for key in ("Nightforge-Agent", TRAILER))
-    for line in repo.run("log", "--all", f"--grep=^{TRAILER}: ", f"--format=%H%x09{fields}").splitlines():
-        commit, agent, text = line.split("\t", 2)
-        if agent == agent_id and (head := Head.parse(text)):
-            yield commit, head
 
 
 def _signed_iterations(history: History, agent_id: str, receipts: Sequence[Receipt]) -> list[Iteration]:

@@ -23,10 +23,11 @@ def title(history: History, agent_id: str, waiting: Collection[int]) -> str:
     edits = [
         (step.gain or 0, step.edit.summary)
         for step in history.iterations(agent_id)
-        if step.iteration in waiting and step.edit
+        if step.iteration in waiting and step.edit and step.commit
     ]
-    more = f", and {count(len(edits) - 1, 'more edit')}" * (len(edits) > 1)
-    return for_commit(one_line(f"{agent_id}: {max(edits)[1]}{more}", 200))
+    more = f", and {count(len(waiting) - 1, 'more edit')}" * (len(waiting) > 1)
+    subject = f"{max(edits)[1]}{more}" if edits else count(len(waiting), "edit")
+    return for_commit(one_line(f"{agent_id}: {subject}", 200))
 
 
 def body(history: History, spec: Spec, today: Standing, edits: Collection[int], details: bool) -> str:
@@ -37,6 +38,7 @@ def body(history: History, spec: Spec, today: Standing, edits: Collection[int], 
     room = (GITHUB_LIMIT - ROOM_FOR_THE_REST) // max(1, len(shown))
     reports = [markdown.pull_request(load_report(history, spec, night.id), room, details) for night in shown]
     several = f"This holds the edits of {len(waiting)} nights. Each night is measured against the one before."
-    missing = f"Not shown: {count(len(waiting) - len(shown), 'night')}, whose commit messages give the evidence."
-    blocks = [*[several] * (len(waiting) > 1), *reports, *[missing] * (len(shown) < len(waiting)), "---", ADVICE]
+    unshown = set(edits).difference(*(night.edits for night in shown))
+    missing = f"Not shown: {count(len(unshown), 'edit')}. The commit messages give the evidence."
+    blocks = [*[several] * (len(waiting) > 1), *reports, *[missing] * bool(unshown), "---", ADVICE]
     return "\n\n".join(block.strip() for block in blocks)

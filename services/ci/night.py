@@ -20,9 +20,11 @@ from nightforge.stores.loop_commits import loop_commits
 from nightforge.stores.project import Project
 from nightforge.stores.publisher import Publisher, review_ref, short, unproven_ref
 from nightforge.stores.receipts import Chain
+from nightforge.stores.records_branch import BRANCH
 from nightforge.stores.recovery import recover
 from nightforge.stores.repo import Repo
 from nightforge.stores.reports import load_report
+from nightforge.stores.signed_commits import commit_heads
 from nightforge.stores.standing import standing
 from nightforge.text import count
 
@@ -63,6 +65,7 @@ class CiNight:
             if own := {name for name, tip in self._remote.local_branches().items() if remote.get(name) != tip}:
                 raise BadInput(f"This clone has its own {min(own)}, which would be lost. Use a fresh clone.")
             recover(self._project, self._agent_id)
+            self._require_whole_chain()
             closed = self._closed()
             restored = [name for name in (self._review, self._unproven) if name in remote]
             if closed and remote.get(self._review) == closed.head:
@@ -90,6 +93,16 @@ class CiNight:
             report = load_report(self._history, self._spec, night.id)
             add_to_summary(markdown.pull_request(report, details=details))
         return lines or ["The night proved nothing, so no pull request changes."]
+
+    def _require_whole_chain(self) -> None:
+        """A key that signed a second receipt under a number would make the first one's commit look tampered with."""
+        (upcoming,) = Chain(self._project, self._agent_id).draft(("night", {}))
+        for commit, head in commit_heads(self._repo, self._agent_id):
+            if head.key == upcoming.key and head.number >= upcoming.number:
+                raise BadInput(
+                    f"Commit {commit[:7]} names a receipt that the branch {BRANCH} lacks, so this key cannot go on. "
+                    f"Restore that branch, or put a new key in {KEY_VARIABLE}."
+                )
 
     def _closed(self) -> PullRequest | None:
         """The latest pull request, if that is closed or merged."""

@@ -95,6 +95,14 @@ def test_evidence_and_risk_are_carried_under_one_key(project, forge, models, on_
     report = project.cli("report", "--json").json
     assert report["cost_usd"] == pytest.approx(sum(line["cost_usd"] for line in report["bill"].values()))
 
+    git(forge.bare, "branch", "-D", "nightforge-records")
+    monkeypatch.chdir(forge.checkout())
+    assert "put a new key" in project.cli("ci", "prepare").err
+    monkeypatch.delenv("NIGHTFORGE_SIGNING_KEY")
+    forge.pulls.clear()
+    assert on_a_runner().code == 0 and forge.pulls[0]["title"] == "bot: 1 edit"
+    assert "Not shown: 1 edit" in forge.pulls[0]["body"]
+
 
 def test_a_reviewers_push_and_another_jobs_records_are_kept(project, forge, on_a_runner, monkeypatch):
     on_a_runner(ALPHA)
