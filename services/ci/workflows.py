@@ -58,7 +58,10 @@ def write_workflows(
         )
         for name in NAMES
     }
-    if edited := next((path for path, text in texts.items() if path.exists() and read_text(path) != text), None):
+    if edited := next(
+        (path for path, text in texts.items() if path.exists() and read_text(path).splitlines() != text.splitlines()),
+        None,
+    ):
         raise BadInput(f"{shown(edited)} exists. Edit it, or delete it to have it written anew.")
     for path, text in texts.items():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -18,6 +18,8 @@ def test_the_workflows_name_each_agent_and_its_keys(project):
 def test_a_workflow_that_was_edited_is_not_overwritten(project):
     assert project.cli("ci", "init").code == project.cli("ci", "init").code == 0
     night, check = (project.root / f".github/workflows/nightforge-{name}.yml" for name in ("night", "check"))
+    night.write_bytes(night.read_bytes().replace(b"\n", b"\r\n"))
+    assert project.cli("ci", "init").code == 0
     night.unlink()
     check.write_text("mine")
     assert "nightforge-check.yml exists" in project.cli("ci", "init").err
