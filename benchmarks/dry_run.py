@@ -13,18 +13,17 @@ LATENCY, BUDGETS = 0.2, (1, 15)
 
 
 def main() -> None:
-    print("shape, budget | bill: guessed, measured, real | seconds: measured, real")
+    print("shape, budget | bill: foreseen, real | seconds: foreseen, real | stopped by")
     seeds = count(int(sys.argv[1]) if sys.argv[1:] else 2000)
     with prefect_server() as env:
-        for shape, budget in product(("usual", "large", "labels", "diffuse"), BUDGETS):
+        for shape, budget in product(("usual", "large", "labels"), BUDGETS):
             with scratch(SHAPES[shape], next(seeds), LATENCY, env=env) as project:
                 command = [*project.night, "--budget", budget]
-                guessed = project.time(*command, "--dry-run").json
                 project.time(*project.night, "--max-iterations", 1, "--review")  # gives it calls to go by
                 project.git("update-ref", "-d", "refs/heads/nightforge/a0")
-                measured, night = project.time(*command, "--dry-run").json, project.time(*command)
-                bills = ", ".join(f"{one['cost_usd']:.2f}" for one in (guessed, measured, night.json))
-                seconds = f"{measured['seconds']:.0f}, {night.seconds:.0f}"
+                foreseen, night = project.time(*command, "--dry-run").json, project.time(*command)
+                bills = ", ".join(f"{one['cost_usd']:.2f}" for one in (foreseen, night.json))
+                seconds = f"{foreseen['seconds']:.0f}, {night.seconds:.0f}"
                 print(f"{shape}, {budget} | {bills} | {seconds} | {night.json['stop_reason']}", flush=True)
 
 

@@ -61,7 +61,8 @@ class Forecast(BaseModel):
         else:
             yield f"Smallest gain that it would probably prove: {self.smallest_gain:.0f} points, with {pairs} of runs."
         if self.guessed:
-            yield f"Tokens and speed are guessed for the {' and '.join(self.guessed)}. A night in this clone would measure them."
+            roles = " and ".join(self.guessed)
+            yield f"Tokens and speed are guessed for the {roles}. A night in this clone would measure them."
         yield "A night that reaches a perfect score ends sooner. No model was called."
 
 
