@@ -33,10 +33,11 @@ class SpecScores(BaseModel):
 
 def spec_scores(history: Database, spec: Spec) -> SpecScores:
     query = """FROM (
-        SELECT ended_at AS at_,
-               CASE first_spec WHEN $2 THEN result->'score_before' ELSE result->'score_after' END::DOUBLE AS score
-        FROM nights WHERE agent_id = $1 AND $2 IN (first_spec, last_spec) AND status = 'finished'
-            AND (first_spec = $2 OR coalesce((result->'withheld')::INT, 0) = 0)
+        SELECT ended_at AS at_, if(first_spec = $2, score_before, score_after) AS score FROM (
+            SELECT ended_at, first_spec,
+                   unnest(from_json(result, '{"score_before": "DOUBLE", "score_after": "DOUBLE", "withheld": "INT"}'))
+            FROM nights WHERE agent_id = $1 AND $2 IN (first_spec, last_spec) AND status = 'finished'
+        ) WHERE first_spec = $2 OR coalesce(withheld, 0) = 0
         UNION ALL SELECT made_at, score FROM iterations WHERE agent_id = $1 AND candidate = $2 AND decision = 'commit'
     ) WHERE score IS NOT NULL ORDER BY at_ DESC LIMIT 1"""
     scores = history.select(query, spec.agent_id, spec.digest)

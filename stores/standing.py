@@ -25,11 +25,14 @@ NightStatus = (
 )
 """A finished night has the state that its kept edits share, `partial` if only some stand, or else its outcome."""
 _FATES = {"stands": None, "reverted": "reverted", "discarded": "discarded", "review": None}
+_RESULT = json.dumps(
+    dict.fromkeys(("outcome", "branch", "unproven_branch"), "VARCHAR")
+    | dict.fromkeys(("score_before", "score_after", "held_out", "carried"), "JSON")
+)
+"""The fields to take from a night's result. It is long, and each `->` would parse it anew."""
 _NIGHTS = f"""
     SELECT id, agent_id, status AS recorded, error, started_at, ended_at, settings->'budget' AS budget,
-           result->>'outcome' AS outcome, result->'score_before' AS score_before, result->'score_after' AS score_after,
-           result->'held_out' AS held_out, result->'carried' AS carried, result->>'branch' AS branch,
-           result->>'unproven_branch' AS unproven_branch, first_spec, last_spec
+           first_spec, last_spec, unnest(from_json(result, '{_RESULT}'))
     FROM nights WHERE agent_id {AMONG} ORDER BY started_at"""
 _BILLS = f"""
     SELECT night_id, sum(calls)::BIGINT AS calls, sum(known_cost) AS cost_usd, bool_or(unpriced) AS unpriced
