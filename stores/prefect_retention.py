@@ -6,6 +6,7 @@ The local database is therefore changed directly, which needs no server either.
 
 import json
 import sqlite3
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from nightforge.text import one_line
 
 PAGE = 200
 """The most that Prefect's API gives at once."""
+CHECKPOINT_SECONDS = 30
 _WITH_SUBFLOWS = """
     CREATE TEMP TABLE old AS WITH RECURSIVE inside(id) AS (
         SELECT id FROM flow_run WHERE id IN (SELECT value FROM json_each(?))
@@ -96,8 +98,7 @@ class OldRuns:
             here = {id_ for (id_,) in database.execute("SELECT id FROM old")}
             if here:
                 database.execute("VACUUM")
-                if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                    raise sqlite3.OperationalError("another program is reading it")
+                _empty_write_ahead_log(database)
         return sum(changed[: len(_COUNTED)]), here
 
     def _erase_on_server(self, done: set[str]) -> int:
@@ -127,3 +128,12 @@ class OldRuns:
                     client.delete_flow_run(run_id)
                 erased += len(runs)
             return erased
+
+
+def _empty_write_ahead_log(database: sqlite3.Connection) -> None:
+    """SQLite waits for readers and writers, but gives up at once if a running server is making a checkpoint too."""
+    end = time.monotonic() + CHECKPOINT_SECONDS
+    while database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        if time.monotonic() > end:
+            raise sqlite3.OperationalError("another program is reading it")
+        time.sleep(0.1)

@@ -15,6 +15,8 @@ from nightforge.spec.apply import apply_edit
 from nightforge.spec.document import Spec
 from nightforge.spec.edit import Edit
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "shop/__init__.py": "",
     "shop/texts.py": 'ROUTER = "Say Reply to {who}."  # ours\nURL = "https://example.com"\n',

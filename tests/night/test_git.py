@@ -1,5 +1,8 @@
+import pytest
 from loopback import rule
 from workspace import SPEC
+
+pytestmark = pytest.mark.slow
 
 ALPHA, BETA = rule("Say alpha."), rule("Say beta.")
 

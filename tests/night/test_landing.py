@@ -9,6 +9,8 @@ import pytest
 from loopback import Raw, obedient, rule
 from workspace import SPEC, cases, says
 
+pytestmark = pytest.mark.slow
+
 ALPHA, BETA = rule("Say alpha."), rule("Say beta.")
 UNPROVEN = "nightforge/bot-unproven"
 

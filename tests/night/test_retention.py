@@ -2,16 +2,19 @@
 
 import json
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from loopback import Raw, obedient, rule
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.client.schemas.sorting import ArtifactSort
+from prefect.events import emit_event
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import temporary_settings
-from workspace import cases, says
+from workspace import cases, eventually, says
 
 from nightforge import Memory
 from nightforge.flows.connection import _wait_until_recorded
@@ -37,9 +40,13 @@ def marked(project, models, marker, front=""):
 
 
 def recorded():
+    """The server stores events late and in order, so all are there once a new one is."""
+    last = emit_event("test.marker", {"prefect.resource.id": "test"})
     EventsWorker.drain_all()
     APILogWorker.drain_all()
     _wait_until_recorded()
+    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "prefect.db"), timeout=60)) as database:
+        eventually(lambda: database.execute("SELECT 1 FROM events WHERE id = ?", [str(last.id)]).fetchall())
 
 
 def age(project, days):

@@ -19,6 +19,8 @@ from workspace import COMMAND, SPEC, cases, eventually
 import nightforge
 from nightforge.errors import BadInput, Refused, Unfinished
 
+pytestmark = pytest.mark.slow
+
 ON_OPENAI = SPEC.format(name="bot", front="", more="").replace("claude-sonnet-4-6", "openai:gpt-5.4-mini")
 PROVIDERS = pytest.mark.parametrize("spec", [None, ON_OPENAI], ids=["anthropic", "openai"])
 
