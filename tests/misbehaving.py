@@ -97,7 +97,7 @@ def reports_a_spent_limit_as_400(call):
 
 
 def counts_reasoning_apart(tokens):
-    """xAI's total is prompt + completion + reasoning: inspect_ai issue 5528. Here no limit covers the reasoning."""
+    """xAI's total is prompt + completion + reasoning. Here no limit covers the reasoning."""
     return lambda call: setattr(call, "uncapped_tokens", tokens * (call.api == CHAT))
 
 
@@ -118,7 +118,7 @@ def refuses_temperature(call):
 
 
 def refuses_max_tokens(call):
-    """OpenAI's reasoning models: copilot-api issue 164."""
+    """As OpenAI's reasoning models do."""
     if call.api == CHAT and "max_tokens" in call.request:
         raise Rejected("unsupported_parameter", "'max_tokens' is not supported. Use 'max_completion_tokens'.", 400)
 
@@ -130,7 +130,7 @@ def refuses_effort(call):
 
 
 def refuses_json_schema(call):
-    """DeepSeek: inspect_ai issue 4916."""
+    """As DeepSeek does."""
     if call.request.get("response_format", {}).get("type") == "json_schema":
         raise Rejected("invalid_request_error", "This response_format type is unavailable now", 400)
 

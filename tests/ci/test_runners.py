@@ -125,6 +125,14 @@ def test_a_reviewers_push_and_another_jobs_records_are_kept(project, forge, on_a
     assert (len(project.history()), len(project.history("other")), project.cli("verify").code) == (2, 1, 0)
 
 
+def test_a_pull_request_closed_during_a_night_stays_closed_and_loses_no_work(forge, on_a_runner):
+    on_a_runner(ALPHA)
+    done = on_a_runner(BETA, meanwhile=lambda: forge.close(forge.pulls[0]))
+    (aside,) = [name for name in forge.branches() if name.startswith("nightforge/bot-")]
+    assert done.code == 3 and aside in done.err and "Say beta" in git(forge.bare, "show", f"{aside}:{SPEC}")
+    assert [pull["state"] for pull in forge.pulls] == ["closed"]
+
+
 def test_a_night_that_fails_leaves_its_work_and_opens_nothing(project, forge, models, on_a_runner, monkeypatch):
     refusal = Raw(401, {"type": "error", "error": {"type": "authentication_error", "message": "Hidden reason"}})
     models.agent = lambda system, prompt: refusal if "Hidden" in prompt else obedient(system, prompt)
